@@ -1,0 +1,213 @@
+"""Run a Monte Carlo study on joblib."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from elinfer.errors import ElinferWarning, InputError
+from elinfer.sample import check_level
+from elinfer.simulation.generators import positive_integer
+from elinfer.simulation.outcomes import Outcome, SetupError
+from elinfer.simulation.replication import Batch, Procedure, Scenario
+from elinfer.simulation.study import Study
+
+Function = Callable[..., Any]
+
+_BATCHES_PER_WORKER = 16
+_LARGEST_BATCH = 500
+
+
+def simulate(
+    generate: Function | Mapping[Any, Function],
+    procedures: Function | Mapping[Any, Function] | Iterable[Function],
+    replications: int = 2000,
+    rng: Any = 0,
+    n_jobs: int | None = -1,
+    *,
+    alpha: float = 0.05,
+    truth: Any = None,
+    progress: bool | None = None,
+    errors: str = "count",
+) -> Study:
+    """Estimate the size, power or coverage of procedures, with Monte Carlo errors.
+
+    Parameters
+    ----------
+    generate : callable or dict of callables
+        ``generate(rng)`` returns one data set. A dict names several scenarios; with numbers as
+        its keys, `Study.plot` draws curves. All scenarios get the same random numbers.
+    procedures : callable, or dict or list of callables
+        Each is called with the data, spread over its arguments if they are a tuple and it takes
+        several. If it has a required argument ``rng``, it gets a generator of its own. It returns
+
+        - a test (anything with a ``pvalue``) or a p-value, for a rejection rate;
+        - a fit, for the rejection rate of ``fit.test(truth)``;
+        - an interval ``(lower, upper)``, a table with one interval a row, or a region (anything
+          with ``contains``), for the coverage of `truth`;
+        - a bool, for its frequency, or a `Value`, for its mean;
+        - or a dict of these, when several outcomes share their work.
+    replications : int
+        The number of data sets in each scenario.
+    rng : int, Generator or None
+        The seed. Each replication has its own stream, so the results do not depend on `n_jobs`.
+    n_jobs : int
+        The number of joblib workers; -1 is all of them. Inside
+        ``joblib.parallel_config(backend="dask")`` they are those of the Dask cluster.
+    alpha : float
+        A test rejects when its p-value is at most `alpha`.
+    truth : float, array or dict, optional
+        The true parameter; a dict gives it by the row labels of a table of intervals.
+        By default, the attribute ``truth`` of each generator.
+    progress : bool, optional
+        Whether to show a progress bar. By default it shows in a terminal or a notebook.
+    errors : {"count", "raise"}
+        Whether an exception counts as a failed replication, or stops the study.
+
+    Returns
+    -------
+    Study
+
+    Warns
+    -----
+    ElinferWarning
+        If any replication failed. The procedures' own warnings are counted and given once.
+
+    Examples
+    --------
+    >>> from scipy.stats import ttest_1samp
+    >>> from elinfer.simulation import exponential, simulate
+    >>> study = simulate(exponential(10), {"t": lambda x: ttest_1samp(x, 0)}, 500, n_jobs=1)
+    >>> study.estimate("t") > 0.05 + 3 * study.mc_error("t")
+    True
+    """
+    replications = positive_integer(replications, "replications")
+    alpha = check_level(alpha)
+    if errors not in ("count", "raise"):
+        raise InputError(f'errors must be "count" or "raise", not {errors!r}')
+    named = _named_procedures(procedures)
+    entropy = tuple(np.random.default_rng(rng).integers(2**63, size=2).tolist())
+    scenarios = {
+        name: Scenario(
+            generator,
+            named,
+            getattr(generator, "truth", None) if truth is None else truth,
+            entropy,
+            raises=errors == "raise",
+        )
+        for name, generator in _named_generators(generate).items()
+    }
+    batches = _run(scenarios, replications, n_jobs, progress)
+    study = Study(_collect(batches), alpha, replications, scenarios)
+    for message in [*_warning_notes(batches.values()), *study.failure_notes()]:
+        warnings.warn(message, ElinferWarning, stacklevel=2)
+    return study
+
+
+def _named_generators(generate: Any) -> dict[Hashable, Function]:
+    generators = dict(generate) if isinstance(generate, Mapping) else {"": generate}
+    if not generators:
+        raise InputError("generate is empty")
+    for generator in generators.values():
+        if not callable(generator):
+            raise TypeError(
+                f"generate must be a function of rng that returns data, or a dict of such "
+                f"functions, not {type(generator).__name__}"
+            )
+    return generators
+
+
+def _named_procedures(procedures: Any) -> tuple[Procedure, ...]:
+    if isinstance(procedures, Mapping):
+        names, functions = [str(name) for name in procedures], list(procedures.values())
+    else:
+        functions = list(procedures) if isinstance(procedures, Iterable) else [procedures]
+        names = [_name_of(function) for function in functions]
+    if not functions:
+        raise InputError("procedures is empty")
+    counts = Counter(names)
+    return tuple(
+        Procedure.of(name if counts[name] == 1 else f"{name} {position}", function)
+        for position, (name, function) in enumerate(zip(names, functions, strict=True), 1)
+    )
+
+
+def _name_of(function: Any) -> str:
+    name = getattr(getattr(function, "func", function), "__name__", "<lambda>")
+    return "procedure" if name == "<lambda>" else name
+
+
+def _run(
+    scenarios: dict[Hashable, Scenario], count: int, n_jobs: int | None, progress: bool | None
+) -> dict[Hashable, Batch]:
+    from joblib import Parallel, delayed, effective_n_jobs
+    from tqdm.auto import tqdm
+
+    total = count * len(scenarios)
+    size = min(-(-total // (_BATCHES_PER_WORKER * effective_n_jobs(n_jobs))), _LARGEST_BATCH)
+    tasks = [
+        (name, range(start, min(start + size, count)))
+        for name in scenarios
+        for start in range(0, count, size)
+    ]
+    batches = Parallel(n_jobs, batch_size=1, return_as="generator")(
+        delayed(scenarios[name].run)(replications) for name, replications in tasks
+    )
+    merged = {name: Batch() for name in scenarios}
+    hidden = None if progress is None else not progress
+    with tqdm(total=total, unit=" replications", disable=hidden, leave=False) as bar:
+        for (name, replications), batch in zip(tasks, batches, strict=True):
+            merged[name].extend(batch)
+            bar.update(len(replications))
+    return merged
+
+
+def _collect(batches: dict[Hashable, Batch]) -> dict[tuple[Hashable, str], pd.DataFrame]:
+    """Return the outcomes of each scenario and procedure, with one row for every replication."""
+    cells = {}
+    for scenario, batch in batches.items():
+        for procedure, results in batch.outcomes.items():
+            for part in _parts(results):
+                name = _outcome_name(procedure, part, alone=len(batch.outcomes) == 1)
+                if (scenario, name) in cells:
+                    raise SetupError(f"two procedures give an outcome named {name!r}")
+                cells[scenario, name] = _frame(name, [_part(each, part) for each in results])
+    return cells
+
+
+def _parts(results: list[dict[str, Outcome]]) -> list[str]:
+    # A procedure that fails as a whole fails in each of its parts, and adds none.
+    seen = (part for each in results for part, outcome in each.items() if part or not outcome.error)
+    return list(dict.fromkeys(seen)) or [""]
+
+
+def _part(result: dict[str, Outcome], part: str) -> Outcome:
+    if part in result:
+        return result[part]
+    whole = result.get("")
+    return whole if whole and whole.error else Outcome(error="it did not return this outcome")
+
+
+def _outcome_name(procedure: str, part: str, alone: bool) -> str:
+    return part if part and alone and procedure == "procedure" else f"{procedure} {part}".rstrip()
+
+
+def _frame(name: str, outcomes: list[Outcome]) -> pd.DataFrame:
+    measures = sorted({outcome.measure for outcome in outcomes} - {""})
+    if len(measures) > 1:
+        raise SetupError(f"procedure {name!r} returned outcomes of several kinds: {measures}")
+    return pd.DataFrame(outcomes).rename_axis("replication")
+
+
+def _warning_notes(batches: Iterable[Batch]) -> list[str]:
+    everything = Batch()
+    for batch in batches:
+        everything.extend(batch)
+    return [
+        f"{name} warned in {len(messages):,} of {len(everything.outcomes[name]):,} replications, "
+        f"first with: {messages[0]}"
+        for name, messages in everything.warnings.items()
+    ]

@@ -1,0 +1,1 @@
+"""Monte Carlo studies and benchmarks, which write the tables and figures of the manual."""

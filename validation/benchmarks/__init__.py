@@ -1,0 +1,1 @@
+"""Benchmarks beside peers. Each module here with a function ``run(bench)`` is one."""

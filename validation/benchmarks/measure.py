@@ -1,0 +1,95 @@
+"""Clocks, memory and a description of the machine."""
+
+import gc
+import platform
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from elinfer.resources import thread_count
+
+Task = Callable[[], Any]
+
+_SHORTEST_ROUND = 0.05
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 25
+
+
+@dataclass(frozen=True)
+class Timed:
+    """Returned by a task that keeps its own clock, such as one in another process."""
+
+    seconds: float
+    answer: Any = None
+
+
+def interleave(tasks: Sequence[Task], budget: float) -> list[Timed]:
+    """Time warm tasks in turn, so that the machine's noise falls on all of them alike.
+
+    Rounds go on for `budget` seconds. Returns each task's median time for a call, and its answer.
+    """
+    answers = [_clock(task, 1).answer for task in tasks]
+    calls = [1] * len(tasks)
+    times: list[list[float]] = [[] for _ in tasks]
+    deadline = time.perf_counter() + budget
+    for finished in range(_MOST_ROUNDS):
+        if finished >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        for place, task in enumerate(tasks):
+            started = time.perf_counter()
+            times[place].append(_clock(task, calls[place]).seconds)
+            each = (time.perf_counter() - started) / calls[place]
+            calls[place] = max(1, int(_SHORTEST_ROUND / each))
+    return [Timed(statistics.median(t), answer) for t, answer in zip(times, answers, strict=True)]
+
+
+def _clock(task: Task, calls: int) -> Timed:
+    started = time.perf_counter()
+    for _ in range(calls):
+        answer = task()
+    seconds = (time.perf_counter() - started) / calls
+    return answer if isinstance(answer, Timed) else Timed(seconds, answer)
+
+
+def peak_memory(task: Task) -> int:
+    """Return the most bytes that a call holds at once, as Python, NumPy and Numba allocate them."""
+    gc.collect()
+    tracemalloc.start()
+    try:
+        task()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def duration(seconds: float) -> str:
+    """Return a time with three digits and a fitting unit."""
+    for unit, size in (("µs", 1e-6), ("ms", 1e-3)):
+        if seconds < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:,.0f} s"
+
+
+def hardware(packages: Sequence[str] = ()) -> str:
+    """Describe the processor, the memory and the versions in one line."""
+    names = dict.fromkeys(["numpy", "scipy", "numba", *packages])
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in names)
+    memory = psutil.virtual_memory().total / 2**30
+    return (
+        f"{_processor()}, {thread_count()} threads, {memory:.0f} GB, {platform.system()}; "
+        f"Python {platform.python_version()}, {versions}"
+    )
+
+
+def _processor() -> str:
+    description = Path("/proc/cpuinfo")
+    for line in description.read_text().splitlines() if description.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

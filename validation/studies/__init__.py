@@ -1,0 +1,1 @@
+"""Monte Carlo studies. Each module here with a function ``run(report)`` is one."""
