@@ -1,0 +1,123 @@
+"""The conditional program: its data, its two objectives and their gap."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array, Matrix, to_dense
+from elinfer.errors import InputError
+from elinfer.program.conditional_kernels import normalize_rows
+from elinfer.program.divergences import CressieRead, Divergence, NonNegativeChi2
+from elinfer.program.shrinkage import ledoit_wolf
+
+_BISECTIONS = 80
+_GRAM_ENTRIES = 2**23
+
+
+class Point(NamedTuple):
+    """Weights and a multiplier, with n times the primal objective and n times the gap."""
+
+    weights: Array
+    multiplier: Array
+    primal: float
+    gap: float
+
+    def is_within(self, tolerance: float) -> bool:
+        """Whether the gap is at most this share of the objective, up to rounding."""
+        allowed = tolerance * self.primal + 1e-14 * len(self.weights)
+        return bool(np.isfinite(self.primal) and abs(self.gap) <= allowed)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """n groups of K rows f(x_i, t) = x_i ⊗ e_t. Objectives are sums over groups, not means."""
+
+    contexts: Matrix  # n×d, CSR
+    targets: Array  # n×K
+    offset: Array | None  # nθ − X′Y, where θ is not the sample's own
+    divergence: Divergence
+    ridge: float  # nρ
+
+    def shortfall(self, weights: Array) -> Array:
+        """Return nθ − X′Q, by how much the weights miss the moments."""
+        residuals = self.targets - weights
+        rows = np.flatnonzero(residuals.any(axis=1))
+        missing = self.contexts[rows].T @ residuals[rows]
+        if self.offset is not None:
+            missing += self.offset
+        return missing
+
+    def certify(self, weights: Array, multiplier: Array) -> Point:
+        """Bound the distance of any weights and any multiplier from the optimum."""
+        n_classes = weights.shape[1]
+        scores = self.contexts @ multiplier
+        shifts, _ = normalize(scores, self.divergence)
+        costs = self.divergence.conjugate(n_classes * weights - 1).mean(axis=1)
+        missing = self.shortfall(weights)
+        primal = costs.sum() + np.vdot(missing, missing) / (2 * self.ridge)
+        # The gap is a sum of Fenchel–Young terms, none negative, so large ones cannot cancel.
+        scores -= shifts[:, None]
+        gains = self.divergence.gain(scores).mean(axis=1)
+        gap = np.sum(costs - gains - np.einsum("it,it->i", scores, weights))
+        missing /= self.ridge
+        missing -= multiplier
+        gap += self.ridge * np.vdot(missing, missing) / 2
+        return Point(weights, multiplier, float(primal), float(gap))
+
+
+def has_kernel(divergence: Divergence) -> bool:
+    """Whether the compiled loops know the divergence. A subclass may have changed its formulas."""
+    return type(divergence) in (CressieRead, NonNegativeChi2)
+
+
+def kernel_arguments(divergence: Divergence) -> tuple[float, bool]:
+    assert isinstance(divergence, CressieRead)
+    return float(divergence.alpha), divergence.is_signed
+
+
+def normalize(scores: Array, divergence: Divergence) -> tuple[Array, Array]:
+    """Return for each group the τ that makes (1 + φ′(z − τ))/K sum to one, and those weights."""
+    scores = np.ascontiguousarray(scores, dtype=float)
+    if has_kernel(divergence):
+        return normalize_rows(scores, *kernel_arguments(divergence))
+    low, high = scores.min(axis=1), scores.max(axis=1)
+    with np.errstate(all="ignore"):
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            shifted = scores - middle[:, None]
+            is_inside = np.isfinite(divergence.phi(shifted)).all(axis=1)
+            is_high = is_inside & (divergence.weight(shifted).mean(axis=1) <= 1)
+            low, high = np.where(is_high, low, middle), np.where(is_high, middle, high)
+    weights = divergence.weight(scores - high[:, None])
+    return high, weights / weights.sum(axis=1, keepdims=True)
+
+
+def observed_ledoit_wolf(contexts: Matrix, targets: Array, centred: bool) -> float:
+    """Return Ledoit and Wolf's ρ for the observed rows x_i ⊗ y_i, without forming them."""
+    if not np.isin(targets, (0, 1)).all():
+        raise InputError("Ledoit and Wolf's penalty needs targets of 0 and 1; give Ridge a rho")
+    n, d = contexts.shape
+    norms, products = [], []
+    squared_mean = trace_of_square = 0.0
+    for members in targets.T:
+        block = contexts[np.flatnonzero(members)]
+        mean = block.sum(axis=0) / n * centred
+        squared_mean += mean @ mean
+        norms.append(block.power(2).sum(axis=1))
+        products.append(block @ mean)
+        trace_of_square += _squared_gram_norm(block) / n**2
+    along_mean = np.concatenate(products)
+    squared_norms = np.concatenate(norms) - 2 * along_mean + squared_mean
+    trace_of_square += squared_mean**2 - 2 * np.mean(along_mean**2)
+    return ledoit_wolf(
+        squared_norms.mean(), trace_of_square, np.mean(squared_norms**2), n, d * targets.shape[1]
+    )
+
+
+def _squared_gram_norm(block: Matrix) -> float:
+    block = block[:, np.unique(block.indices)]
+    short = block if block.shape[0] <= block.shape[1] else block.T.tocsr()
+    transposed, step = short.T.tocsr(), max(1, _GRAM_ENTRIES // max(1, short.shape[0]))
+    pieces = (to_dense(short[i : i + step] @ transposed) for i in range(0, short.shape[0], step))
+    return float(sum(np.vdot(piece, piece) for piece in pieces))

@@ -1,0 +1,187 @@
+"""Four ways to solve the conditional program. Each returns a point with its duality gap."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.sparse.linalg import LinearOperator, cg
+
+from elinfer.arrays import Array, Matrix
+from elinfer.program.conditional_kernels import sweep
+from elinfer.program.conditional_problem import Point, Problem, kernel_arguments, normalize
+
+#: The largest Gram matrix that is factorized rather than iterated on.
+DIRECT_LIMIT = 1500
+
+_PASSES_A_ROUND = 4
+# A certificate costs about as much as a round, so they are spaced ever wider.
+_ROUNDS_BETWEEN_CERTIFICATES = (2, 2, 3, 5, 8, 12, 18, 27, 40, 60)
+_NEWTON_STEPS = 200
+_CG_STEPS = 2000
+
+
+def coordinate_ascent(
+    problem: Problem,
+    start: Array,
+    tolerance: float,
+    rng: np.random.Generator,
+    on_pass: Callable[[], object],
+) -> Point:
+    """Optimize one group's weights at a time, exactly, until the gap is closed or stalls."""
+    contexts, weights = problem.contexts, start.copy()
+    multiplier = problem.shortfall(weights)
+    multiplier /= problem.ridge
+    layout = contexts.indptr, contexts.indices, contexts.data
+    settings = problem.ridge, *kernel_arguments(problem.divergence)
+    previous_gap = math.inf
+    for rounds in _ROUNDS_BETWEEN_CERTIFICATES:
+        for _ in range(rounds):
+            order = rng.permutation(len(weights))
+            # Groups that a full pass leaves at a vertex sit out the rest of the round.
+            moving = order[sweep(order, *layout, *settings, weights, multiplier)]
+            on_pass()
+            for _ in range(_PASSES_A_ROUND - 1):
+                sweep(rng.permutation(moving), *layout, *settings, weights, multiplier)
+                on_pass()
+        point = problem.certify(weights, multiplier)
+        if point.is_within(tolerance) or not point.gap < previous_gap / 2:
+            break
+        previous_gap = point.gap
+    return point
+
+
+def _conjugate_gradients(
+    multiply: Callable[[Array], Array], diagonal: Array, right: Array, tolerance: float
+) -> Array:
+    shape, size = right.shape, (right.size, right.size)
+    system = LinearOperator(size, lambda v: multiply(v.reshape(shape)).ravel(), dtype=float)
+    scaling = LinearOperator(size, lambda v: (v.reshape(shape) / diagonal).ravel(), dtype=float)
+    solution, _ = cg(system, right.ravel(), rtol=tolerance, maxiter=_CG_STEPS, M=scaling)
+    return solution.reshape(shape)
+
+
+def ridge_solve(contexts: Matrix, right: Array, ridge: float, tolerance: float = 1e-10) -> Array:
+    """Return (X′X + ridge·I)⁻¹ times each column of `right`, for a sparse X."""
+    n, d = contexts.shape
+    if min(n, d) <= DIRECT_LIMIT:
+        gram = (contexts.T @ contexts if d <= n else contexts @ contexts.T).toarray()
+        gram[np.diag_indices_from(gram)] += ridge
+        try:
+            factor = cho_factor(gram, overwrite_a=True)
+        except LinAlgError:  # The ridge is lost in rounding; iterating still gives an answer.
+            pass
+        else:
+            if d <= n:
+                return cho_solve(factor, right)
+            return (right - contexts.T @ cho_solve(factor, contexts @ right)) / ridge
+    diagonal = contexts.power(2).sum(axis=0)[:, None] + ridge
+    return _conjugate_gradients(
+        lambda v: contexts.T @ (contexts @ v) + ridge * v, diagonal, right, tolerance
+    )
+
+
+def closed_form(problem: Problem, tolerance: float) -> Point:
+    """Solve the signed χ² program: one ridge regression, with a right-hand side for each class."""
+    n_classes = problem.targets.shape[1]
+    right = problem.shortfall(np.full(problem.targets.shape, 1 / n_classes))
+    # A shift common to all classes moves no weight, so only the penalty holds it back.
+    common = right.mean(axis=1, keepdims=True)
+    coefficients = ridge_solve(
+        problem.contexts, right - common, n_classes * problem.ridge, 1e-2 * math.sqrt(tolerance)
+    )
+    multiplier = n_classes * coefficients + common / problem.ridge
+    return _point_at(problem, multiplier)
+
+
+def _point_at(problem: Problem, multiplier: Array) -> Point:
+    _, weights = normalize(problem.contexts @ multiplier, problem.divergence)
+    return problem.certify(weights, multiplier)
+
+
+def _hessian_product(problem: Problem, slopes: Array, shares: Array, direction: Array) -> Array:
+    change = problem.contexts @ direction
+    change -= np.einsum("it,it->i", shares, change)[:, None]
+    return problem.contexts.T @ (slopes * change) + problem.ridge * direction
+
+
+def _newton_direction(problem: Problem, point: Point, gradient: Array) -> Array:
+    scores = problem.contexts @ point.multiplier
+    shifts, _ = normalize(scores, problem.divergence)
+    slopes = problem.divergence.curvature(scores - shifts[:, None]) / scores.shape[1]
+    shares = slopes / np.maximum(slopes.sum(axis=1, keepdims=True), 1e-300)
+    diagonal = problem.contexts.power(2).T @ slopes.mean(axis=1, keepdims=True) + problem.ridge
+    product = partial(_hessian_product, problem, slopes, shares)
+    return _conjugate_gradients(product, diagonal, gradient, 1e-2)
+
+
+def _step_length(problem: Problem, multiplier: Array, direction: Array, slope: float) -> float:
+    """Search by the dual's slope, which stays accurate after its value is lost in rounding."""
+    scores, change = problem.contexts @ multiplier, problem.contexts @ direction
+    _, weights = normalize(scores, problem.divergence)
+    bend = problem.ridge * np.vdot(direction, direction)
+    low, high, length = 0.0, 1.0, 1.0
+    for _ in range(60):
+        _, moved = normalize(scores + length * change, problem.divergence)
+        remaining = slope - np.vdot(change, moved - weights) - length * bend
+        if abs(remaining) <= 0.1 * slope or (length == 1 and remaining > 0):
+            break
+        low, high = (length, high) if remaining > 0 else (low, length)
+        length = (low + high) / 2
+    return length
+
+
+def newton(
+    problem: Problem, start: Array | None, tolerance: float, on_pass: Callable[[], object]
+) -> Point:
+    """Maximize the dual by truncated Newton steps: for any divergence, and any column scales."""
+    point = _point_at(problem, np.zeros((problem.contexts.shape[1], problem.targets.shape[1])))
+    if start is not None:
+        warm = _point_at(problem, start)
+        point = warm if warm.primal - warm.gap > point.primal - point.gap else point
+    for _ in range(_NEWTON_STEPS):
+        if point.is_within(tolerance):
+            break
+        gradient = problem.shortfall(point.weights) - problem.ridge * point.multiplier
+        direction = _newton_direction(problem, point, gradient)
+        slope = float(np.vdot(gradient, direction))
+        if not slope > 0:
+            break
+        length = _step_length(problem, point.multiplier, direction, slope)
+        point = _point_at(problem, point.multiplier + length * direction)
+        on_pass()
+    return point
+
+
+def cvxpy_primal(problem: Problem) -> Point | None:
+    """Solve the primal as it is written, with Clarabel."""
+    import cvxpy as cp
+
+    n, n_classes = problem.targets.shape
+    weights = cp.Variable((n, n_classes))
+    missing = cp.Variable((problem.contexts.shape[1], n_classes))
+    theta = problem.shortfall(np.zeros((n, n_classes)))
+    costs = problem.divergence.conjugate_expression(cp.vec(n_classes * weights - 1, order="C"))
+    constraints = [cp.sum(weights, axis=1) == 1, missing == theta - problem.contexts.T @ weights]
+    floor = problem.divergence.weight_range[0] / n_classes
+    if math.isfinite(floor):
+        constraints.append(weights >= floor)
+    objective = cp.sum(costs) / n_classes + cp.sum_squares(missing) / (2 * problem.ridge)
+    try:
+        with np.errstate(invalid="ignore"):
+            cp.Problem(cp.Minimize(objective), constraints).solve(solver=cp.CLARABEL)
+    except cp.SolverError:
+        return None
+    if weights.value is None:
+        return None
+    found = _inside_range(weights.value, *problem.divergence.weight_range)
+    return problem.certify(found, problem.shortfall(found) / problem.ridge)
+
+
+def _inside_range(weights: Array, low: float, high: float) -> Array:
+    """Undo a solver's small violations, by moving each group towards uniform weights."""
+    n_classes = weights.shape[1]
+    changes = n_classes * (weights - weights.mean(axis=1, keepdims=True))
+    reach = np.maximum(changes / (low - 1), changes / (high - 1)).max(axis=1, keepdims=True)
+    return (1 + changes / np.maximum(reach + 1e-13, 1)) / n_classes
