@@ -1,0 +1,109 @@
+"""The leave-two-out test: a standardized distance for each ridge, and one p-value for all."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.inference.wide import tails
+from elinfer.inference.wide.pairs import Pairs
+from elinfer.inference.wide.span import Span
+
+#: The fewest rows in a group that leave a degree of freedom for the variance.
+FEWEST_ROWS = 4
+# A sample that misses the long tail of a skewed factor understates its variance, and its third
+# moment too. Theory gives 1 for a known third moment; this holds the level for lognormal factors.
+_TILT_FACTOR = 1.75
+
+
+class Component(NamedTuple):
+    """The test for one ridge."""
+
+    rho: float
+    zscore: float
+    skewness: float
+    pvalue: float
+
+
+class Distance:
+    """One ridge's estimate of the squared distance, with the moments of its null law."""
+
+    def __init__(self, pairs: Pairs, variance: float, third: float, shares: Array) -> None:
+        span, self.pairs = pairs.span, pairs
+        # Rows that are all orthogonal leave only rounding errors.
+        self.deviation = max(math.sqrt(variance), 1e-9 * pairs.metric.squared_norms.mean() / span.n)
+        self.skewness, self._tilt = 0.0, np.zeros(span.rank + 1)
+        if self.deviation == 0:
+            return
+        # Centring the metric adds the square of the sum to the sum, which skews it further.
+        feedback = pairs.slack.mean() ** 2 * span.information * pairs.metric.strength
+        self.skewness = third / self.deviation**3 + 6 * feedback * self.deviation
+        influence = (span.rows.signs / (span.members @ span.sizes))[span.group]
+        pull = shares * influence @ span.scores * pairs.metric.damping
+        self._tilt = -_TILT_FACTOR * math.sqrt(2) * pull / self.deviation
+
+    def error(self, position: Array) -> float:
+        """Return the standard error, raised if the hypothesis lies towards a long tail."""
+        return self.deviation * (1 + max(float(self._tilt @ position), 0.0))
+
+    def zscore(self, position: Array) -> float:
+        if self.deviation == 0:  # All rows are the same.
+            return math.inf if position.any() else -math.inf
+        return self.pairs.distance(position) / self.error(position)
+
+
+class LeaveTwoOut:
+    """The test with one ridge, or the better of two, corrected for the choice."""
+
+    def __init__(self, span: Span, rhos: Sequence[float], seed: int = 0) -> None:
+        blocks = span.blocks(seed)
+        all_pairs = [Pairs(span, rho, blocks) for rho in rhos]
+        covariance, thirds, shares = _null_moments(all_pairs)
+        self.distances = [
+            Distance(pairs, covariance[k, k], thirds[k], shares[k])
+            for k, pairs in enumerate(all_pairs)
+        ]
+        spread = self.distances[0].deviation * self.distances[-1].deviation
+        self._correlation = covariance[0, -1] / spread if spread else 1.0
+        self._df = _welch_df(span)
+
+    def components(self, position: Array) -> list[Component]:
+        scores = [(each, each.zscore(position)) for each in self.distances]
+        return [
+            Component(d.pairs.metric.rho, z, d.skewness, tails.upper_tail(z, d.skewness, self._df))
+            for d, z in scores
+        ]
+
+    def pvalue(self, components: Sequence[Component]) -> float:
+        smallest = min(component.pvalue for component in components)
+        if len(components) == 1:
+            return smallest
+        return tails.adjust_smaller(smallest, self._correlation)
+
+
+def _null_moments(all_pairs: Sequence[Pairs]) -> tuple[Array, Array, Array]:
+    """Return the estimates' covariance and third moments, and each row's share of a variance."""
+    span, blocks, k = all_pairs[0].span, all_pairs[0].blocks, len(all_pairs)
+    covariance, thirds, shares = np.zeros((k, k)), np.zeros(k), np.zeros((k, span.n))
+    for block in blocks:
+        noises = [pairs.noise(block) for pairs in all_pairs]
+        covariance += [[2 * np.vdot(left, right) for left in noises] for right in noises]
+        for index, noise in enumerate(noises):
+            squares = noise * noise
+            # Cubes vanish for symmetric rows, and a negative estimate would only cost level.
+            cubes = max(np.vdot(squares, noise), 0.0) * len(block) / span.n
+            thirds[index] += 8 * np.vdot(noise @ noise.T, noise) + 4 * cubes
+            shares[index, block] += squares.sum(axis=1)
+    totals = shares.sum(axis=1, keepdims=True)
+    return covariance / len(blocks), thirds / len(blocks), shares / np.where(totals, totals, 1)
+
+
+def _welch_df(span: Span) -> float:
+    """Return the degrees of freedom of the estimate's covariance: n − 1 for one sample."""
+    counts = span.members.sum(axis=1)
+    variances = span.members @ span.squared_norms / (span.members @ span.sizes) ** 2
+    if not variances.any():
+        return float(counts.min() - 1)
+    return float(variances.sum() ** 2 / np.sum(variances**2 / (counts - 1)))

@@ -1,0 +1,136 @@
+"""Products of two rows in a metric that was estimated without either of them."""
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.compilation import compiled
+from elinfer.errors import InputError
+from elinfer.inference.wide.span import Metric, Span
+
+
+class Pairs:
+    """Estimate the squared distance to a hypothesis, by a sum whose mean is 0 if it is true.
+
+    The product of rows i and j is g_i′A⁻¹g_j, where A is the ridge plus the scatter of all other
+    rows about their own groups' means. Two samples are also centred without both rows. A does not
+    move with the hypothesis, so the estimate is a convex quadratic in it.
+    """
+
+    def __init__(self, span: Span, rho: float, blocks: list[Array]) -> None:
+        self.span, self.metric, self.blocks = span, Metric(span, rho), blocks
+        information = span.rows.information
+        self._own = span.sizes / np.sqrt(information)[span.group]
+        self._pooled = span.sizes / np.sqrt(information.sum()) * (len(information) - 1)
+        #: One minus each row's leverage.
+        self.slack = 1 - self._own**2 - self.metric.strength * self.metric.squared_norms
+        if self.slack.min() < 1e-11:
+            raise InputError(
+                f"rho = {rho:.3g} is too small for these data: some rows are fitted exactly"
+            )
+        self._only_gram = self.metric.gram(blocks[0]) if len(blocks) == 1 else None
+
+    def _matrix(self, block: Array, products: Array, length: float) -> Array:
+        gram = self.metric.gram(block) if self._only_gram is None else self._only_gram
+        by_row = products, self.span.loadings, self.slack, self._own, self._pooled, self.span.group
+        return _pair_products(gram, self.metric.strength, length, *(v[block] for v in by_row))
+
+    def coefficients(self, block: Array | slice) -> Array:
+        """Return what multiplies the sum of the products between each two groups."""
+        design = self.span.members[:, block] * self.span.sizes[block]
+        totals, signs = design.sum(axis=1), self.span.rows.signs
+        return np.outer(signs, signs) / (np.outer(totals, totals) - design @ design.T)
+
+    def distance(self, position: Array) -> float:
+        """Return the estimate. With several blocks, they correct a product that needs no pairs."""
+        products, length = self.metric.products(position)
+        estimates = []
+        for block in self.blocks:
+            members = self.span.members[:, block]
+            sums = members @ self._matrix(block, products, length) @ members.T
+            estimates.append(np.sum(self.coefficients(block) * sums))
+        if len(self.blocks) == 1:
+            return float(estimates[0])
+        *parts, whole = (
+            self._separable(block, position, products, length)
+            for block in [*self.blocks, slice(None)]
+        )
+        return float(whole + np.mean(estimates) - np.mean(parts))
+
+    def _separable(
+        self, block: Array | slice, position: Array, products: Array, length: float
+    ) -> float:
+        """Return the estimate with each row left out alone, whose sum over pairs factorizes."""
+        span, slack = self.span, self.slack[block]
+        members, loadings = span.members[:, block], span.loadings[block]
+        totals = members / slack @ span.scores[block] + np.outer(members @ loadings, position)
+        norms = self.metric.squared_norms[block] / slack**2
+        norms += loadings * (2 * products[block] / slack + loadings * length)
+        sums = totals * self.metric.damping @ totals.T - np.diag(members @ norms)
+        return float(np.sum(self.coefficients(block) * sums))
+
+    def noise(self, block: Array) -> Array:
+        """Return a block's terms of the estimate, freed of the mean.
+
+        Twice the sum of their squares estimates the variance that all n rows give.
+        """
+        span = self.span
+        terms = self._matrix(block, np.zeros(span.n), 0.0)
+        counts, shown = span.members.sum(axis=1), span.members[:, block].sum(axis=1)
+        all_pairs = np.outer(counts, counts) - np.diag(counts)
+        free_pairs = np.outer(shown - 1, shown - 1) - np.diag(shown + 1)
+        factors = self.coefficients(slice(None)) * np.sqrt(all_pairs / free_pairs)
+        sizes, x, y = span.sizes[block], slice(int(shown[0])), slice(int(shown[0]), None)
+        terms[x, x] = factors[0, 0] * _centre_within(terms[x, x], sizes[x])
+        if len(counts) == 2:
+            terms[y, y] = factors[1, 1] * _centre_within(terms[y, y], sizes[y])
+            terms[x, y] = factors[0, 1] * _centre_between(terms[x, y], sizes[x], sizes[y])
+            terms[y, x] = terms[x, y].T
+        return terms
+
+
+def _centre_within(products: Array, sizes: Array) -> Array:
+    """Remove the best fit of r_i m_j + m_i r_j, m being the sizes, from all but the diagonal."""
+    sums, total = products @ sizes, sizes @ sizes
+    if np.all(sizes == sizes[0]):
+        others = total - sizes[0] ** 2
+        effects = (sums - sizes * (sizes @ sums) / (2 * others)) / (others - sizes[0] ** 2)
+    else:
+        effects = np.linalg.solve(np.diag(total - 2 * sizes**2) + np.outer(sizes, sizes), sums)
+    centred = products - np.column_stack([effects, sizes]) @ np.vstack([sizes, effects])
+    np.fill_diagonal(centred, 0.0)
+    return centred
+
+
+def _centre_between(products: Array, left: Array, right: Array) -> Array:
+    products = products - np.outer(left, left @ products) / (left @ left)
+    return products - np.outer(products @ right, right) / (right @ right)
+
+
+@compiled
+def _pair_products(
+    gram: Array, strength: float, length: float, products: Array, loadings: Array, slack: Array,
+    own: Array, pooled: Array, group: Array,
+) -> Array:  # fmt: skip
+    """Take rows i and j out of the metric by Woodbury's identity, for all i and j."""
+    n = len(gram)
+    result, norms = np.empty((n, n)), np.diag(gram).copy()
+    for i in range(n):
+        ti, si, a = loadings[i], products[i], slack[i]
+        for j in range(n):
+            tj, sj, b, cross = loadings[j], products[j], slack[j], gram[i, j]
+            c = -strength * cross - own[i] * own[j] * (group[i] == group[j])
+            scale = strength / (a * b - c * c)
+            # The products of row i, and of row j, with residuals i and j.
+            ui, uj = norms[i] + ti * si, cross + ti * sj
+            vi, vj = cross + tj * si, norms[j] + tj * sj
+            ij = uj + tj * (si + ti * length)
+            ij += scale * (b * ui * vi + a * uj * vj - c * (ui * vj + uj * vi))
+            ii = ui + ti * (si + ti * length) + scale * (b * ui**2 + a * uj**2 - 2 * c * ui * uj)
+            jj = vj + tj * (sj + tj * length) + scale * (b * vi**2 + a * vj**2 - 2 * c * vi * vj)
+            # Taking both rows out of the pooled mean mixes them a little.
+            rest = 1 - pooled[i] ** 2 - pooled[j] ** 2
+            keep_i, keep_j, mix = 1 - pooled[j] ** 2, 1 - pooled[i] ** 2, pooled[i] * pooled[j]
+            mixed = mix * (keep_i * ii + keep_j * jj) + (keep_i * keep_j + mix * mix) * ij
+            result[i, j] = mixed / (rest * rest)
+        result[i, i] = 0.0
+    return result

@@ -1,0 +1,180 @@
+"""Putting columns on one scale, without the bias that their standard deviations would bring.
+
+A column's standard deviation moves with its mean when the data are skewed, so dividing by it
+shifts every column's term the same way, and d such shifts add up. The scale used here is a
+geometric mean of distances from the hypothesis. Its logarithm is a sum over rows, so leaving two
+rows out of it multiplies each of them by a factor of its own, and one matrix serves all pairs.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.compilation import compiled
+from elinfer.inference.wide.lattice import lattice
+from elinfer.inference.wide.observations import Observations
+from elinfer.resources import require_memory, thread_map
+
+#: With fewer rows, an estimated scale is mostly noise.
+FEWEST_ROWS = 10
+#: Rescaling makes a sparse matrix dense, so "auto" does it only up to this many cells.
+LARGEST_SPARSE = 25_000_000
+# Mean fourth power of the scales over their squared mean square. Raw units lose its root in z.
+_UNEVENNESS = 1.5
+# Distances below this part of the mean distance count as that much, which tames the logarithm.
+_FLOOR = 0.1
+# The floor does not leave rows out. For lognormal data it adds about 1.4·floor·√d/n to z.
+_FLOOR_PER_BIAS = 0.025
+
+
+def scales_differ(rows: Observations) -> bool:
+    """Whether the columns' scales differ by enough to pay for estimating them."""
+    columns, n = rows.columns, rows.n
+    is_varying = columns.variances > 0
+    if n < FEWEST_ROWS or np.count_nonzero(is_varying) < 2:
+        return False
+    if columns.share_of_zeros > 0.5 or columns.fourth_moments is None:
+        return _entries_differ(rows)
+    variances = columns.variances[is_varying]
+    # Products of different rows, so that one outlier is not taken for a large scale.
+    squared = (n * variances**2 - columns.fourth_moments[is_varying]) / (n - 1)
+    if squared.mean() > _UNEVENNESS * variances.mean() ** 2:
+        return True
+    return bool(variances.min() < variances.mean() / 400)
+
+
+def _entries_differ(rows: Observations) -> bool:
+    """Compare the sizes of the entries that are not zero: a rare event is not a small unit."""
+    if len(rows.counts) * rows.n_columns > LARGEST_SPARSE:
+        return False
+    totals, squares = rows.counts @ abs(rows.matrix), rows.counts @ (rows.matrix * rows.matrix)
+    typical = squares[totals > 0] / totals[totals > 0]
+    return bool(typical.max() > 30 * np.median(typical))
+
+
+def dominant_columns(rows: Observations) -> tuple[Array, float]:
+    """Return the few columns that hold most of the total variance, if any do, and their share."""
+    variances = rows.columns.variances
+    few = min(len(variances) // 5, 5)
+    if few == 0 or not variances.any():
+        return np.empty(0, dtype=int), 0.0
+    largest = np.argpartition(-variances, few)[:few]
+    largest = largest[np.argsort(-variances[largest])]
+    shares = np.cumsum(variances[largest]) / variances.sum()
+    count = int(np.searchsorted(shares, 0.75)) + 1
+    return (largest[:count], float(shares[count - 1])) if count <= few else (largest[:0], 0.0)
+
+
+class Rescaler:
+    """Turns a hypothesis into rows that have no units, and mean zero if it is true."""
+
+    def __init__(self, rows: Observations) -> None:
+        require_memory(*rows.matrix.shape, "estimating the columns' scales")
+        self.rows = rows.densified()
+        self._steps = lattice(self.rows.matrix)[1]
+        self._floor, self._loadings = _FLOOR, rows.loadings
+        if len(rows.members) == 1:
+            self._floor = min(_FLOOR, _FLOOR_PER_BIAS * rows.n / rows.n_columns**0.5)
+        else:
+            self._loadings = _precision_loadings(self.rows)
+
+    def rescale(self, departure: Array) -> tuple[Observations, Array]:
+        """Return the rescaled rows, and each column's scale."""
+        rows = self.rows
+        matrix, scales = np.empty(rows.matrix.shape), np.empty(rows.n_columns)
+
+        def fill(tile: slice) -> None:
+            scales[tile] = self._fill(matrix, tile, departure[tile])
+
+        thread_map(fill, rows.tiles())
+        return replace(rows, matrix=matrix), scales
+
+    def _fill(self, matrix: Array, tile: slice, departure: Array) -> Array:
+        rows, distances = self.rows, np.ascontiguousarray(self.rows.residuals(tile))
+        near = np.clip(departure, *self._bulk(distances, tile))
+        mean_distances = _shift(distances, self._loadings, near, rows.counts) / rows.n
+        floors = np.maximum(self._floor * mean_distances, self._steps[tile] / 2)
+        floors[floors == 0] = 1.0
+        # Single precision is ample for a scale, and its logarithms are several times quicker.
+        logs = _squares_plus_one(distances, 1 / floors)
+        totals = rows.counts.astype(np.float32) @ np.log(logs, out=logs)
+        logs -= totals / 2
+        logs *= 1 / (rows.n - 2)
+        scales = floors * np.exp(totals / (2 * rows.n))
+        beyond = np.clip((departure - near) / scales, -1e9, 1e9)
+        _assemble(matrix, tile.start, distances, np.exp(logs, out=logs), self._loadings, beyond)
+        return scales
+
+    def _bulk(self, residuals: Array, tile: slice) -> tuple[Array, Array]:
+        """Return the departures past which the scale stays put, so that evidence keeps growing.
+
+        They reach the means of the residuals on either side, and at least four standard errors.
+        """
+        rows, mass = self.rows, self.rows.counts * self.rows.sizes
+        excess, above = _positive_parts(residuals, rows.counts, mass)
+        error = np.sqrt(rows.columns.variances[tile] * np.sum(1 / rows.information))
+        sides = excess / np.maximum([above, mass.sum() - above], mass.min())
+        low, high = np.maximum(sides, 4 * error)
+        return -low, high
+
+
+@compiled
+def _positive_parts(residuals: Array, counts: Array, mass: Array) -> tuple[Array, Array]:
+    """Return each column's sum of positive residuals, and the mass of their rows."""
+    excess, above = np.zeros(residuals.shape[1]), np.zeros(residuals.shape[1])
+    for i in range(len(counts)):
+        row, count, weight = residuals[i], counts[i], mass[i]
+        for j in range(len(row)):
+            excess[j] += count * max(row[j], 0.0)
+            above[j] += weight * (row[j] > 0)
+    return excess, above
+
+
+@compiled
+def _shift(residuals: Array, loadings: Array, departure: Array, counts: Array) -> Array:
+    """Turn residuals into distances from a hypothesis, and return their absolute sums."""
+    sums = np.zeros(len(departure))
+    for i in range(len(counts)):
+        row, loading, count = residuals[i], loadings[i], counts[i]
+        for j in range(len(row)):
+            row[j] += loading * departure[j]
+            sums[j] += count * abs(row[j])
+    return sums
+
+
+@compiled
+def _squares_plus_one(distances: Array, factors: Array) -> Array:
+    """Multiply the columns by `factors`, in place, and return 1 + their squares."""
+    result = np.empty(distances.shape, dtype=np.float32)
+    for i in range(len(distances)):
+        row, out = distances[i], result[i]
+        for j in range(len(row)):
+            row[j] *= factors[j]
+            out[j] = 1 + row[j] * row[j]
+    return result
+
+
+@compiled
+def _assemble(
+    matrix: Array, start: int, distances: Array, factors: Array, loadings: Array, beyond: Array
+) -> None:
+    for i in range(len(matrix)):
+        out, row, factor = matrix[i, start : start + len(beyond)], distances[i], factors[i]
+        for j in range(len(row)):
+            out[j] = row[j] * factor[j] + loadings[i] * beyond[j]
+
+
+def _precision_loadings(rows: Observations) -> Array:
+    """Pool two samples by precision, so that their pooled mean is unrelated to their difference.
+
+    The weights are the same for all columns: a column's own would move with its mean.
+    """
+    totals, weights = np.zeros(2), rows.members * rows.counts
+    for tile in rows.tiles():
+        variances = rows.columns.variances[tile]
+        totals += weights @ rows.residuals(tile) ** 2 @ (1 / np.where(variances, variances, np.inf))
+    if not totals.any():
+        return rows.loadings
+    errors = totals / (weights.sum(axis=1) - 1) / rows.information
+    return rows.signs * errors / errors.sum() @ rows.design

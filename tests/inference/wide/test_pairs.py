@@ -1,0 +1,127 @@
+"""The closed forms, against their definitions by brute force."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from elinfer.inference.wide import span as span_module
+from elinfer.inference.wide.hat import Hat
+from elinfer.inference.wide.leave_two_out import LeaveTwoOut
+from elinfer.inference.wide.observations import Observations
+from elinfer.inference.wide.pairs import Pairs
+from elinfer.inference.wide.span import Metric, Span
+from elinfer.sample import as_sample
+
+
+def skewed(n, d, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.exponential(size=(n, d)) + rng.normal(size=(n, 1))
+
+
+def distance_by_definition(matrix, sizes, group, hypothesis, rho):
+    """Refit the means and the metric without each pair."""
+    n, d = matrix.shape
+    rows = matrix - np.outer(sizes * (group == 0), hypothesis)
+    design = sizes[:, None] * (group[:, None] == np.unique(group))
+    sums, masses = np.zeros((2, 2)), np.zeros((2, 2))
+    for i, j in itertools.permutations(range(n), 2):
+        rest = np.delete(np.arange(n), [i, j])
+        residuals = rows[rest] - design[rest] @ np.linalg.lstsq(design[rest], rows[rest])[0]
+        metric = np.linalg.inv(np.eye(d) + residuals.T @ residuals / (n * rho))
+        pooled = group.max() * sizes[rest] @ rows[rest] / (sizes[rest] @ sizes[rest])
+        left, right = rows[i] - sizes[i] * pooled, rows[j] - sizes[j] * pooled
+        sums[group[i], group[j]] += left @ metric @ right
+        masses[group[i], group[j]] += sizes[i] * sizes[j]
+    return np.sum(np.array([[1, -1], [-1, 1]]) * sums / np.where(masses, masses, 1))
+
+
+@pytest.mark.parametrize("d", [3, 25])
+@pytest.mark.parametrize("rho", [0.3, np.inf])
+@pytest.mark.parametrize("second", [0, 7])
+@pytest.mark.parametrize("is_clustered", [False, True])
+def test_distance_leaves_both_rows_out(d, rho, second, is_clustered):
+    matrix, group = skewed(12, d), (np.arange(12) >= 12 - second).astype(int)
+    sizes = 1.0 + is_clustered * (np.arange(12) % 3)
+    rows, hypothesis = Observations(matrix, np.ones(12), sizes, group), np.linspace(0, 1, d)
+    span = Span(rows)
+    distance = Pairs(span, rho, span.blocks(0)).distance(span.locate(rows.departure(hypothesis)))
+    expected = distance_by_definition(matrix, sizes, group, hypothesis, rho)
+    assert_allclose(distance * span.unit**2, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("second", [0, 9])
+@pytest.mark.parametrize("is_clustered", [False, True])
+def test_variance_of_the_plain_distance_is_unbiased(second, is_clustered):
+    rng, d, group = np.random.default_rng(0), 400, (np.arange(16) >= 16 - second).astype(int)
+    sizes = 1.0 + is_clustered * (np.arange(16) % 2)
+    spreads = np.sqrt(sizes) * (1 + group)
+    estimates = []
+    for _ in range(60):
+        span = Span(
+            Observations(rng.normal(size=(16, d)) * spreads[:, None], np.ones(16), sizes, group)
+        )
+        estimates.append((LeaveTwoOut(span, [np.inf]).distances[0].deviation * span.unit**2) ** 2)
+    weights = Pairs(span, np.inf, span.blocks(0)).coefficients(slice(None))[group][:, group]
+    terms = weights * np.outer(spreads, spreads) * (1 - np.eye(16))
+    if second:  # Centring without both rows stretches every product by the same factor.
+        terms *= (15**2 + 1) / 14**2
+    assert_allclose(np.mean(estimates), 2 * d * np.sum(terms**2), rtol=0.1)
+
+
+@pytest.mark.parametrize("shape", [(15, 4), (15, 40)])
+def test_hat_matrix(shape):
+    x, rho = skewed(*shape), 0.4
+    rows = Observations.plain(x)
+    span, g = Span(rows), x - 0.8
+    hat = Hat(Metric(span, rho), span.locate(rows.departure(np.full(shape[1], 0.8))))
+    ridge = len(g) * rho * np.eye(shape[1])
+    whole = g @ np.linalg.solve(g.T @ g + ridge, g.T)
+    products = [
+        g[i] @ np.linalg.solve((rest := np.delete(g, [i, j], 0)).T @ rest + ridge, g[j])
+        for i, j in itertools.permutations(range(len(g)), 2)
+    ]
+    strength, signs = hat.metric.strength, np.sign(skewed(1, len(g))[0] - 1)
+    assert_allclose(strength * hat.total, whole.sum())
+    assert_allclose(strength * hat.quadratic(signs), signs @ whole @ signs)
+    assert_allclose(strength * hat.diagonal, np.diag(whole))
+    assert_allclose(strength * hat.largest_eigenvalue, np.linalg.eigvalsh(whole)[-1])
+    assert_allclose(hat.effective_dimensions, [np.trace(whole), np.linalg.norm(whole)])
+    assert_allclose(
+        hat.zscore(span.blocks(0)), sum(products) / np.sqrt(2 * np.dot(products, products))
+    )
+
+
+@pytest.mark.parametrize("groups", [[1200], [1100, 300], [1200, 12]])
+def test_blocks_of_a_tall_matrix_agree_with_all_pairs(groups, monkeypatch):
+    samples = [as_sample(skewed(n, 40, seed)) for seed, n in enumerate(groups)]
+    rows = Observations.of(samples)
+    span = Span(rows)
+    position = span.locate(rows.departure(np.full(40, 2.03 - len(groups))))
+
+    def results():
+        hat = Hat(Metric(span, 0.05), position)
+        component = LeaveTwoOut(span, [0.05]).components(position)[0]
+        return component.zscore, component.skewness, len(groups) == 1 and hat.zscore(span.blocks(0))
+
+    assert max(map(len, span.blocks(0))) < 400
+    in_blocks = results()
+    monkeypatch.setattr(span_module, "_LARGEST_WHOLE", 2000)
+    assert_allclose(in_blocks, results(), rtol=0.02, atol=0.03)
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize("second", [0, 8])
+def test_column_moments_in_every_layout(layout, second):
+    x = skewed(20, 6) * (skewed(20, 6, 1) > 1.5)
+    x[:, 0], x[:, 1] = 0.1, 1e9 + skewed(20, 1)[:, 0]
+    counts, group = 1.0 + np.arange(20) % 3, (np.arange(20) >= 20 - second).astype(int)
+    columns = Observations(layout(x), counts, np.ones(20), group).columns
+    parts = [np.repeat(x[group == g], counts[group == g].astype(int), 0) for g in np.unique(group)]
+    residuals = np.vstack([part - part.mean(axis=0) for part in parts])
+    assert_allclose(columns.centres, [part.mean(axis=0) for part in parts])
+    assert_allclose(columns.variances[1:], np.mean(residuals**2, axis=0)[1:], rtol=1e-6)
+    assert columns.variances[0] == 0
+    assert columns.share_of_zeros == pytest.approx(np.mean(x == 0))
