@@ -141,6 +141,26 @@ def normalize_rows(scores: Array, alpha: float, is_signed: bool) -> tuple[Array,
 
 
 @compiled
+def _score_group(columns: Array, values: Array, multiplier: Array, scores: Array) -> float:
+    """Set `scores` to x′λ and return ‖x‖². Four rows of λ are fetched at once, to hide latency."""
+    scores[:] = 0
+    whole = len(columns) - len(columns) % 4
+    for k in range(0, whole, 4):
+        j0, j1, j2, j3 = columns[k], columns[k + 1], columns[k + 2], columns[k + 3]
+        x0, x1, x2, x3 = values[k], values[k + 1], values[k + 2], values[k + 3]
+        for t in range(len(scores)):
+            pair = x0 * multiplier[j0, t] + x1 * multiplier[j1, t]
+            scores[t] += pair + x2 * multiplier[j2, t] + x3 * multiplier[j3, t]
+    for k in range(whole, len(columns)):
+        for t in range(len(scores)):
+            scores[t] += values[k] * multiplier[columns[k], t]
+    squared_norm = 0.0
+    for value in values:
+        squared_norm += value * value
+    return squared_norm
+
+
+@compiled
 def sweep(
     order: Array,
     indptr: Array,
@@ -157,14 +177,8 @@ def sweep(
     b, q, work = np.empty(n_classes), np.empty(n_classes), np.empty(n_classes)
     changed, moved = np.empty(n_classes, np.int64), np.zeros(len(order), np.bool_)
     for position, i in enumerate(order):
-        c = 0.0
-        b[:] = 0.0
-        for entry in range(indptr[i], indptr[i + 1]):
-            value, column = values[entry], indices[entry]
-            c += value * value
-            for t in range(n_classes):
-                b[t] += value * multiplier[column, t]
-        c /= ridge
+        columns, entries = indices[indptr[i] : indptr[i + 1]], values[indptr[i] : indptr[i + 1]]
+        c = _score_group(columns, entries, multiplier, b) / ridge
         for t in range(n_classes):
             q[t] = weights[i, t]
             b[t] += c * q[t]
@@ -182,8 +196,8 @@ def sweep(
         if n_changed == 0:
             continue
         moved[position] = True
-        for entry in range(indptr[i], indptr[i + 1]):
-            value, column = values[entry], indices[entry]
+        for entry in range(len(columns)):
+            value, column = entries[entry], columns[entry]
             if 4 * n_changed > n_classes:
                 for t in range(n_classes):
                     multiplier[column, t] += value * work[t]

@@ -48,18 +48,26 @@ class Problem:
             missing += self.offset
         return missing
 
+    def _costs(self, weights: Array) -> Array:
+        """Return each group's mean of φ*, evaluating it only once for all the zero weights."""
+        n_classes, is_used = weights.shape[1], weights != 0
+        with np.errstate(all="ignore"):
+            costs = np.full(weights.shape, self.divergence.conjugate(np.array([-1.0]))[0])
+        costs[is_used] = self.divergence.conjugate(n_classes * weights[is_used] - 1)
+        return costs.mean(axis=1)
+
     def certify(self, weights: Array, multiplier: Array) -> Point:
         """Bound the distance of any weights and any multiplier from the optimum."""
-        n_classes = weights.shape[1]
-        scores = self.contexts @ multiplier
-        shifts, _ = normalize(scores, self.divergence)
-        costs = self.divergence.conjugate(n_classes * weights - 1).mean(axis=1)
-        missing = self.shortfall(weights)
+        costs, missing = self._costs(weights), self.shortfall(weights)
         primal = costs.sum() + np.vdot(missing, missing) / (2 * self.ridge)
-        # The gap is a sum of Fenchel–Young terms, none negative, so large ones cannot cancel.
-        scores -= shifts[:, None]
+        # The gap is a sum of Fenchel–Young terms. None is negative, so large ones cannot cancel,
+        # and a group whose weights are just those of its scores has none.
+        scores = self.contexts @ multiplier
+        shifts, implied = normalize(scores, self.divergence)
+        rows = np.flatnonzero((implied != weights).any(axis=1))
+        scores = scores[rows] - shifts[rows, None]
         gains = self.divergence.gain(scores).mean(axis=1)
-        gap = np.sum(costs - gains - np.einsum("it,it->i", scores, weights))
+        gap = np.sum(costs[rows] - gains - np.einsum("it,it->i", scores, weights[rows]))
         missing /= self.ridge
         missing -= multiplier
         gap += self.ridge * np.vdot(missing, missing) / 2

@@ -17,7 +17,7 @@ DIRECT_LIMIT = 1500
 
 _PASSES_A_ROUND = 4
 # A certificate costs about as much as a round, so they are spaced ever wider.
-_ROUNDS_BETWEEN_CERTIFICATES = (2, 2, 3, 5, 8, 12, 18, 27, 40, 60)
+_ROUNDS_BETWEEN_CERTIFICATES = (1, 1, 2, 3, 5, 8, 12, 18, 27, 40, 60)
 _NEWTON_STEPS = 200
 _CG_STEPS = 2000
 
@@ -46,7 +46,8 @@ def coordinate_ascent(
                 sweep(rng.permutation(moving), *layout, *settings, weights, multiplier)
                 on_pass()
         point = problem.certify(weights, multiplier)
-        if point.is_within(tolerance) or not point.gap < previous_gap / 2:
+        has_stalled = rounds >= 3 and not point.gap < previous_gap / 2
+        if point.is_within(tolerance) or has_stalled:
             break
         previous_gap = point.gap
     return point

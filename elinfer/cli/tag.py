@@ -1,0 +1,290 @@
+"""elinfer tag: train, apply, evaluate and self-train a part-of-speech tagger."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from elinfer.cli.output import print_json, say
+from elinfer.errors import InputError
+from elinfer.files import atomic_path
+
+_CORPUS = "CoNLL-U, word/TAG or two-column files, or an NLTK corpus such as nltk:treebank"
+_TAGGER_OPTIONS = ("divergence", "penalty", "features", "min_count", "history", "beam", "rng")
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add ``elinfer tag`` and its four actions."""
+    parser = subparsers.add_parser("tag", help="part-of-speech tagging", description=__doc__)
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    train = _add_action(actions, "train", _train, "train a tagger, and save it")
+    _add_training(train)
+    train.add_argument(
+        "--theta-from", nargs="+", metavar="FILE", help="a second corpus that supplies the moments"
+    )
+
+    predict = _add_action(actions, "predict", _predict, "tag a file, keeping its format")
+    predict.add_argument("model", metavar="MODEL")
+    predict.add_argument("text", metavar="FILE", help=f"plain text, or {_CORPUS}")
+    predict.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    predict.add_argument("--json", action="store_true", help="give tags with their probabilities")
+    _add_splitting(predict)
+
+    evaluate = _add_action(actions, "evaluate", _evaluate, "measure accuracy, with intervals")
+    evaluate.add_argument("model", metavar="MODEL", help="leave it out with --folds", nargs="?")
+    evaluate.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
+    evaluate.add_argument("--folds", type=int, metavar="K", help="cross-validate on the corpus")
+    evaluate.add_argument("--compare", metavar="MODEL", help="a paired test against another model")
+    evaluate.add_argument(
+        "--baseline", metavar="CORPUS", help="compare with the most frequent tags of this corpus"
+    )
+    evaluate.add_argument("--alpha", type=float, default=0.05, help="1 - confidence level")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_tagger_options(evaluate)
+
+    grow = _add_action(actions, "self-train", _self_train, "train with unlabelled text as well")
+    _add_training(grow)
+    grow.add_argument(
+        "--unlabelled", "--unlabeled", nargs="+", required=True, metavar="FILE", help="plain text"
+    )
+    grow.add_argument("--unlabelled-format", metavar="FORMAT", help="default: detect")
+    grow.add_argument("--held-out", metavar="FILE", help="judges each step (default: a fifth)")
+    grow.add_argument(
+        "--selection",
+        default="confidence",
+        help="confidence (default), confidence-length, unknown-words or random",
+    )
+    grow.add_argument("--rounds", type=int, default=3, help="default: 3")
+    grow.add_argument("--words-per-round", type=int, metavar="N", help="default: half the corpus")
+    grow.add_argument("--no-word-features", action="store_true", help="only add sentences")
+    _add_splitting(grow)
+
+
+def _add_action(actions: Any, name: str, run: Any, summary: str) -> argparse.ArgumentParser:
+    parser = actions.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(run=run)
+    files = parser.add_argument_group("reading files")
+    files.add_argument("--format", help="conllu, columns, csv, word/tag or text (default: detect)")
+    files.add_argument(
+        "--column", type=str.lower, help="upos or xpos (default: the model's, or upos)"
+    )
+    files.add_argument("--encoding", default="utf-8", help="default: utf-8")
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    return parser
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
+    parser.add_argument("-o", "--output", "--model", required=True, metavar="MODEL")
+    _add_tagger_options(parser)
+
+
+def _add_tagger_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("training", argument_default=argparse.SUPPRESS)
+    group.add_argument(
+        "--divergence",
+        type=_number_or_name,
+        help="nonnegative-chi2 (default), chi2, et, hellinger, el or a Cressie-Read alpha",
+    )
+    group.add_argument(
+        "--penalty", type=_number_or_name, help="auto (default), held-out, ledoit-wolf or a number"
+    )
+    group.add_argument("--features", help="default or paper")
+    group.add_argument("--min-count", type=int, metavar="N", help="drop rarer features")
+    group.add_argument(
+        "--no-history", dest="history", action="store_false", help="ignore past tags"
+    )
+    group.add_argument("--beam", type=int, metavar="N", help="default: 5")
+    group.add_argument("--seed", dest="rng", type=int, metavar="N", help="default: 0")
+
+
+def _add_splitting(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--split-punctuation", action="store_true", help="in plain text, split marks off words"
+    )
+
+
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text.lower()
+
+
+def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(arguments).items() if name in _TAGGER_OPTIONS}
+
+
+def _new_tagger(arguments: argparse.Namespace) -> Any:
+    from elinfer.tagging import Tagger
+
+    tagger = Tagger(**_settings(arguments))
+    tagger.column = arguments.column or "upos"
+    return tagger
+
+
+def _read(sources: list[str], arguments: argparse.Namespace, column: str = "upos") -> list[Any]:
+    from elinfer.tagging import read_corpus
+
+    options = {"column": arguments.column or column, "encoding": arguments.encoding}
+    return [s for source in sources for s in read_corpus(source, arguments.format, **options)]
+
+
+def _check_output(output: str, inputs: list[str | None]) -> None:
+    """Refuse before the work is done, and never put one kind of file in the place of another."""
+    path = Path(output)
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        problem = "it is a folder" if path.is_dir() else "its folder does not exist"
+        raise InputError(f"cannot write {output}: {problem}")
+    if path.exists() and any(
+        name and Path(name).exists() and path.samefile(name) for name in inputs
+    ):
+        raise InputError(f"the output {output} is also an input, and would be lost")
+
+
+def _save(tagger: Any, sentences: list[Any], arguments: argparse.Namespace) -> None:
+    tagger.save(arguments.output)
+    if not arguments.quiet:
+        size = f"{sum(map(len, sentences)):,} words in {len(sentences):,} sentences"
+        say("saved", f"{arguments.output}: {len(tagger.tags)} tags, from {size}")
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    _check_output(arguments.output, arguments.corpus + (arguments.theta_from or []))
+    sentences = _read(arguments.corpus, arguments)
+    second = arguments.theta_from and _read(arguments.theta_from, arguments)
+    tagger = _new_tagger(arguments).fit(sentences, theta_from=second, progress=not arguments.quiet)
+    _save(tagger, sentences, arguments)
+
+
+def _self_train(arguments: argparse.Namespace) -> None:
+    from elinfer.tagging import read_text, self_train
+
+    _check_output(arguments.output, [*arguments.corpus, *arguments.unlabelled, arguments.held_out])
+    sentences = _read(arguments.corpus, arguments)
+    options = {"encoding": arguments.encoding, "split_punctuation": arguments.split_punctuation}
+    form = arguments.unlabelled_format
+    result = self_train(
+        sentences,
+        [words for source in arguments.unlabelled for words in read_text(source, form, **options)],
+        held_out=arguments.held_out and _read([arguments.held_out], arguments),
+        tagger=_new_tagger(arguments),
+        selection=arguments.selection,
+        rounds=arguments.rounds,
+        words_per_round=arguments.words_per_round,
+        word_features=not arguments.no_word_features,
+        progress=not arguments.quiet,
+    )
+    _save(result.tagger, sentences, arguments)
+    print(result)
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    from elinfer.tagging import Tagger
+    from elinfer.tagging.corpora import Document
+
+    if arguments.output:
+        _check_output(arguments.output, [arguments.model, arguments.text])
+    tagger = Tagger.load(arguments.model)
+    column = arguments.column or tagger.column
+    document = Document.read(arguments.text, arguments.format, column, arguments.encoding)
+    sentences = document.words(arguments.split_punctuation)
+    apply = tagger.predict_sents if arguments.json else tagger.tag_sents
+    answers: list[Any] = []
+    with tqdm(total=len(sentences), desc="tagging", delay=1, disable=arguments.quiet) as bar:
+        for start in range(0, len(sentences), 1000):
+            answers += apply(sentences[start : start + 1000])
+            bar.update(len(answers) - bar.n)
+    if arguments.json:
+        _write(_as_json(answers), "utf-8", arguments.output)
+    else:
+        _write(document.with_tags(answers), arguments.encoding, arguments.output)
+
+
+def _as_json(predictions: list[Any]) -> str:
+    import json
+
+    rows = [each._asdict() | {"confidences": each.confidences.tolist()} for each in predictions]
+    return json.dumps({"sentences": rows}, ensure_ascii=False) + "\n"
+
+
+def _write(content: str, encoding: str, output: str | None) -> None:
+    try:
+        data = content.encode(encoding)
+    except UnicodeEncodeError as error:
+        raise InputError(f"the tags cannot be written in {encoding}: {error}") from None
+    if output is None:
+        sys.stdout.buffer.write(data)
+        return
+    with atomic_path(output) as scratch:
+        scratch.write_bytes(data)
+
+
+def _cross_validate(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    from elinfer.tagging import MostFrequentTagger, cross_validate
+
+    if arguments.compare or arguments.baseline:
+        raise InputError("--folds trains its own taggers, and takes no --compare or --baseline")
+    gold, folds = (
+        _read([*filter(None, [arguments.model]), *arguments.corpus], arguments),
+        arguments.folds,
+    )
+    result = cross_validate(
+        gold, lambda: _new_tagger(arguments), folds=folds, progress=not arguments.quiet
+    )
+    return result, {"baseline": cross_validate(gold, MostFrequentTagger, folds=folds)}
+
+
+def _test(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    from elinfer.tagging import MostFrequentTagger, Tagger, evaluate
+
+    if arguments.model is None:
+        raise InputError("give a MODEL and a CORPUS, or a CORPUS and --folds")
+    if _settings(arguments):
+        raise InputError("training options need --folds, since a saved model is already trained")
+    tagger, rivals = Tagger.load(arguments.model), {}
+    gold = _read(arguments.corpus, arguments, tagger.column)
+    if arguments.baseline:
+        training = _read([arguments.baseline], arguments, tagger.column)
+        rivals["baseline"] = evaluate(MostFrequentTagger().fit(training), gold)
+    if arguments.compare:
+        rivals["compare"] = evaluate(Tagger.load(arguments.compare), gold)
+    return evaluate(tagger, gold), rivals
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    from dataclasses import asdict
+
+    from elinfer.tagging import compare
+
+    if not 0 < arguments.alpha < 1:
+        raise InputError(f"--alpha must lie between 0 and 1, got {arguments.alpha}")
+    result, rivals = _test(arguments) if arguments.folds is None else _cross_validate(arguments)
+    summary, confusions = result.summary(arguments.alpha), result.confusions()
+    tests = {name: compare(result, rival, arguments.alpha) for name, rival in rivals.items()}
+    if arguments.json:
+        names = "accuracy known_accuracy unknown_accuracy sentence_accuracy fold_accuracies"
+        print_json(
+            {name: getattr(result, name) for name in names.split()}
+            | {"conf_int": summary.loc["all", ["lower", "upper"]].tolist()}
+            | {"summary": summary.to_dict("index"), "confusions": confusions.to_dict("records")}
+            | {name: {"accuracy": rivals[name].accuracy, **asdict(tests[name])} for name in tests}
+        )
+        return
+    print(summary.to_string(float_format="{:.2%}".format, na_rep="-"))
+    print(f"\n{100 * (1 - arguments.alpha):g}% intervals, with sentences as clusters")
+    print(f"sentences with every tag right: {result.sentence_accuracy:.2%}")
+    if arguments.folds:
+        print("folds:", *(f"{accuracy:.2%}" for accuracy in result.fold_accuracies))
+    for name, test in tests.items():
+        label = "most frequent tag" if name == "baseline" else arguments.compare
+        print(f"against {label} ({rivals[name].accuracy:.2%}): {test}")
+    if len(confusions):
+        print(f"\n{confusions.map(_printable).to_string(index=False)}")
+
+
+def _printable(cell: Any) -> Any:
+    return cell if str(cell).isprintable() else ascii(cell)

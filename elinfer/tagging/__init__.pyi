@@ -1,0 +1,13 @@
+from .baseline import MostFrequentTagger as MostFrequentTagger
+from .classifier import Classifier as Classifier
+from .corpora import read_corpus as read_corpus
+from .corpora import read_text as read_text
+from .evaluation import Comparison as Comparison
+from .evaluation import Evaluation as Evaluation
+from .evaluation import compare as compare
+from .evaluation import cross_validate as cross_validate
+from .evaluation import evaluate as evaluate
+from .self_training import SelfTraining as SelfTraining
+from .self_training import self_train as self_train
+from .tagger import Prediction as Prediction
+from .tagger import Tagger as Tagger

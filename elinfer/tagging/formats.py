@@ -1,0 +1,149 @@
+"""The text formats of corpora: telling them apart, and parsing them line by line."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from elinfer.errors import InputError
+
+FORMATS = ("conllu", "columns", "csv", "word/tag", "text")
+CONLLU_COLUMNS = {"upos": 3, "xpos": 4}
+
+_WORD_ID = re.compile(r"[0-9]+")
+_OTHER_ID = re.compile(r"[0-9]+[-.][0-9]+")
+_CONLLU_START = re.compile(r"[0-9]+([-.][0-9]+)?(\t[^\t]*){4}|[0-9]+( +\S+){9}$")
+_HEADER = re.compile(r"(word|token|form)s?\t(tag|pos|upos|xpos|label|pos.tag)s?", re.IGNORECASE)
+_SAMPLE_LINES = 500
+
+
+class Token(NamedTuple):
+    word: str
+    tag: str  # empty if the file gives none
+    line: int  # counted from 0
+
+
+class LineError(InputError):
+    def __init__(self, line: int, problem: str, content: str) -> None:
+        super().__init__(f"line {line + 1}: {problem}: {content[:60]!r}")
+
+
+def detect(lines: Sequence[str], needs_tags: bool) -> str:
+    """Go by what most lines look like, so that a malformed one is then reported by its number."""
+    filled = (line for line in lines if line.strip(" \t") and not line.startswith("# "))
+    sample = list(islice(filled, _SAMPLE_LINES))
+
+    def share(items: Iterable[object]) -> float:
+        flags = [bool(item) for item in items]
+        return sum(flags) / max(len(flags), 1)
+
+    tokens = [token for line in sample for token in line.split()]
+    if share(_CONLLU_START.match(line) and "\t" in line for line in sample) >= 0.5:
+        return "conllu"
+    if share("/" in token[:-1] for token in tokens) > (0.6 if needs_tags else 0.9):
+        return "word/tag"
+    if share("\t" in line.strip("\t") for line in sample) >= 0.5:
+        return "columns"
+    if share(_CONLLU_START.match(line) for line in sample) > 0.9 and needs_tags:
+        return "conllu"
+    widths = [len(line.split()) for line in sample]
+    has_breaks = len(sample) >= 4 and any(not line.strip() for line in lines[1:_SAMPLE_LINES][:-1])
+    if needs_tags:
+        if share(re.fullmatch(r'("[^"]*"|[^\s,;]*)[,;] ?\S*', line) for line in sample) > 0.6:
+            return "csv"
+        return "columns" if share(width == 2 for width in widths) > 0.6 else "text"
+    if set(widths) == {2} and (has_breaks or len(sample) >= 20):
+        raise InputError(
+            "every line has two words, so this may be two columns or plain text; "
+            "give the format, 'columns' or 'text'"
+        )
+    return "columns" if set(widths) == {1} and has_breaks else "text"
+
+
+def parse(lines: Sequence[str], format: str, column: str) -> list[list[Token]]:
+    """Return the sentences of a file whose lines have lost their endings."""
+    if format == "word/tag":
+        return [_slashed(line, number) for number, line in enumerate(lines) if line.strip()]
+    if format == "text":
+        words = ([Token(word, "", n) for word in line.split()] for n, line in enumerate(lines))
+        return [sentence for sentence in words if sentence]
+    if format == "conllu":
+        return _grouped(_conllu(lines, CONLLU_COLUMNS[column]))
+    return _grouped(_two_columns(lines, format))
+
+
+def _grouped(tokens: Iterable[Token | None]) -> list[list[Token]]:
+    sentences: list[list[Token]] = [[]]
+    for token in tokens:
+        if token is None:
+            sentences.append([])
+        else:
+            sentences[-1].append(token)
+    return [sentence for sentence in sentences if sentence]
+
+
+def _slashed(line: str, number: int) -> list[Token]:
+    tokens = []
+    for item in line.split():
+        word, slash, tag = item.rpartition("/")
+        if not (slash and tag):
+            raise LineError(number, "expected word/TAG", item)
+        tokens.append(Token(word, tag, number))
+    return tokens
+
+
+def _conllu(lines: Sequence[str], column: int) -> Iterator[Token | None]:
+    last_id = 0
+    for number, line in enumerate(lines):
+        if not line.strip():
+            last_id = 0
+            yield None
+        elif not line.startswith("#"):
+            fields = line.split("\t")
+            if len(fields) < 10 or "".join(fields[10:]).strip():
+                raise LineError(number, f"expected 10 fields between tabs, not {len(fields)}", line)
+            if _WORD_ID.fullmatch(fields[0]):
+                if int(fields[0][:18]) <= last_id:
+                    raise LineError(number, "the id goes back; is an empty line missing", line)
+                last_id, tag = int(fields[0][:18]), fields[column].strip()
+                yield Token(fields[1], "" if tag == "_" else tag, number)
+            elif not _OTHER_ID.fullmatch(fields[0]):
+                raise LineError(number, "expected an id such as 1, 1-2 or 2.1", line)
+
+
+def separator_of(lines: Sequence[str], format: str) -> str:
+    sample = lines[:_SAMPLE_LINES]
+    if format == "csv":
+        return max(",;", key=lambda separator: sum(separator in line for line in sample))
+    spaced = sum(" " in line.strip() and not line.startswith("# ") for line in sample)
+    return "\t" if sum("\t" in line for line in sample) >= spaced else " "
+
+
+def _two_columns(lines: Sequence[str], format: str) -> Iterator[Token | None]:
+    separator, is_first = separator_of(lines, format), True
+    for number, line in enumerate(lines):
+        if format == "csv":
+            fields = _csv_fields(line, separator, number)
+        else:
+            fields = line.split(None if separator == " " else separator)
+        fields = [field.strip(" ") for field in fields]
+        while fields and not fields[-1]:
+            fields.pop()
+        if not fields:
+            yield None
+        elif line.startswith("# ") and len(fields) != 2:
+            continue
+        elif len(fields) > 2:
+            raise LineError(number, f"expected a word and a tag, not {len(fields)} fields", line)
+        else:
+            if not (is_first and _HEADER.fullmatch("\t".join(fields))):
+                yield Token(fields[0], "".join(fields[1:]), number)
+            is_first = False
+
+
+def _csv_fields(line: str, separator: str, number: int) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, strict=True), [])
+    except csv.Error as error:
+        raise LineError(number, str(error), line) from None

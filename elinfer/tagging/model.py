@@ -1,0 +1,61 @@
+"""A trained model: its tables, and the probabilities that they give."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from elinfer.arrays import Array
+from elinfer.tagging.decoding import Decoder
+from elinfer.tagging.features import Encoder
+from elinfer.tagging.sentences import Words
+from elinfer.tagging.spelling import Text, spell
+from elinfer.tagging.weights import Weights
+
+_BATCH_WORDS = 1000
+
+
+@dataclass(frozen=True)
+class Model:
+    """Everything that tagging needs."""
+
+    tags: tuple[str, ...]
+    encoder: Encoder
+    weights: Weights
+    beam: int
+    word_exponent: float
+    sentence_exponent: float
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder(self.weights.history_pairs, self.weights.history, self.beam)
+
+    def marginals(self, text: Text) -> Array:
+        """Return each word's distribution over tags, before calibration."""
+        scores = self.weights.scores(*self.encoder.encode(text))
+        return self._decoder.marginals(scores, text.starts)
+
+    def probabilities(self, text: Text) -> Array:
+        return calibrated(self.marginals(text), self.word_exponent)
+
+
+def calibrated(marginals: Array, exponent: float) -> Array:
+    return softmax(exponent * np.log(marginals), axis=1)
+
+
+def log_products(probabilities: Array, text: Text) -> Array:
+    """Return for each sentence the log of the product of its words' highest probabilities."""
+    confidences = np.log(probabilities.max(axis=1))
+    return np.bincount(text.sentence_numbers(), confidences, len(text.starts) - 1)
+
+
+def batches(sentences: Sequence[Words]) -> Iterator[tuple[Sequence[Words], Text]]:
+    """Yield runs of sentences whose features fit in the processor's cache."""
+    start = size = 0
+    for stop, words in enumerate(sentences, 1):
+        size += len(words)
+        if size >= _BATCH_WORDS or stop == len(sentences):
+            yield sentences[start:stop], spell(sentences[start:stop])
+            start, size = stop, 0

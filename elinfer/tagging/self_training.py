@@ -1,0 +1,271 @@
+"""Self-training: learning from sentences that the tagger has tagged itself."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from elinfer.errors import InputError
+from elinfer.tagging.design import Corpus
+from elinfer.tagging.features import Background
+from elinfer.tagging.progress import pass_counter
+from elinfer.tagging.sentences import TaggedSentence, Words, as_tagged, as_unlabelled
+from elinfer.tagging.spelling import normal_form
+from elinfer.tagging.tagger import Prediction, Tagger
+from elinfer.tagging.training import check_count, learn_backgrounds, train
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SELECTIONS = ("confidence", "confidence-length", "unknown-words", "random")
+
+_HELD_OUT_RUN, _HELD_OUT_EVERY = 10, 5
+_CANDIDATES_A_WORD = 10
+
+
+class Step(NamedTuple):
+    """One attempt to improve the tagger."""
+
+    step: str
+    words_added: int
+    accuracy: float
+    kept: bool
+
+
+@dataclass(frozen=True)
+class SelfTraining:
+    """The answer of `self_train`.
+
+    Attributes
+    ----------
+    tagger : Tagger
+        The tagger with every step that was kept.
+    start_accuracy, accuracy : float
+        Accuracy on the held-out sentences, before and after. They chose the steps, so `accuracy`
+        is optimistic: judge the tagger on other sentences.
+    history : DataFrame
+        Each step, its held-out accuracy, and whether it was kept.
+    """
+
+    tagger: Tagger
+    steps: tuple[Step, ...] = field(repr=False)
+
+    @property
+    def start_accuracy(self) -> float:
+        return self.steps[0].accuracy
+
+    @property
+    def accuracy(self) -> float:
+        return [step.accuracy for step in self.steps if step.kept][-1]
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.steps)
+
+    def __str__(self) -> str:
+        return self.history.to_string(index=False, float_format="{:.2%}".format)
+
+
+@dataclass
+class _Learner:
+    """Labelled sentences, and what has been added to them so far."""
+
+    template: Tagger
+    labelled: list[list[tuple[str, str]]]
+    progress: bool
+    backgrounds: list[Background] | None = None
+
+    def learn_words(self, unlabelled: Sequence[Words]) -> None:
+        with pass_counter("tagging for word features", self.progress) as on_pass:
+            corpus = Corpus.join(self.labelled)
+            self.backgrounds = learn_backgrounds(
+                corpus, unlabelled, self.template.settings, on_pass
+            )
+
+    def fit(self, name: str, automatic: Sequence[TaggedSentence] = ()) -> Tagger:
+        corpus = Corpus.join(self.labelled, [], automatic)
+        with pass_counter(name, self.progress) as on_pass:
+            model = train(corpus, self.template.settings, self.backgrounds, on_pass)
+        return self.template._with_model(model)
+
+
+def self_train(
+    labelled: Iterable[TaggedSentence],
+    unlabelled: Iterable[Words],
+    *,
+    held_out: Iterable[TaggedSentence] | None = None,
+    tagger: Tagger | None = None,
+    selection: str = "confidence",
+    rounds: int = 3,
+    words_per_round: int | None = None,
+    length_weight: float = 3.0,
+    word_features: bool = True,
+    guarded: bool = True,
+    progress: bool = False,
+) -> SelfTraining:
+    """Improve a tagger with unlabelled text, keeping only the steps that do no harm.
+
+    The first step learns word features from the text. Each round then tags the text, adds the best
+    sentences to the corpus and trains again. The selections are those of Outahajala, Benajiba,
+    Rosso and Zenkouar, "Using confidence and informativeness criteria to improve POS-tagging in
+    Amazigh".
+
+    Parameters
+    ----------
+    labelled : lists of (word, tag)
+    unlabelled : lists of words
+    held_out : lists of (word, tag), optional
+        Sentences that judge each step. By default a fifth of `labelled` does, and the steps that
+        were kept are then repeated with all of it.
+    tagger : Tagger, optional
+        Supplies the settings. It is not changed.
+    selection : {"confidence", "confidence-length", "unknown-words", "random"}
+        ``"confidence"`` ranks sentences by the mean confidence of their words.
+        ``"confidence-length"`` adds `length_weight` times their length over the longest.
+        ``"unknown-words"`` takes unknown words in order of confidence, gives each its commonest
+        predicted tag, and adds the most confident sentence that has it.
+    rounds : int
+        The number of rounds; 0 leaves only the word features.
+    words_per_round : int, optional
+        By default half as many as are labelled.
+    length_weight : float
+        The weight of length in ``"confidence-length"``.
+    word_features : bool
+        Whether to try word features first.
+    guarded : bool
+        Keep a step only if held-out accuracy does not fall. False keeps every step.
+    progress : bool
+        Count the solver's passes on standard error.
+
+    Examples
+    --------
+    >>> from elinfer.tagging import self_train
+    >>> nouns, verbs = "dog cat bird cow fox".split(), "runs eats sings sits hides".split()
+    >>> labelled = [[("the", "DET"), (n, "NOUN"), (v, "VERB")] for n, v in zip(nouns, verbs)]
+    >>> result = self_train(labelled, [["the", "horse", "jumps"], ["the", "hen", "eats"]], rounds=1)
+    >>> result.accuracy >= result.start_accuracy
+    True
+    >>> result.tagger.tag(["the", "horse", "sings"])
+    [('the', 'DET'), ('horse', 'NOUN'), ('sings', 'VERB')]
+    """
+    _check(selection, rounds, words_per_round, length_weight)
+    everything, text = [s for s in as_tagged(labelled, "labelled") if s], as_unlabelled(unlabelled)
+    training, judges = (
+        _split(everything) if held_out is None else (everything, as_tagged(held_out, "held_out"))
+    )
+    learner = _Learner(tagger or Tagger(), training, progress)
+    best = learner.fit("start")
+    steps = [Step("start", 0, best.accuracy(judges), True)]
+
+    def is_kept(name: str, candidate: Tagger, words_added: int) -> bool:
+        nonlocal best
+        accuracy = candidate.accuracy(judges)
+        kept = not guarded or accuracy >= SelfTraining(best, tuple(steps)).accuracy
+        steps.append(Step(name, words_added, accuracy, kept))
+        best = candidate if kept else best
+        return kept
+
+    if word_features:
+        learner.learn_words(text)
+        if not is_kept("word features", learner.fit("word features"), 0):
+            learner.backgrounds = None
+    budget = words_per_round or math.ceil(sum(map(len, training)) / 2)
+    rng = np.random.default_rng(best.settings.rng)
+    pool = [text[i] for i in rng.permutation(len(text))]
+    automatic: list[TaggedSentence] = []
+    for number in range(1, rounds + 1):
+        # A round chooses among a bounded part of the text, so that its cost follows the corpus.
+        candidates = _within(dict(enumerate(pool)), _CANDIDATES_A_WORD * budget).values()
+        chosen = _within(select(best, list(candidates), selection, length_weight), budget)
+        if not chosen:
+            break
+        name, added = f"round {number}", list(chosen.values())
+        if is_kept(name, learner.fit(name, automatic + added), sum(map(len, added))):
+            automatic += added
+        pool = [words for i, words in enumerate(pool) if i not in chosen]
+    if held_out is None:
+        learner.labelled = everything
+        if learner.backgrounds is not None:
+            learner.learn_words(text)
+        best = learner.fit("all labelled sentences", automatic)
+    return SelfTraining(best, tuple(steps))
+
+
+def _check(selection: str, rounds: int, words_per_round: int | None, length_weight: float) -> None:
+    if selection not in SELECTIONS:
+        raise InputError(f"selection {selection!r} is unknown: use one of {', '.join(SELECTIONS)}")
+    check_count("rounds", rounds, 0)
+    if words_per_round is not None:
+        check_count("words_per_round", words_per_round, 1)
+    if not 0 <= length_weight < math.inf:
+        raise InputError(f"length_weight must be finite and not negative, got {length_weight}")
+
+
+def _split(sentences: list[list[tuple[str, str]]]) -> tuple[list, list]:
+    """Hold out every fifth run of sentences."""
+    if len(sentences) < _HELD_OUT_EVERY:
+        raise InputError(
+            f"labelled has {len(sentences)} sentences; holding some out takes at least "
+            f"{_HELD_OUT_EVERY}, or give held_out"
+        )
+    run = min(_HELD_OUT_RUN, len(sentences) // _HELD_OUT_EVERY)
+    parts: tuple[list, list] = [], []
+    for i, sentence in enumerate(sentences):
+        parts[(i // run + 1) % _HELD_OUT_EVERY == 0].append(sentence)
+    return parts
+
+
+def _within(sentences: dict[int, Sequence], budget: int) -> dict[int, Sequence]:
+    """Return the first sentences, up to the one that fills the budget of words."""
+    taken = {}
+    for i, sentence in sentences.items():
+        if budget <= 0:
+            break
+        taken[i] = sentence
+        budget -= len(sentence)
+    return taken
+
+
+def select(
+    tagger: Tagger, pool: Sequence[Words], selection: str, length_weight: float
+) -> dict[int, Sequence]:
+    """Tag a shuffled pool, and return its sentences by position, the best first."""
+    predictions = tagger.predict_sents(pool)
+    scores = np.array([prediction.confidences.mean() for prediction in predictions])
+    if selection == "unknown-words":
+        return _by_unknown_words(tagger, predictions, scores.tolist())
+    if selection == "confidence-length":
+        lengths = np.array([len(words) for words in pool])
+        scores += length_weight * lengths / lengths.max(initial=1)
+    order = range(len(pool)) if selection == "random" else np.argsort(-scores, kind="stable")
+    return {int(i): list(zip(pool[i], predictions[i].tags, strict=True)) for i in order}
+
+
+def _by_unknown_words(
+    tagger: Tagger, predictions: Sequence[Prediction], scores: Sequence[float]
+) -> dict[int, Sequence]:
+    places: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for i, prediction in enumerate(predictions):
+        for j in np.flatnonzero(~tagger.knows(prediction.words)):
+            places[normal_form(prediction.words[j])].append((i, int(j)))
+    commonest, support = {}, {}
+    for word, found in places.items():
+        tag = commonest[word] = Counter(predictions[i].tags[j] for i, j in found).most_common(1)[0][
+            0
+        ]
+        agreeing = (
+            predictions[i].confidences[j] for i, j in found if predictions[i].tags[j] == tag
+        )
+        # One imaginary dissenter puts a word seen often ahead of one seen once.
+        support[word] = sum(agreeing) / (len(found) + 1)
+    chosen: dict[int, Sequence] = {}
+    for word in sorted(places, key=support.__getitem__, reverse=True):
+        i = max((i for i, _ in places[word]), key=scores.__getitem__)
+        pairs = zip(predictions[i].words, predictions[i].tags, strict=True)
+        chosen.setdefault(i, [(w, commonest.get(normal_form(w), tag)) for w, tag in pairs])
+    return chosen

@@ -1,0 +1,258 @@
+"""The part-of-speech tagger."""
+
+import copy
+import os
+from collections.abc import Iterable
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from nltk.metrics import ConfusionMatrix
+from nltk.tag.api import TaggerI
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.program.conditional_problem import has_kernel
+from elinfer.program.divergences import CressieRead, DivergenceLike, as_divergence
+from elinfer.program.penalties import Ridge
+from elinfer.tagging.design import Corpus
+from elinfer.tagging.fitting import PenaltyLike
+from elinfer.tagging.formats import CONLLU_COLUMNS
+from elinfer.tagging.model import Model, batches, log_products
+from elinfer.tagging.model_file import read_model, write_model
+from elinfer.tagging.progress import pass_counter
+from elinfer.tagging.sentences import (
+    TaggedSentence,
+    Words,
+    as_sentences,
+    as_tagged,
+    as_unlabelled,
+    as_words,
+    untag,
+)
+from elinfer.tagging.spelling import spell
+from elinfer.tagging.training import Settings, learn_backgrounds, train
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Prediction(NamedTuple):
+    """A tagged sentence, with the chance that each tag is right and that all of them are."""
+
+    words: list[str]
+    tags: list[str]
+    confidences: Array
+    probability: float
+
+
+class Tagger(TaggerI):
+    """A part-of-speech tagger for any language, trained by generalized empirical likelihood.
+
+    It is an NLTK ``TaggerI``.
+
+    Parameters
+    ----------
+    divergence : str, float or CressieRead
+        ``"nonnegative-chi2"`` (sparsemax) is the fastest and gives the smallest models. ``"chi2"``
+        is the closed form, ``"et"`` MaxEnt, ``"el"`` Kullback; or ``"hellinger"``, or any α.
+    penalty : str, float or Ridge
+        ``"auto"`` follows the size of the features. ``"held-out"`` searches on held-out training
+        sentences. ``"ledoit-wolf"`` or ``Ridge()`` is Ledoit and Wolf's choice, and ``Ridge(rho)``
+        sets ρ. A number is a = nKρ, for n words and K tags.
+    features : {"default", "paper"}
+        ``"paper"`` has only five words, two suffixes, digit, capital, first and last.
+    min_count : int
+        Features seen fewer times are left out.
+    history : bool
+        Whether the two previous tags are features.
+    beam : int
+        How many histories the search keeps, up to 100.
+    rng : int
+        Shuffles the words in training.
+
+    Attributes
+    ----------
+    column : {"upos", "xpos"}
+        The CoNLL-U column that the command line uses for this model. It is saved with the model.
+
+    Examples
+    --------
+    >>> from elinfer.tagging import Tagger
+    >>> corpus = [
+    ...     [("the", "DET"), ("dog", "NOUN"), ("barks", "VERB")],
+    ...     [("a", "DET"), ("cat", "NOUN"), ("sleeps", "VERB")],
+    ...     [("the", "DET"), ("bird", "NOUN"), ("sings", "VERB")],
+    ... ]
+    >>> tagger = Tagger().fit(corpus)
+    >>> tagger.tag(["a", "horse", "runs"])
+    [('a', 'DET'), ('horse', 'NOUN'), ('runs', 'VERB')]
+    >>> tagger.save("tiny.model")
+    >>> Tagger.load("tiny.model").accuracy(corpus)
+    1.0
+    """
+
+    def __init__(
+        self,
+        divergence: DivergenceLike = "nonnegative-chi2",
+        *,
+        penalty: PenaltyLike = "auto",
+        features: str = "default",
+        min_count: int = 1,
+        history: bool = True,
+        beam: int = 5,
+        rng: int = 0,
+    ) -> None:
+        chosen = as_divergence(divergence)
+        if not has_kernel(chosen):
+            raise InputError(f"a tagger needs a Cressie–Read divergence, got {chosen.name}")
+        self.settings = Settings(chosen, penalty, features, min_count, bool(history), beam, rng)
+        self.column = "upos"
+        self._model: Model | None = None
+
+    def __repr__(self) -> str:
+        state = "untrained" if self._model is None else f"{len(self.tags)} tags"
+        return f"<Tagger: {self.settings.divergence.name}, {state}>"
+
+    def fit(
+        self,
+        sentences: Iterable[TaggedSentence],
+        *,
+        unlabelled: Iterable[Words] | None = None,
+        theta_from: Iterable[TaggedSentence] | None = None,
+        progress: bool = False,
+    ) -> "Tagger":
+        """Train, forgetting any earlier training, and return the tagger.
+
+        Parameters
+        ----------
+        sentences : lists of (word, tag)
+            The corpus.
+        unlabelled : lists of words, optional
+            Text to learn word features from. `self_train` also checks that they help.
+        theta_from : lists of (word, tag), optional
+            A second corpus, whose feature means θ replace those of the first (Method 2).
+        progress : bool
+            Count the solver's passes on standard error.
+        """
+        second = [] if theta_from is None else as_tagged(theta_from, "theta_from")
+        corpus = Corpus.join(as_tagged(sentences), second)
+        text = None if unlabelled is None else as_unlabelled(unlabelled)
+        with pass_counter("training", progress) as on_pass:
+            backgrounds = text and learn_backgrounds(corpus, text, self.settings, on_pass)
+            self._model = train(corpus, self.settings, backgrounds or None, on_pass)
+        return self
+
+    @property
+    def _trained(self) -> Model:
+        if self._model is None:
+            raise InputError("the tagger is not trained: call fit, or use Tagger.load")
+        return self._model
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """The tags of the training corpus, sorted."""
+        return self._trained.tags
+
+    def tag(self, tokens: Words) -> list[tuple[str, str]]:
+        """Return each word of a sentence with its most probable tag."""
+        return self._tag([as_words(tokens, "tokens")])[0]
+
+    def tag_sents(self, sentences: Iterable[Words]) -> list[list[tuple[str, str]]]:
+        """Tag many sentences, faster than one by one."""
+        return self._tag(as_sentences(sentences))
+
+    def _tag(self, sentences: list[list[str]]) -> list[list[tuple[str, str]]]:
+        model, tagged = self._trained, []
+        for batch, text in batches(sentences):
+            tags = map(model.tags.__getitem__, model.marginals(text).argmax(axis=1).tolist())
+            tagged += [list(zip(words, islice(tags, len(words)), strict=True)) for words in batch]
+        return tagged
+
+    def predict_proba(self, words: Words) -> "pd.DataFrame":
+        """Return calibrated probabilities: a row for each word, and a column for each tag."""
+        import pandas as pd
+
+        words = as_words(words)
+        table = self._trained.probabilities(spell([words]))
+        return pd.DataFrame(table, pd.Index(words, dtype=object), list(self.tags))
+
+    def predict_sents(self, sentences: Iterable[Words]) -> list[Prediction]:
+        """Return each sentence's tags, with calibrated probabilities that they are right."""
+        model, predictions = self._trained, []
+        for batch, text in batches(as_sentences(sentences)):
+            table = model.probabilities(text)
+            tags = [model.tags[best] for best in table.argmax(axis=1)]
+            confidences = table.max(axis=1)
+            wholes = np.exp(model.sentence_exponent * log_products(table, text))
+            for words, start, whole in zip(batch, text.starts, wholes, strict=False):
+                span = slice(start, start + len(words))
+                # All tags cannot be right more often than the least certain one.
+                whole = float(confidences[span].min(initial=whole))
+                predictions.append(Prediction(list(words), tags[span], confidences[span], whole))
+        return predictions
+
+    def sentence_probability(self, words: Words) -> float:
+        """Return the calibrated probability that `tag` gets the whole sentence right."""
+        return self.predict_sents([as_words(words)])[0].probability
+
+    def knows(self, words: Words) -> Array:
+        """Return for each word whether it was in the training corpus."""
+        lexicon, words = self._trained.encoder.lexicon, as_words(words)
+        runs = [words[start : start + 10_000] for start in range(0, len(words) + 1, 10_000)]
+        return np.concatenate([lexicon.knows(spell([run])) for run in runs])
+
+    def _gold_and_predicted(self, gold: Iterable[TaggedSentence]) -> tuple[list[str], list[str]]:
+        gold = as_tagged(gold, "gold")
+        right, found = (
+            [tag for s in side for _, tag in s] for side in (gold, self._tag(untag(gold)))
+        )
+        return right, found
+
+    def accuracy(self, gold: Iterable[TaggedSentence]) -> float:
+        """Return the share of words whose tag is that of `gold`. `evaluate` tells more."""
+        right, found = self._gold_and_predicted(gold)
+        return sum(map(str.__eq__, right, found)) / len(right)
+
+    def confusion(self, gold: Iterable[TaggedSentence]) -> ConfusionMatrix:
+        """Return NLTK's confusion matrix."""
+        # NLTK's own method caches its answer, which would outlive the next `fit`.
+        return ConfusionMatrix(*self._gold_and_predicted(gold))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file. If that fails, an older file is left as it was."""
+        settings = self.settings
+        assert isinstance(settings.divergence, CressieRead)
+        name, penalty = settings.divergence.name, settings.penalty
+        arguments = {
+            "divergence": name if name == "nonnegative-chi2" else float(settings.divergence.alpha),
+            "penalty": vars(penalty) if isinstance(penalty, Ridge) else _plain(penalty),
+            "features": settings.features,
+            "history": settings.history,
+            **{name: int(getattr(settings, name)) for name in ("min_count", "beam", "rng")},
+        }
+        write_model(path, self._trained, {"arguments": arguments, "column": self.column})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Tagger":
+        """Read a model that `save` wrote. No code in the file can run."""
+        model, extras = read_model(path)
+        try:
+            arguments = dict(extras["arguments"])
+            if isinstance(arguments["penalty"], dict):
+                arguments["penalty"] = Ridge(**arguments["penalty"])
+            tagger = cls(**arguments)
+            CONLLU_COLUMNS[extras["column"].lower()]
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} has damaged settings ({error})") from None
+        tagger._model, tagger.column = model, extras["column"]
+        return tagger
+
+    def _with_model(self, model: Model) -> "Tagger":
+        twin = copy.copy(self)
+        twin._model = model
+        return twin
+
+
+def _plain(penalty: Any) -> str | float:
+    return penalty if isinstance(penalty, str) else float(penalty)

@@ -1,0 +1,225 @@
+"""From a corpus to a calibrated model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from numbers import Integral
+from threading import Event
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from elinfer.arrays import Array, Matrix
+from elinfer.errors import InputError
+from elinfer.program.divergences import Divergence
+from elinfer.resources import thread_map
+from elinfer.tagging.calibration import fit_sentence_exponent, fit_sharpness
+from elinfer.tagging.decoding import Decoder
+from elinfer.tagging.design import (
+    FOLDS,
+    LABELLED,
+    SECOND,
+    Corpus,
+    Design,
+    build_design,
+    history_columns,
+)
+from elinfer.tagging.features import FEATURE_SETS, Background
+from elinfer.tagging.fitting import (
+    Method,
+    PenaltyLike,
+    Sample,
+    check_penalty,
+    merge_private_columns,
+    refit,
+    tune,
+    typical_penalty,
+)
+from elinfer.tagging.lexicon import TagCounts
+from elinfer.tagging.model import Model, batches, calibrated, log_products
+from elinfer.tagging.sentences import Words
+from elinfer.tagging.spelling import spell
+from elinfer.tagging.weights import Weights
+from elinfer.tagging.word_vectors import learn_word_vectors
+
+WIDEST_BEAM = 100
+
+_TOLERANCE = 2e-3
+_HELD_OUT_SHARE = 0.1
+_HELD_OUT_WORDS = 2000
+# Lexicon features explain the training tags so well that the others stay undertrained. A second
+# program without them makes up for it, and has this share of the weights.
+_PLAIN_SHARE = 0.4
+_NEGLIGIBLE_SCORE = 1e-3
+
+
+def check_count(name: str, value: Any, low: int, high: float = np.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        limits = f"of {low} or more" if high == np.inf else f"from {low} to {high}"
+        raise InputError(f"{name} must be a whole number {limits}, got {value!r}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `Tagger`."""
+
+    divergence: Divergence
+    penalty: PenaltyLike
+    features: str
+    min_count: int
+    history: bool
+    beam: int
+    rng: int
+
+    def __post_init__(self) -> None:
+        check_penalty(self.penalty)
+        check_count("min_count", self.min_count, 1)
+        check_count("rng", self.rng, 0)
+        check_count("beam", self.beam, 1, WIDEST_BEAM)
+        if self.features not in FEATURE_SETS:
+            names = " or ".join(map(repr, FEATURE_SETS))
+            raise InputError(f"features must be {names}, got {self.features!r}")
+
+
+def train(
+    corpus: Corpus,
+    settings: Settings,
+    backgrounds: Sequence[Background] | None = None,
+    on_pass: Callable[[], object] = lambda: None,
+) -> Model:
+    """Fit without some sentences and calibrate on them; then fit on all."""
+    design = build_design(corpus, settings.features, settings.min_count, backgrounds)
+    words, columns, factors = merge_private_columns(design.contexts, design.is_lexical)
+    design = replace(design, contexts=words)
+    history, pairs = history_columns(corpus)
+    if not settings.history:
+        history = sparse.csr_array(history.shape)
+    contexts = sparse.hstack([words, history], format="csr")
+    is_plain = np.ones(contexts.shape[1], bool)
+    is_plain[columns[design.is_lexical]] = False
+    sample = Sample(
+        contexts, corpus.labels, len(corpus.tags), corpus.by_word(corpus.parts == SECOND)
+    )
+
+    held_out = _held_out_sentences(corpus)
+    rows, split = corpus.by_word(held_out), words.shape[1]
+    method = Method(settings.divergence, "auto", _TOLERANCE, settings.rng, on_pass)
+    trial, final = _solve(sample, is_plain, rows, method, settings.penalty)
+    sharpness, _ = fit_sharpness(contexts[rows] @ trial, corpus.labels[rows])
+    trial *= sharpness
+    final *= sharpness
+
+    decoder = Decoder(pairs, trial[split:], settings.beam)
+    exponents = _exponents(corpus.select(held_out), words[rows] @ trial[:split], decoder)
+    weights = _pack(design, columns, factors, final, pairs)
+    return Model(corpus.tags, design.encoder, weights, settings.beam, *exponents)
+
+
+def _held_out_sentences(corpus: Corpus) -> Array:
+    """Choose the end of the corpus that the model should fit."""
+    is_target = corpus.parts == (SECOND if SECOND in corpus.parts else LABELLED)
+    share = np.clip(_HELD_OUT_WORDS / corpus.by_word(is_target).sum(), _HELD_OUT_SHARE, 1 / FOLDS)
+    chosen = is_target & (corpus.positions >= 1 - share)
+    if is_target.sum() == 1:
+        return np.ones_like(is_target)
+    if not chosen.any():
+        chosen[np.flatnonzero(is_target)[-1]] = True
+    return chosen
+
+
+def _solve(
+    sample: Sample, is_plain: Array, held_out: Array, method: Method, penalty: PenaltyLike
+) -> tuple[Array, Array]:
+    """Return the multipliers fitted without the held-out words, and with them."""
+    if penalty == "auto" and sample.is_second.any():
+        penalty = "held-out"
+    if is_plain.all():
+        return _solve_one(sample, held_out, method, penalty)
+    samples = [sample, replace(sample, contexts=sample.contexts[:, is_plain])]
+    with _interruptible(method) as method:
+        both, plain = thread_map(lambda each: _solve_one(each, held_out, method, penalty), samples)
+    for multiplier, extra in zip(both, plain, strict=True):
+        extra *= _PLAIN_SHARE / (1 - _PLAIN_SHARE)
+        multiplier[is_plain] += extra
+    return both
+
+
+@contextmanager
+def _interruptible(method: Method) -> Iterator[Method]:
+    """Ctrl-C reaches only the main thread. This stops the others after their current pass."""
+    is_over = Event()
+
+    def on_pass() -> None:
+        if is_over.is_set():
+            raise KeyboardInterrupt
+        method.on_pass()
+
+    try:
+        yield replace(method, on_pass=on_pass)
+    finally:
+        is_over.set()
+
+
+def _solve_one(
+    sample: Sample, held_out: Array, method: Method, penalty: PenaltyLike
+) -> tuple[Array, Array]:
+    if penalty == "auto":
+        penalty = typical_penalty(sample, method.divergence)
+    trial = tune(sample, [held_out], method, penalty)
+    without, final = trial.solutions[0], refit(sample, held_out, method, trial)
+    assert without.multiplier is not None and final.multiplier is not None
+    return without.multiplier, final.multiplier
+
+
+def _exponents(held_out: Corpus, scores: Array, decoder: Decoder) -> tuple[float, float]:
+    marginals = decoder.marginals(scores, held_out.text.starts)
+    word_exponent, _ = fit_sharpness(np.log(marginals), held_out.labels)
+    products = log_products(calibrated(marginals, word_exponent), held_out.text)
+    is_wrong = marginals.argmax(axis=1) != held_out.labels
+    errors = np.bincount(held_out.text.sentence_numbers(), is_wrong)
+    return word_exponent, fit_sentence_exponent(products, errors == 0)
+
+
+def _pack(design: Design, columns: Array, factors: Array, scores: Array, pairs: Array) -> Weights:
+    """Keep only the weights that move a score, and the features that have any."""
+    split = design.contexts.shape[1]
+    words = scores[:split]
+    table: Matrix = sparse.csr_array(np.where(np.abs(words) > _NEGLIGIBLE_SCORE, words, 0))
+    kept = np.diff(table.indptr)[columns] > 0
+    return Weights(
+        design.keys[kept],
+        columns[kept].astype(np.int32),
+        factors[kept].astype(np.float32),
+        table.indptr.astype(np.int64),
+        table.indices.astype(np.uint16),
+        table.data.astype(np.float32),
+        pairs,
+        scores[split:].astype(np.float32),
+    )
+
+
+def learn_backgrounds(
+    corpus: Corpus,
+    unlabelled: Sequence[Words],
+    settings: Settings,
+    on_pass: Callable[[], object] = lambda: None,
+) -> list[Background]:
+    """Tag unlabelled text, and learn word features from it: for each fold, then for new text.
+
+    A fold's automatic tags come from a model that has not seen the fold. Otherwise they would
+    repeat the training tags, and earn a trust that they do not deserve on new words.
+    """
+    text = spell(unlabelled)
+
+    def tag_with(chosen: Array) -> Array:
+        if not chosen.any():
+            return np.zeros(len(text.attributes), int)
+        model = train(corpus.select(chosen), settings, on_pass=on_pass)
+        parts = [model.marginals(batch).argmax(axis=1) for _, batch in batches(unlabelled)]
+        return np.concatenate(parts)
+
+    labels = tag_with(corpus.folds >= 0)
+    vectors = learn_word_vectors(text, labels)
+    blind = [tag_with(corpus.folds != fold) for fold in range(FOLDS)]
+    return [Background(TagCounts(text, tags).lexicon(), vectors) for tags in [*blind, labels]]
