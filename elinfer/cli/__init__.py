@@ -1,0 +1,79 @@
+"""The command line.
+
+Each module here that defines ``add_parser(subparsers)`` is a command. All are imported at every
+start, so they import NumPy and the library only inside their functions.
+"""
+
+import argparse
+import importlib
+import io
+import os
+import pkgutil
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from elinfer import __version__
+from elinfer.cli.output import say
+from elinfer.errors import ConvergenceError, InputError
+
+NO_ANSWER, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # Before Python 3.14, argparse takes -1e-3 for an option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of every command."""
+    parser = _Parser(
+        prog="elinfer",
+        description="Generalized empirical likelihood: tests, intervals and regions that assume "
+        "no distribution.",
+        epilog="Try: elinfer mean statsmodels:engel --null 950 600 --plot region.png",
+    )
+    parser.add_argument("--version", action="version", version=f"elinfer {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in pkgutil.iter_modules(__path__):
+        if not module.ispkg:
+            command = importlib.import_module(f"{__name__}.{module.name}")
+            if hasattr(command, "add_parser"):
+                command.add_parser(subparsers)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status: 2 for bad input, 1 if no solver converged."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        arguments = build_parser().parse_args(argv)
+        # Held back until the end, so that a refusal is the only line on standard error.
+        with warnings.catch_warnings(record=True) as caught:
+            status = arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (InputError, OSError, ConvergenceError) as error:
+        say("error", _describe(error))
+        return NO_ANSWER if isinstance(error, ConvergenceError) else BAD_INPUT
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        say("warning", message)
+    return status or 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
