@@ -36,9 +36,9 @@ def read_workbook(source: str, options: TableOptions) -> Table:
 
     try:
         with Path(source).open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+            book = CalamineWorkbook.from_filelike(file)
         sheet = _choose_sheet(book, source, options.sheet)
-        rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+        rows = _rows(book, sheet, skip_empty_area=False)
     except CalamineError as error:
         problem = f"cannot be read as a workbook: {error}"
         raise InputError(
@@ -85,5 +85,9 @@ def _choose_sheet(book: Any, source: str, wanted: str | None) -> str:
 
 
 def _has_data(book: Any, sheet: str) -> bool:
-    rows = book.get_sheet_by_name(sheet).to_python(nrows=SAMPLED_ROWS)
+    rows = _rows(book, sheet, nrows=SAMPLED_ROWS)
     return sum(any(is_number(_text(cell).strip()) for cell in row) for row in rows) >= 2
+
+
+def _rows(book: Any, sheet: str, **options: Any) -> list[list[Any]]:
+    return book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(**options)
