@@ -14,6 +14,7 @@ CONLLU_COLUMNS = {"upos": 3, "xpos": 4}
 _WORD_ID = re.compile(r"[0-9]+")
 _OTHER_ID = re.compile(r"[0-9]+[-.][0-9]+")
 _CONLLU_START = re.compile(r"[0-9]+([-.][0-9]+)?(\t[^\t]*){4}|[0-9]+( +\S+){9}$")
+_CSV_LINE = re.compile(r'("[^"]*"|[^\s,;]*)[,;]\S*')
 _HEADER = re.compile(r"(word|token|form)s?\t(tag|pos|upos|xpos|label|pos.tag)s?", re.IGNORECASE)
 _SAMPLE_LINES = 500
 
@@ -49,9 +50,9 @@ def detect(lines: Sequence[str], needs_tags: bool) -> str:
         return "conllu"
     widths = [len(line.split()) for line in sample]
     has_breaks = len(sample) >= 4 and any(not line.strip() for line in lines[1:_SAMPLE_LINES][:-1])
+    if share(map(_CSV_LINE.fullmatch, sample)) > 0.6 and (needs_tags or len(sample) >= 4):
+        return "csv"
     if needs_tags:
-        if share(re.fullmatch(r'("[^"]*"|[^\s,;]*)[,;] ?\S*', line) for line in sample) > 0.6:
-            return "csv"
         return "columns" if share(width == 2 for width in widths) > 0.6 else "text"
     if set(widths) == {2} and (has_breaks or len(sample) >= 20):
         raise InputError(

@@ -106,7 +106,7 @@ def train(
     rows, split = corpus.by_word(held_out), words.shape[1]
     method = Method(settings.divergence, "auto", _TOLERANCE, settings.rng, on_pass)
     trial, final = _solve(sample, is_plain, rows, method, settings.penalty)
-    sharpness, _ = fit_sharpness(contexts[rows] @ trial, corpus.labels[rows])
+    sharpness = _sharpness(sample.select(rows), trial, final)
     trial *= sharpness
     final *= sharpness
 
@@ -170,6 +170,17 @@ def _solve_one(
     without, final = trial.solutions[0], refit(sample, held_out, method, trial)
     assert without.multiplier is not None and final.multiplier is not None
     return without.multiplier, final.multiplier
+
+
+def _sharpness(held_out: Sample, trial: Array, final: Array) -> float:
+    """Return the factor that makes log odds of the scores.
+
+    It is kept in a sane range, as a handful of held-out words may be all wrong or all ties.
+    """
+    fitted = held_out.contexts @ final
+    spread = np.mean(fitted.max(axis=1) - fitted.mean(axis=1))
+    sharpness, _ = fit_sharpness(held_out.contexts @ trial, held_out.labels)
+    return float(np.clip(sharpness, 2 / spread, 200 / spread)) if spread > 1e-9 else 1.0
 
 
 def _exponents(held_out: Corpus, scores: Array, decoder: Decoder) -> tuple[float, float]:

@@ -1,0 +1,102 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from elinfer.cli import main
+from elinfer.tagging import Tagger, read_corpus
+from elinfer.tagging.sentences import untag
+from tests.tagging import toy
+
+TRAINING, TEST = toy.corpus(40), toy.corpus(30, seed=1, noise=0.1)
+
+
+@pytest.fixture
+def tag(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("train.conllu").write_text(toy.as_conllu(TRAINING), encoding="utf-8")
+    Path("test.conllu").write_text(toy.as_conllu(TEST), encoding="utf-8")
+    Path("text.txt").write_text("\n".join(map(" ".join, untag(TEST))), encoding="utf-8")
+
+    def tag(line, status=0):
+        found = main(["tag", *line.split()])
+        output = capsys.readouterr()
+        assert found == status, output.err
+        return output
+
+    assert "passes" in tag("train train.conllu -o model").err
+    return tag
+
+
+def test_training_is_the_librarys(tag):
+    output = tag("train train.conllu -o other --divergence 1.5 --penalty 2 --no-history -q")
+    assert output.out == output.err == ""
+    Tagger(1.5, penalty=2, history=False).fit(TRAINING).save("expected")
+    assert Path("other").read_bytes() == Path("expected").read_bytes()
+
+
+@pytest.mark.parametrize(("column", "place"), [("upos", 3), ("xpos", 4)])
+def test_prediction_changes_only_the_column_of_the_model(tag, column, place):
+    tag(f"train train.conllu -o model --column {column}")
+    content = b"\xef\xbb\xbf" + Path("test.conllu").read_bytes().replace(b"\n", b"\r\n")
+    Path("in.conllu").write_bytes(content)
+    tag("predict model in.conllu -o out.conllu")
+    before, after = (
+        [line.split(b"\t") for line in data.split(b"\n")]
+        for data in (content, Path("out.conllu").read_bytes())
+    )
+    assert before != after
+    assert [f[:place] + f[place + 1 :] for f in before] == [
+        f[:place] + f[place + 1 :] for f in after
+    ]
+    assert read_corpus("out.conllu", column=column) == Tagger.load("model").tag_sents(untag(TEST))
+
+
+def test_plain_text_becomes_word_tag_or_json(tag):
+    Path("short.txt").write_text("ta bakat gulien.\n\nwa\n")
+    output = tag("predict model short.txt --split-punctuation").out
+    assert output == "ta/DET bakat/NOUN gulien/VERB ./PUNCT\n\nwa/DET\n"
+    first, _ = json.loads(tag("predict model short.txt --json").out)["sentences"]
+    assert first["tags"][0] == "DET" and 0 < first["probability"] <= min(first["confidences"])
+
+
+def test_evaluation(tag):
+    tag("train train.conllu -o weak --features paper --min-count 11")
+    line = "evaluate model test.conllu --compare weak --baseline train.conllu"
+    result, accuracy = json.loads(tag(f"{line} --json").out), Tagger.load("model").accuracy(TEST)
+    assert result["conf_int"][0] < result["accuracy"] == accuracy < result["conf_int"][1]
+    assert result["compare"]["accuracy"] == Tagger.load("weak").accuracy(TEST)
+    assert result["baseline"]["difference"] > 0
+    assert f"{accuracy:.2%}" in tag(line).out
+    folds = json.loads(tag("evaluate train.conllu --folds 3 --beam 2 --json").out)
+    assert len(folds["fold_accuracies"]) == 3 and folds["baseline"]["difference"] > 0
+
+
+def test_self_training(tag):
+    output = tag("self-train train.conllu --unlabelled text.txt --held-out test.conllu -o more")
+    assert "word features" in output.out and "round 1" in output.err
+    assert Tagger.load("more").accuracy(TEST) >= Tagger.load("model").accuracy(TEST)
+
+
+def test_bad_input_exits_with_one_line(tag):
+    before = Path("train.conllu").read_bytes()
+    for line, message in {
+        "train text.txt -o new": "line 1: found no tags",
+        "train absent -o new": "absent: No such file",
+        "train train.conllu -o train.conllu": "also an input",
+        "train train.conllu -o absent/new": "folder does not exist",
+        "train train.conllu -o new --beam 0": "beam",
+        "train train.conllu -o new --format xml": "unknown",
+        "train train.conllu -o new --encoding klingon": "unknown",
+        "train train.conllu -o new --column lemma": "upos",
+        "predict text.txt model": "not a tagger model",
+        "predict model test.conllu --split-punctuation": "only in plain text",
+        "evaluate test.conllu": "give a MODEL",
+        "evaluate model test.conllu --beam 2": "need --folds",
+        "evaluate model test.conllu --alpha 95": "between 0 and 1",
+        "evaluate test.conllu --folds 1": "folds",
+        "self-train train.conllu --unlabelled text.txt -o new --selection best": "unknown",
+    }.items():
+        output = tag(line, status=2)
+        assert message in output.err and output.err.count("\n") == 1 and not output.out
+    assert not Path("new").exists() and Path("train.conllu").read_bytes() == before

@@ -1,0 +1,144 @@
+import conllu
+import nltk
+import pytest
+from nltk.corpus.reader import TaggedCorpusReader
+
+from elinfer.errors import InputError
+from elinfer.tagging import read_corpus, read_text
+from elinfer.tagging.corpora import Document
+from elinfer.tagging.sentences import untag
+
+# Model-labelled.
+SENTENCES = [
+    [("#", "SYM"), ("1/2", "NUM"), ("ⴰⵎⴰⵏ", "NOUN"), (",", "PUNCT")],
+    [("de", "ADP"), ("el", "DET"), ("/", "SYM"), ("", "X")],
+]
+CONLLU = """\
+# text = a comment\twith a tab
+1\t#\t_\tSYM\ts\t_\t0\troot\t_\t_
+2\t1/2\t_\tNUM\tn\t_\t1\tdep\t_\t_
+2.1\tgone\t_\tVERB\tv\t_\t_\t_\t1:dep\t_
+3\tⴰⵎⴰⵏ\t_\tNOUN\tn\t_\t1\tdep\t_\tSpaceAfter=No
+4\t,\t_\tPUNCT\tp\t_\t1\tdep\t_\t_
+
+# a sentence with no words
+
+
+1-2\tdel\t_\t_\t_\t_\t_\t_\t_\t_
+1\tde\t_\tADP\ta\t_\t0\troot\t_\t_
+2\tel\t_\tDET\td\t_\t1\tdep\t_\t_
+3\t/\t_\tSYM\ts\t_\t1\tdep\t_\t_
+4\t\t_\tX\tx\t_\t1\tdep\t_\t_"""
+FILES = {
+    "conllu": CONLLU,
+    "word/tag": "#/SYM 1/2/NUM  ⴰⵎⴰⵏ/NOUN\t,/PUNCT\n\nde/ADP el/DET //SYM /X\n",
+    "columns": "#\tSYM\n1/2\tNUM\nⴰⵎⴰⵏ\tNOUN\n,\tPUNCT\n\t\n\nde\tADP\nel\tDET\t\n/\tSYM\n\tX\n",
+    "csv": 'Word,Tag\n#,SYM\n1/2,NUM\nⴰⵎⴰⵏ,NOUN\n",",PUNCT\n,\nde,ADP\nel,DET\n/,SYM\n,X\n',
+    "semicolons": "#;SYM\n1/2;NUM\nⴰⵎⴰⵏ;NOUN\n,;PUNCT\n;\nde;ADP\nel;DET\n/;SYM\n;X\n",
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, encoding="utf-8"):
+        (tmp_path / "corpus.txt").write_bytes(content.encode(encoding))
+        return tmp_path / "corpus.txt"
+
+    return write
+
+
+@pytest.mark.parametrize("format", FILES)
+@pytest.mark.parametrize(("mark", "ending"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
+def test_every_format_gives_the_same_sentences(write, format, mark, ending):
+    path = write(mark + FILES[format].replace("\n", ending))
+    assert read_corpus(path) == SENTENCES
+    assert read_text(path) == untag(SENTENCES)
+
+
+def test_conllu_agrees_with_the_conllu_package(write):
+    parsed = conllu.parse(CONLLU)
+    words = [[(t["form"], t["xpos"]) for t in s if isinstance(t["id"], int)] for s in parsed]
+    assert read_corpus(write(CONLLU), column="XPOS") == [each for each in words if each]
+
+
+@pytest.mark.parametrize("format", FILES)
+def test_tags_written_back_are_read_again(write, format):
+    document = Document.read(write(FILES[format]), None, "upos", "utf-8", needs_tags=True)
+    retagged = [[(word, tag.lower()) for word, tag in sentence] for sentence in SENTENCES]
+    assert read_corpus(write(document.with_tags(retagged))) == retagged
+
+
+def test_only_the_tag_column_of_conllu_changes(write):
+    content = "\ufeff" + CONLLU.replace("\n", "\r\n", 3)
+    document = Document.read(write(content.replace("\tNOUN\t", "\t_\t")), None, "upos", "utf-8")
+    assert document.with_tags(SENTENCES) == content
+
+
+def test_columns_between_spaces(write):
+    path = write("# a title\n# SYM\nthe  DET\n\ndog NOUN\nran VERB\n")
+    assert read_corpus(path) == [[("#", "SYM"), ("the", "DET")], [("dog", "NOUN"), ("ran", "VERB")]]
+
+
+def test_plain_text(write):
+    path = write("# 1 and/or «two»...\n\n  x\u2028y \n")
+    assert read_text(path) == [["#", "1", "and/or", "«two»..."], ["x", "y"]]
+    assert read_text(path, split_punctuation=True)[0] == [
+        "#",
+        "1",
+        "and/or",
+        "«",
+        "two",
+        "»",
+        "...",
+    ]
+    assert read_text(write("a\nb\n\nc\nd\n")) == [["a", "b"], ["c", "d"]]
+    assert read_text(write("")) == []
+    with pytest.raises(InputError, match="give the format"):
+        read_text(write("a b\nc d\n\ne f\ng h\n"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CONLLU.replace("\tSpaceAfter=No", ""), "line 5: expected 10 fields"),
+        (CONLLU.replace("2.1", "2,1"), "line 4: expected an id"),
+        (CONLLU.replace("\tNUM\t", "\t_\t"), "line 3: the word has no UPOS tag"),
+        (CONLLU.replace("\n\n# a sentence with no words\n\n", ""), "line 8: the id goes back"),
+        ("a/X b/X\nc/X d e/X\n", "line 2: expected word/TAG: 'd'"),
+        ("a\tX\nb\tX\tY\nc\tX\n", "line 2: expected a word and a tag, not 3"),
+        ("a\tX\nb\nc\tX\n", "line 2: the word has no tag"),
+        ('a,X\nb,X\n"c,X\n', "line 3"),
+        ("just some plain words\n", "line 1: found no tags"),
+        ("\n\n", "no sentences"),
+    ],
+)
+def test_a_malformed_line_is_named(write, content, message):
+    with pytest.raises(InputError, match=f"corpus.txt: .*{message}"):
+        read_corpus(write(content))
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
+def test_another_encoding_must_be_named(write, encoding):
+    path = write("café/NOUN", encoding)
+    with pytest.raises(InputError, match="give its encoding"):
+        read_corpus(path)
+    assert read_corpus(path, encoding=encoding) == [[("café", "NOUN")]]
+
+
+def test_an_nltk_reader(write, monkeypatch):
+    folder = str(write("*/-NONE- go/VB\n").parent)
+    monkeypatch.setattr(nltk.data, "path", [folder])
+    reader = TaggedCorpusReader(folder, ["corpus.txt"])
+    assert read_corpus(reader) == [[("go", "VB")]]
+    assert read_text(reader) == [["go"]]
+
+
+def test_a_missing_treebank_gives_the_download_command(monkeypatch, tmp_path):
+    missing = nltk.corpus.LazyCorpusLoader("treebank/combined", TaggedCorpusReader, ".*")
+    monkeypatch.setattr(nltk.corpus, "treebank", missing)
+    monkeypatch.setattr(nltk.data, "path", [str(tmp_path)])
+    for source in ("nltk:treebank", missing):
+        with pytest.raises(InputError, match=r"python -m nltk\.downloader treebank$"):
+            read_corpus(source)
+    with pytest.raises(InputError, match="no corpus 're'"):
+        read_corpus("nltk:re")

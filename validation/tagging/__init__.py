@@ -1,0 +1,1 @@
+"""Corpora, peers and the paper's recipe, for the tagging benchmarks."""
