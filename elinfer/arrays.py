@@ -16,3 +16,8 @@ def is_sparse(matrix: object) -> bool:
 
 def to_dense(matrix: Matrix) -> Array:
     return matrix.toarray() if is_sparse(matrix) else matrix
+
+
+def is_chunked(data: object) -> bool:
+    """Recognize a Dask collection without importing Dask."""
+    return hasattr(type(data), "__dask_graph__")

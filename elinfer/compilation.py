@@ -9,9 +9,12 @@ import numba
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 
-def compiled(function: Callable[..., Any]) -> Any:
-    """Compile with Numba on first use, releasing the GIL, and cache the result on disk."""
+def compiled(function: Callable[..., Any], signature: Any = None) -> Any:
+    """Compile with Numba, releasing the GIL, and cache the result on disk.
+
+    With a signature there is one compilation, at once, for every memory layout of the arguments.
+    """
     try:
-        return numba.njit(cache=True, **OPTIONS)(function)
-    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        return numba.njit(**OPTIONS)(function)
+        return numba.njit(signature, cache=True, **OPTIONS)(function)
+    except (RuntimeError, OSError):  # Neither the install nor the user's cache folder is writable.
+        return numba.njit(signature, **OPTIONS)(function)

@@ -1,10 +1,12 @@
 """The machine's memory and cores."""
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from elinfer.errors import TooLargeError
 
@@ -12,6 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _NEGLIGIBLE_BYTES = 2**26
+_blas_owner = threading.Lock()
 
 
 def require_memory(rows: int, columns: int, purpose: str, copies: float = 3) -> None:
@@ -46,7 +49,32 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Apply a function that releases the GIL on all cores, keeping the order. Do not nest."""
-    if len(items) == 1 or thread_count() == 1:
+    """Apply a function that releases the GIL on all cores, keeping the order."""
+    if len(items) <= 1 or thread_count() == 1 or _is_pool_thread():
         return [function(item) for item in items]
-    return list(_pool(os.getpid()).map(function, items))
+    with _single_threaded_blas():
+        return list(_pool(os.getpid()).map(function, items))
+
+
+def _is_pool_thread() -> bool:
+    return threading.current_thread().name.startswith("elinfer")
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _single_threaded_blas() -> Iterator[None]:
+    """Keep BLAS's own threads from fighting ours. The setting is global, so one caller owns it."""
+    if not _blas_owner.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _blas_owner.release()

@@ -1,0 +1,1 @@
+"""The convex program that everything else is built on. This layer knows only matrices."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from elinfer.arrays import Array
 from elinfer.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,6 +45,15 @@ class Penalty(ABC):
     def resolve(self, rows: "Rows") -> "Penalty | None":
         """Fix whatever depends on the data. None means that the penalty is zero."""
         return self
+
+    def costs(self, multiplier: Array, moment: Array) -> tuple[float, float, float]:
+        """Return h(λ), the primal cost of the moments, and by how much they break a constraint."""
+        import cvxpy as cp
+
+        cost, constraints = self.primal_expression(cp.Constant(moment))
+        excess = max((np.max(constraint.violation()) for constraint in constraints), default=0.0)
+        dual_cost = self.dual_expression(cp.Constant(multiplier))
+        return float(dual_cost.value), float(getattr(cost, "value", cost)), float(excess)
 
 
 @dataclass(frozen=True)
@@ -118,6 +128,14 @@ class Ridge(Penalty):
             raise InputError(f"Ridge: rho has size {len(self.rho)} for {rows.n_columns} columns")
         return self
 
+    def costs(self, multiplier: Array, moment: Array) -> tuple[float, float, float]:
+        rho = self.rho
+        if np.ndim(rho) == 2:
+            return multiplier @ rho @ multiplier / 2, moment @ np.linalg.solve(rho, moment) / 2, 0.0
+        if np.all(np.isinf(rho)):
+            return 0.0, 0.0, 0.0
+        return multiplier @ (rho * multiplier) / 2, moment @ (moment / rho) / 2, 0.0
+
     def _root(self) -> Any:
         return np.linalg.cholesky(self.rho) if np.ndim(self.rho) == 2 else np.sqrt(self.rho)
 
@@ -158,7 +176,7 @@ class _Norm(_Sized):
     def dual_expression(self, multiplier: Any) -> Any:
         import cvxpy as cp
 
-        return self._radius * cp.norm(multiplier, self.orders[0])
+        return cp.norm(self._radius * multiplier, self.orders[0])
 
     def primal_expression(self, moment: Any) -> tuple[Any, list[Any]]:
         import cvxpy as cp
@@ -307,3 +325,9 @@ class LahiriMukhopadhyay(_DataRidge):
                 f"LahiriMukhopadhyay divides by each variance, and column {constant[0]} is constant"
             )
         return Ridge(rows.total * variances / (2 * self.k))
+
+
+def as_penalty(choice: Any) -> Penalty | None:
+    if choice is None or isinstance(choice, Penalty):
+        return choice
+    raise TypeError(f"penalty must be None or an object such as elinfer.Ridge(), got {choice!r}")

@@ -1,0 +1,110 @@
+"""Many small programs at once: resamples, the rays of a region, the steps of a profile."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.program import kernels, newton
+from elinfer.program.dispatch import solve_program
+from elinfer.program.divergences import CressieRead, Divergence
+from elinfer.program.penalties import Penalty, Ridge
+from elinfer.program.problem import pose
+from elinfer.program.rows import Rows
+from elinfer.program.smooth import MAX_ITERATIONS, NO_MASS, SMALL_CELLS, WIDEST_COMPILED_SOLVE
+from elinfer.resources import thread_count, thread_map
+
+# Below this many multiplications, handing work to threads costs more than it saves.
+_THREADED_WORK = 2**20
+
+
+class Batch(NamedTuple):
+    """One entry for each program. Where none has weights, the point is zero."""
+
+    statistics: Array
+    points: Array
+    has_weights: Array
+
+
+def solve_batch(
+    matrices: Array,
+    divergence: Divergence,
+    *,
+    shifts: Array | None = None,
+    masses: Array | None = None,
+    starts: Array | None = None,
+    penalty: Penalty | None = None,
+    solver: str = "auto",
+    is_careful: bool = True,
+) -> Batch:
+    """Solve on ``matrices[b] - shifts[b]`` with ``masses[b]``, for every b.
+
+    Each of the three holds one entry for each program, or one for all. Without `is_careful`, a
+    program that the compiled Newton run leaves open counts as infinite; with it, `solve_program`
+    decides, and a failure is NaN.
+    """
+    n, d = matrices.shape[1:]
+    shifts = np.zeros((1, d)) if shifts is None else shifts
+    masses = NO_MASS[None] if masses is None else masses
+    count = max(len(matrices), len(shifts), len(masses))
+    size = d + (penalty is not None and penalty.needs_probability)
+    points = np.zeros((count, size)) if starts is None else np.array(starts, order="C")
+    statistics, has_weights = np.full(count, np.inf), np.zeros(count, dtype=bool)
+    is_open = np.ones(count, dtype=bool)
+
+    ridge = _diagonal_ridge(penalty)
+    if (
+        isinstance(divergence, CressieRead)
+        and ridge is not None
+        and solver in ("auto", "newton")
+        and 0 < d <= WIDEST_COMPILED_SOLVE
+        and n * d <= 16 * SMALL_CELLS
+    ):
+        terms = np.zeros((2, d))
+        terms[1] = ridge * (masses[0].sum() if masses.size else n)
+        results = _compiled(matrices, shifts, masses, divergence, terms, points)
+        has_weights = results[:, 0] == newton.CONVERGED
+        statistics[has_weights] = 2 * results[has_weights, 1]
+        is_settled = has_weights | ((results[:, 0] == newton.SEPARATED) & (divergence.alpha <= 0))
+        is_open = ~is_settled & is_careful
+        points[~has_weights] = 0.0
+
+    for b in np.flatnonzero(is_open):
+        mass = masses[b % len(masses)] if masses.size else None
+        rows = Rows.of(matrices[b % len(matrices)], mass, shifts[b % len(shifts)])
+        solution = solve_program(pose(rows, divergence, penalty), solver, points[b])
+        has_weights[b] = solution.point is not None
+        statistics[b] = solution.statistic if has_weights[b] or is_careful else np.inf
+        points[b] = solution.point if has_weights[b] else 0.0
+    return Batch(statistics, points, has_weights)
+
+
+def _diagonal_ridge(penalty: Penalty | None) -> float | Array | None:
+    if penalty is None:
+        return 0.0
+    is_fixed = isinstance(penalty, Ridge) and penalty.rho is not None and np.ndim(penalty.rho) < 2
+    return penalty.rho if is_fixed and np.all(np.isfinite(penalty.rho)) else None  # type: ignore[attr-defined]
+
+
+def _compiled(
+    matrices: Array,
+    shifts: Array,
+    masses: Array,
+    divergence: CressieRead,
+    terms: Array,
+    points: Array,
+) -> Array:
+    count, (n, d) = len(points), matrices.shape[1:]
+    results = np.empty((count, 3))
+
+    def run(span: slice) -> None:
+        inputs = (each if len(each) == 1 else each[span] for each in (matrices, shifts, masses))
+        kernels.solve_each(
+            *inputs, divergence.alpha, divergence.is_signed, terms, MAX_ITERATIONS,
+            points[span], results[span],
+        )  # fmt: skip
+
+    parts = thread_count() if count * n * d * (d + 8) > _THREADED_WORK else 1
+    size = -(-count // parts)
+    thread_map(run, [slice(start, start + size) for start in range(0, count, size)])
+    return results

@@ -1,0 +1,79 @@
+"""The statement of one program."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.program.divergences import Divergence
+from elinfer.program.penalties import Penalty, Ridge
+from elinfer.program.rows import Rows
+
+
+@dataclass
+class Program:
+    """Minimize Σ mass·φ*(w − 1) + n h*(m), where m = Σ q g − target and q = mass·w/n."""
+
+    rows: Rows
+    divergence: Divergence
+    #: Already resolved on the rows. None stands for m = 0.
+    penalty: Penalty | None = None
+    #: Whether Σq = 1 is imposed. Its multiplier γ is added to every score.
+    probability: bool = False
+    target: Array | None = None
+    #: The n above. It exceeds the rows' mass when some rows have been ruled out.
+    total: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.total = self.total or self.rows.total
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.penalty is None or isinstance(self.penalty, Ridge)
+
+    @property
+    def size(self) -> int:
+        """The number of multipliers, with γ."""
+        return self.rows.n_columns + self.probability
+
+    def terms(self) -> Array:
+        """Return the dual's linear coefficients and its diagonal ridge, as two rows."""
+        terms, d = np.zeros((2, self.size)), self.rows.n_columns
+        if self.target is not None:
+            terms[0, :d] = self.total * self.target
+        if self.probability:
+            terms[0, d] = self.total
+        if isinstance(self.penalty, Ridge):
+            terms[1, :d] = self.total * self.penalty.rho
+        return terms
+
+    def split(self, point: Array) -> tuple[Array, float]:
+        """Return λ and γ."""
+        return (point[:-1], float(point[-1])) if self.probability else (point, 0.0)
+
+    def ceiling(self) -> float:
+        """Return the largest cost that weights within the divergence's range can have."""
+        ends = np.array(self.divergence.weight_range)
+        if self.penalty is not None or not np.isfinite(ends).all():
+            return math.inf
+        return self.total * float(np.max(self.divergence.conjugate(ends - 1)))
+
+    def cost_of_zero_weight(self) -> float:
+        return float(self.divergence.conjugate(np.array([-1.0]))[0])
+
+
+def pose(
+    rows: Rows,
+    divergence: Divergence,
+    penalty: Penalty | None = None,
+    probability: bool = False,
+    target: Array | None = None,
+) -> Program:
+    """State a program, fixing whatever part of the penalty depends on the rows."""
+    if penalty is not None:
+        probability = probability or penalty.needs_probability
+        penalty = penalty.resolve(rows)
+    if probability and target is not None:  # With Σq = 1 a target is a shift.
+        rows, target = rows.shifted(target), None
+    return Program(rows, divergence, penalty, probability, target)

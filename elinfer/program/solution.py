@@ -1,0 +1,116 @@
+"""What a solve returns."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.display import Report, Reported, read_only
+from elinfer.program.audit import Audit, audit
+from elinfer.program.problem import Program
+from elinfer.program.status import Status
+from elinfer.sample import NO_LABELS, Labels
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution(Reported):
+    """The solution of one program.
+
+    Attributes
+    ----------
+    statistic : float
+        2β. It is NaN, never a guess, when the status is ``NOT_CONVERGED``.
+    status : Status
+        How the solve ended.
+    solver : str
+        The solver that gave the answer.
+    rank : int
+        The number of independent columns: the degrees of freedom, without a penalty.
+    direction : array or None
+        Unless zero is inside the hull: u with u′g ≤ 0 for every row, and below 0 for some.
+    iterations : int
+        The number of Newton steps.
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> solution = elinfer.solve([-1.0, -1.0, 1.0])
+    >>> solution.weights.round(4), solution.multiplier.round(4)
+    (array([0.25, 0.25, 0.5 ]), array([0.3333]))
+    >>> abs(solution.gap) < 1e-9
+    True
+    """
+
+    statistic: float
+    status: Status
+    solver: str
+    rank: int
+    program: Program
+    #: λ, followed by γ if Σq = 1 is imposed.
+    point: Array | None = None
+    iterations: int = 0
+    direction: Array | None = None
+    #: The w of a primal solver, for the rows that have mass.
+    primal_weights: Array | None = None
+    labels: Labels = NO_LABELS
+
+    _fields = ("statistic", "status", "solver", "rank", "gap", "residual", "multiplier")
+
+    @property
+    def multiplier(self) -> Any:
+        """λ, with the sign for which λ ≈ −S⁻¹ḡ, or None if there are no weights."""
+        if self.point is None:
+            return None
+        return self.labels.by_column(self.program.split(self.point)[0].copy())
+
+    @cached_property
+    def weights(self) -> Any:
+        """The weights q, one for each row (all its repeats together), or None."""
+        if self.point is None:
+            return None
+        (multiplier, offset), total = self.program.split(self.point), self.program.total
+        weight, rows = self.program.divergence.weight, self.program.rows
+        if self.primal_weights is None:
+            shares = rows.rowwise(lambda b: b.mass * weight(b.scores(multiplier) + offset) / total)
+        else:
+            block = rows.whole()
+            shares = block.scatter(block.mass * self.primal_weights / total)
+        return self.labels.by_row(read_only(shares))
+
+    @cached_property
+    def _audit(self) -> Audit | None:
+        return None if self.point is None else audit(self.program, self.point, self.primal_weights)
+
+    @property
+    def gap(self) -> float:
+        """The primal minus the dual, on the statistic's scale. A proved supremum has none."""
+        if self._audit is None:
+            return 0.0 if self.status.is_certified else math.nan
+        return self._audit.gap
+
+    @property
+    def residual(self) -> float:
+        """The largest miss of a constraint, relative to its column's size."""
+        return math.nan if self._audit is None else self._audit.residual
+
+    @property
+    def moment(self) -> Any:
+        """Σ q g, which only a penalty lets differ from zero."""
+        return None if self._audit is None else self.labels.by_column(self._audit.moment.copy())
+
+    @property
+    def penalty(self) -> Any:
+        """The penalty that was used, with every data-driven value filled in."""
+        return self.program.penalty
+
+    def report(self) -> Report:
+        facts = {"statistic": self.statistic, "divergence": self.program.divergence.name}
+        if self.penalty is not None:
+            facts["penalty"] = repr(self.penalty)
+        facts |= {"status": f"{self.status.name}: {self.status.message}", "solver": self.solver}
+        if self.point is not None and self.program.rows.source.is_local:
+            facts |= {"gap": np.round(self.gap, 14), "residual": np.round(self.residual, 14)}
+        return Report("Solution", facts)

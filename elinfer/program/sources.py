@@ -1,0 +1,141 @@
+"""Where rows are kept. The solvers only ever ask a source for sums over its blocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array, Matrix, is_sparse
+from elinfer.resources import thread_map
+from elinfer.sample import Sample
+
+#: Takes a block of rows and their masses, which are None when all are 1.
+Task = Callable[[Any, Array | None], Any]
+Combine = Callable[[Any, Any], Any]
+
+_BLOCK_CELLS = 2**18
+_SPARSE_BLOCK_CELLS = 2**20
+# A fixed number of lanes makes the rounding independent of the number of threads.
+_LANES = 16
+
+
+def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Combine two tuples of sums."""
+    return tuple(a + b for a, b in zip(left, right, strict=True))
+
+
+class Source(ABC):
+    """Rows with masses, visited block by block."""
+
+    n_rows: int
+    n_columns: int
+    #: The sum of the masses: the n of every formula.
+    total: float
+    is_sparse = False
+    #: Whether all rows may be gathered into one matrix.
+    is_local = True
+    #: The mean and the covariance of the rows, if a pass has already found them.
+    moments: tuple[Array, Array] | None = None
+
+    @abstractmethod
+    def fold(self, task: Task, combine: Combine = add) -> Any:
+        """Run a task on every block and combine the results, in a fixed order."""
+
+    @abstractmethod
+    def rowwise(self, task: Task) -> Any:
+        """Run a task that returns one number a row, and join the results."""
+
+    @abstractmethod
+    def whole(self) -> tuple[Any, Array | None]:
+        """Return all rows and masses as one block."""
+
+    @abstractmethod
+    def subsample(self, size: int) -> "Source":
+        """Return about `size` rows from all over the source, in memory."""
+
+
+class InMemory(Source):
+    """A dense, memory-mapped or CSR matrix."""
+
+    def __init__(self, matrix: Matrix, mass: Array | None = None) -> None:
+        self.matrix, self.mass = matrix, mass
+        self.n_rows, self.n_columns = matrix.shape
+        self.total = float(self.n_rows if mass is None else mass.sum())
+        self.is_sparse = is_sparse(matrix)
+
+    def _spans(self) -> list[slice]:
+        if self.is_sparse:
+            size = self.n_rows * _SPARSE_BLOCK_CELLS // max(self.matrix.nnz, 1)
+        else:
+            size = _BLOCK_CELLS // max(self.n_columns, 1)
+        # A block's d×d result should cost less than the block does.
+        size = max(size, 4 * self.n_columns, 1)
+        return [slice(start, start + size) for start in range(0, self.n_rows, size)]
+
+    def _run(self, task: Task, span: slice) -> Any:
+        return task(self.matrix[span], None if self.mass is None else self.mass[span])
+
+    def fold(self, task: Task, combine: Combine = add) -> Any:
+        spans = self._spans()
+        if len(spans) <= 1:
+            return task(self.matrix, self.mass)
+
+        def run_lane(lane: list[slice]) -> Any:
+            return reduce(combine, (self._run(task, span) for span in lane))
+
+        lanes = [spans[start::_LANES] for start in range(min(_LANES, len(spans)))]
+        return reduce(combine, thread_map(run_lane, lanes))
+
+    def rowwise(self, task: Task) -> Array:
+        spans = self._spans()
+        if len(spans) <= 1:
+            return task(self.matrix, self.mass)
+        values = np.empty(self.n_rows)
+        thread_map(lambda span: np.copyto(values[span], self._run(task, span)), spans)
+        return values
+
+    def whole(self) -> tuple[Matrix, Array | None]:
+        return self.matrix, self.mass
+
+    def subsample(self, size: int) -> Source:
+        # At random, because a stride can fall in step with a pattern in the rows.
+        rng = np.random.default_rng(0)
+        picks = np.sort(rng.choice(self.n_rows, min(size, self.n_rows), replace=False))
+        return InMemory(self.matrix[picks], None if self.mass is None else self.mass[picks])
+
+
+class Mapped(Source):
+    """Another source, with a function applied to each block as it is visited."""
+
+    def __init__(
+        self, source: Source, function: Task, n_columns: int, total: float | None = None
+    ) -> None:
+        self.source, self.function = source, function
+        self.n_rows, self.n_columns = source.n_rows, n_columns
+        self.total = source.total if total is None else total
+        self.is_sparse, self.is_local = source.is_sparse, source.is_local
+
+    def _after(self, task: Task) -> Task:
+        function = self.function  # The task may be sent to a worker; the source must not be.
+        return lambda block, mass: task(*function(block, mass))
+
+    def fold(self, task: Task, combine: Combine = add) -> Any:
+        return self.source.fold(self._after(task), combine)
+
+    def rowwise(self, task: Task) -> Any:
+        return self.source.rowwise(self._after(task))
+
+    def whole(self) -> tuple[Matrix, Array | None]:
+        return self.function(*self.source.whole())
+
+    def subsample(self, size: int) -> Source:
+        return InMemory(*self.function(*self.source.subsample(size).whole()))
+
+
+def source_of(sample: Sample) -> Source:
+    """Return the source that serves a sample's rows."""
+    if isinstance(sample.matrix, Source):
+        return sample.matrix
+    return InMemory(sample.matrix, sample.mass)

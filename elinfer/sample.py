@@ -1,0 +1,329 @@
+"""Users' data, checked and turned into a matrix with labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Number, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array, Matrix, is_chunked, is_sparse
+from elinfer.errors import InputError
+
+#: Smaller inputs are copied, so that a later change by the caller cannot reach a result.
+COPIED_CELLS = 2**16
+_CHECKED_CELLS = 2**20
+
+
+class Labels(NamedTuple):
+    """The names that came in with the data, to be put back on results."""
+
+    columns: tuple[Any, ...] | None = None
+    index: Any = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.columns is None and self.index is None
+
+    def by_column(self, values: Array) -> Any:
+        return values if self.columns is None else _series(values, list(self.columns))
+
+    def by_row(self, values: Array) -> Any:
+        return values if self.index is None else _series(values, self.index)
+
+    def column(self, position: int) -> str:
+        return f"column {position if self.columns is None else repr(self.columns[position])}"
+
+    def row(self, position: int) -> str:
+        return f"row {position if self.index is None else self.index[position]}"
+
+
+NO_LABELS = Labels()
+
+
+def _series(values: Array, index: Any) -> Any:
+    import pandas as pd
+
+    return pd.Series(values, index=index)
+
+
+@dataclass
+class Sample:
+    """Finite rows, with what is known about them."""
+
+    #: Dense, CSR, or a Dask collection, which is checked when it is first read.
+    matrix: Matrix
+    #: Frequencies times base weights; None when all are 1.
+    mass: Array | None = None
+    labels: Labels = NO_LABELS
+    #: Each row's cluster, numbered from 0.
+    clusters: Array | None = None
+    n_dropped: int = 0
+    #: Which of the caller's rows remain, if any were dropped.
+    kept: Array | None = None
+    name: str = "x"
+    missing: str = "raise"
+
+
+def as_sample(
+    data: Any,
+    name: str = "x",
+    *,
+    freq_weights: Any = None,
+    base_weights: Any = None,
+    clusters: Any = None,
+    missing: str = "raise",
+) -> Sample:
+    """Check data whose rows are observations. Weights and clusters may name a column of it."""
+    if missing not in ("raise", "drop"):
+        raise InputError(f"missing must be 'raise' or 'drop', got {missing!r}")
+    extras = {"freq_weights": freq_weights, "base_weights": base_weights, "clusters": clusters}
+    extras = {role: values for role, values in extras.items() if values is not None}
+    if is_chunked(data):
+        from elinfer.chunked import chunked_sample
+
+        return chunked_sample(data, name, extras, missing)
+    if extras:
+        data, extras = _take_named_columns(data, extras)
+    matrix, labels = as_matrix(data, name)
+    absent = absent_rows(matrix, labels, name, missing)
+    sample = Sample(matrix, None, labels, name=name, missing=missing)
+    if extras or absent is not None:
+        _attach(sample, extras, absent)
+    check_size(sample.matrix.shape[0] if freq_weights is None else sample.mass.sum(), sample)  # type: ignore[union-attr]
+    return sample
+
+
+def check_size(n: float, sample: Sample) -> None:
+    if n < 2:
+        dropped = f" after {sample.n_dropped} were dropped" if sample.n_dropped else ""
+        count = f"{n:g} row{'' if n == 1 else 's'}"
+        if sample.mass is not None:
+            count += ", counted with their weights"
+        raise InputError(f"{sample.name} has {count}{dropped}; at least 2 are needed")
+
+
+def _attach(sample: Sample, extras: dict[str, Any], absent: Array | None) -> None:
+    """Add weights and clusters to a sample, and drop the incomplete rows."""
+    n, labels = sample.matrix.shape[0], sample.labels
+    absent = np.zeros(n, dtype=bool) if absent is None else absent
+    columns = {}
+    for role, values in extras.items():
+        check_aligned(values, role, n, labels.index)
+        read = as_groups if role == "clusters" else _as_weights
+        columns[role], is_absent = read(values, role, labels)
+        if sample.missing == "raise" and is_absent.any():
+            raise InputError(missing_message(role, labels.row(int(is_absent.argmax()))))
+        absent |= is_absent
+    if absent.any():
+        kept = sample.kept = ~absent
+        sample.matrix, sample.n_dropped = sample.matrix[kept], int(absent.sum())
+        columns = {role: values[kept] for role, values in columns.items()}
+        if labels.index is not None:
+            sample.labels = labels._replace(index=labels.index[kept])
+    if "clusters" in columns:
+        sample.clusters = np.unique(columns["clusters"], return_inverse=True)[1]
+    sample.mass = frequencies = columns.get("freq_weights")
+    if (base := columns.get("base_weights")) is not None:
+        frequencies = np.ones(len(base)) if frequencies is None else frequencies
+        if not frequencies @ base > 0:
+            raise InputError("base_weights are all zero")
+        sample.mass = frequencies * base * (frequencies.sum() / (frequencies @ base))
+
+
+def _take_named_columns(data: Any, extras: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    named = {role: value for role, value in extras.items() if isinstance(value, str)}
+    if not named:
+        return data, extras
+    frame = as_frame(data, "the data")
+    extras = extras | {role: column_of(frame, label, role) for role, label in named.items()}
+    return frame.drop(columns=list(named.values())), extras
+
+
+def as_frame(data: Any, name: str) -> Any:
+    """Return a pandas frame for a pandas, polars or Arrow table, or a mapping of columns."""
+    import pandas as pd
+
+    if isinstance(data, pd.DataFrame):
+        return data
+    if hasattr(data, "to_pandas") and hasattr(data, "columns"):
+        return data.to_pandas()
+    if isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
+        return pd.DataFrame(data)
+    raise TypeError(f"{name} must be a table with named columns, got {type(data).__name__}")
+
+
+def column_of(frame: Any, label: Any, role: str) -> Any:
+    """Return the one column that a label names."""
+    count = sum(each == label for each in frame.columns)
+    if count != 1:
+        shown = ", ".join(map(repr, list(frame.columns)[:20]))
+        problem = f"{count} columns are named" if count else "there is no column"
+        raise InputError(f"{role}: {problem} {label!r}; the columns are {shown}")
+    return frame[label]
+
+
+def check_aligned(values: Any, role: str, n: int, index: Any) -> None:
+    """Check that there is one value for each row, in the rows' order."""
+    if np.ndim(values) != 1 or len(values) != n:
+        raise InputError(f"{role} needs one value for each of {n} rows, got {np.shape(values)}")
+    own = getattr(values, "index", None)
+    if index is not None and hasattr(own, "equals") and not own.equals(index):  # type: ignore[union-attr]
+        if own.isin(index).all():  # type: ignore[union-attr]
+            raise InputError(f"{role} has the data's row labels in another order; reindex it first")
+
+
+def _as_weights(values: Any, role: str, labels: Labels) -> tuple[Array, Array]:
+    weights = np.array(as_matrix(values, role)[0][:, 0], dtype=float)
+    if (is_bad := (weights < 0) | np.isinf(weights)).any():
+        row = int(is_bad.argmax())
+        raise InputError(
+            f"{role} must be finite and not negative, got {weights[row]:g} in {labels.row(row)}"
+        )
+    return weights, np.isnan(weights)
+
+
+def as_groups(values: Any, role: str, labels: Labels = NO_LABELS) -> tuple[Array, Array]:
+    """Return a code for each row's group, and whether the group is missing."""
+    import pandas as pd
+
+    codes = pd.Series(values.to_numpy() if hasattr(values, "to_numpy") else values).factorize()[0]
+    return codes, codes < 0
+
+
+def as_matrix(data: Any, name: str) -> tuple[Matrix, Labels]:
+    """Return a numeric matrix that may hold NaN, and its labels."""
+    labels = NO_LABELS
+    if isinstance(data, np.ma.MaskedArray):
+        matrix = data.astype(float).filled(np.nan)
+    elif isinstance(data, np.ndarray) and data.dtype.names is None:
+        matrix = np.asarray(data)
+    elif is_sparse(data):
+        matrix = _from_sparse(data, name)
+    elif (
+        hasattr(data, "to_frame")
+        or hasattr(data, "columns")
+        or isinstance(data, Mapping | np.ndarray)
+    ):
+        matrix, labels = _from_table(data, name)
+    else:
+        matrix = _from_sequence(data, name)
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2:
+        raise InputError(f"{name} must be a vector or a matrix, got {matrix.ndim} dimensions")
+    if 0 in matrix.shape:
+        raise InputError(f"{name} is empty: it has no {'columns' if matrix.shape[0] else 'rows'}")
+    if is_sparse(matrix):
+        return matrix, labels
+    if matrix.dtype.kind not in "fiub":
+        matrix = _from_objects(matrix, name, labels)
+    is_tall_and_narrow = matrix.size > COPIED_CELLS and matrix.shape[0] > 16 * matrix.shape[1]
+    if matrix.size <= COPIED_CELLS or (matrix.dtype != float and not is_tall_and_narrow):
+        matrix = matrix.astype(float)
+    return matrix, labels
+
+
+def _from_sparse(data: Any, name: str) -> Matrix:
+    from scipy.sparse import csr_array
+
+    if data.dtype.kind not in "fiub":
+        raise InputError(f"{name} must hold real numbers, got {data.dtype}")
+    matrix = csr_array(data.reshape(-1, 1) if data.ndim == 1 else data, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    return matrix
+
+
+def _from_sequence(data: Any, name: str) -> Array:
+    if data is None or isinstance(data, str | bytes | Number | set):
+        raise TypeError(f"{name} must be an array or a table of numbers, got {type(data).__name__}")
+    try:
+        matrix = np.asarray(data)
+    except ValueError:
+        raise InputError(f"{name} has rows of different lengths") from None
+    # One string turns the whole array into text, which would hide where it stands.
+    return np.asarray(data, dtype=object) if matrix.dtype.kind in "US" else matrix
+
+
+def _from_table(data: Any, name: str) -> tuple[Array, Labels]:
+    has_index = hasattr(data, "iloc")
+    if hasattr(data, "to_frame"):
+        data = data.to_frame(name if data.name in (None, "") else data.name)
+    frame = as_frame(data, name)
+    labels = Labels(tuple(frame.columns), frame.index if has_index else None)
+    if all(dtype.kind in "fiub" for dtype in frame.dtypes):
+        return frame.to_numpy(dtype=float, na_value=np.nan), labels
+    return frame.astype(object).to_numpy(na_value=np.nan, copy=True), labels
+
+
+def _from_objects(matrix: Array, name: str, labels: Labels) -> Array:
+    for column, values in enumerate(matrix.T):
+        for row, value in enumerate(values):
+            is_number = isinstance(value, Real | np.bool_) or hasattr(value, "as_integer_ratio")
+            if isinstance(value, np.timedelta64) or not (is_number or value is None):
+                shown = f"the text {str(value)!r}" if isinstance(value, str) else f"{value}"
+                raise InputError(
+                    f"{name}: {labels.column(column)} is not numeric: "
+                    f"{labels.row(row)} holds {shown}"
+                )
+    return matrix.astype(float)
+
+
+def missing_message(where: str, row: str) -> str:
+    return f"{where} has a missing value (NaN) in {row}; missing='drop' drops such rows"
+
+
+def absent_rows(matrix: Matrix, labels: Labels, name: str, missing: str) -> Array | None:
+    """Refuse infinite values, and NaN unless it may be dropped. Return the rows to drop."""
+    values = matrix.data if is_sparse(matrix) else matrix
+    if values.dtype.kind != "f" or _all_finite(values):
+        return None
+    if is_sparse(matrix):
+        entries = matrix.tocoo()
+        is_bad = ~np.isfinite(entries.data)
+        rows, columns, bad = entries.row[is_bad], entries.col[is_bad], entries.data[is_bad]
+    else:
+        rows, columns = np.nonzero(~np.isfinite(matrix))
+        bad = matrix[rows, columns]
+    if missing == "drop" and not np.isinf(bad).any():
+        return np.bincount(rows, minlength=matrix.shape[0]) > 0
+    first = int(np.isinf(bad).argmax())
+    where, row = f"{name}: {labels.column(int(columns[first]))}", labels.row(int(rows[first]))
+    if np.isinf(bad[first]):
+        raise InputError(f"{where} has an infinite value in {row}")
+    raise InputError(missing_message(where, row))
+
+
+def _all_finite(values: Array) -> bool:
+    if values.size <= _CHECKED_CELLS:
+        return bool(np.isfinite(values).all())
+    if values.flags.forc and values.dtype == float:
+        flat = values.ravel(order="K")
+        with np.errstate(all="ignore"):
+            if np.isfinite(flat @ flat):  # BLAS is the quickest way to touch every value.
+                return True
+    step = max(_CHECKED_CELLS * len(values) // values.size, 1)
+    return all(np.isfinite(values[i : i + step]).all() for i in range(0, len(values), step))
+
+
+def as_vector(values: Any, name: str, length: int | None = None) -> Array:
+    """Check a vector of finite numbers, such as a hypothesis."""
+    try:
+        vector = np.array(values, dtype=float, ndmin=1)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must hold numbers, got {values!r}") from None
+    if vector.ndim > 1 and vector.size in vector.shape:
+        vector = vector.ravel()
+    if vector.ndim != 1 or (length is not None and len(vector) != length):
+        size = f"length {len(vector)}" if vector.ndim == 1 else f"shape {vector.shape}"
+        raise InputError(f"{name} must have length {length or '1 or more'}, but has {size}")
+    if not np.isfinite(vector).all():
+        position = int(np.isfinite(vector).argmin())
+        raise InputError(f"{name} must be finite, got {vector[position]} at position {position}")
+    return vector
+
+
+def check_level(value: Any, name: str = "alpha") -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} must lie strictly between 0 and 1, got {value!r}")
+    return float(value)
