@@ -221,7 +221,7 @@ def _nltk_reader(source: Any) -> Any:
 
     reader = source
     if isinstance(source, str):
-        reader = vars(nltk.corpus).get(source.removeprefix(_NLTK_PREFIX))
+        reader = getattr(nltk.corpus, source.removeprefix(_NLTK_PREFIX), None)
         if not isinstance(reader, LazyCorpusLoader | CorpusReader):
             raise InputError(f"NLTK has no corpus {source.removeprefix(_NLTK_PREFIX)!r}")
     if isinstance(reader, LazyCorpusLoader):

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from elinfer.arrays import Array, Matrix
 from elinfer.errors import InputError, TooLargeError
+from elinfer.resources import require_memory
 from elinfer.tagging.features import Background, Encoder
 from elinfer.tagging.hashing import number_keys
 from elinfer.tagging.lexicon import TagCounts
@@ -90,6 +91,7 @@ def build_design(
         feature_set, counts.lexicon(is_given), backgrounds[-1] if backgrounds else None
     )
     shape = len(folds), encoder.n_templates
+    require_memory(*shape, "the table of features", copies=5)
     hashes, values = np.empty(shape, np.uint64), np.empty(shape, np.float32)
     for fold in np.unique(folds):
         background = backgrounds[fold] if backgrounds else None

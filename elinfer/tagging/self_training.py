@@ -1,26 +1,25 @@
 """Self-training: learning from sentences that the tagger has tagged itself."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.tagging.design import Corpus
 from elinfer.tagging.features import Background
 from elinfer.tagging.progress import pass_counter
-from elinfer.tagging.sentences import TaggedSentence, Words, as_tagged, as_unlabelled
-from elinfer.tagging.spelling import normal_form
-from elinfer.tagging.tagger import Prediction, Tagger
+from elinfer.tagging.selection import SELECTIONS, select
+from elinfer.tagging.sentences import TaggedSentence, Words, as_tagged, as_unlabelled, untag
+from elinfer.tagging.tagger import Tagger
 from elinfer.tagging.training import check_count, learn_backgrounds, train
 
 if TYPE_CHECKING:
     import pandas as pd
-
-SELECTIONS = ("confidence", "confidence-length", "unknown-words", "random")
 
 _HELD_OUT_RUN, _HELD_OUT_EVERY = 10, 5
 _CANDIDATES_A_WORD = 10
@@ -73,25 +72,47 @@ class SelfTraining:
 
 @dataclass
 class _Learner:
-    """Labelled sentences, and what has been added to them so far."""
+    """Labelled sentences, and what is known of the words of the unlabelled text."""
 
     template: Tagger
-    labelled: list[list[tuple[str, str]]]
+    labelled: Sequence[TaggedSentence]
     progress: bool
     backgrounds: list[Background] | None = None
 
     def learn_words(self, unlabelled: Sequence[Words]) -> None:
+        corpus, settings = Corpus.join(self.labelled), self.template.settings
         with pass_counter("tagging for word features", self.progress) as on_pass:
-            corpus = Corpus.join(self.labelled)
-            self.backgrounds = learn_backgrounds(
-                corpus, unlabelled, self.template.settings, on_pass
-            )
+            self.backgrounds = learn_backgrounds(corpus, unlabelled, settings, on_pass)
 
     def fit(self, name: str, automatic: Sequence[TaggedSentence] = ()) -> Tagger:
         corpus = Corpus.join(self.labelled, [], automatic)
         with pass_counter(name, self.progress) as on_pass:
             model = train(corpus, self.template.settings, self.backgrounds, on_pass)
         return self.template._with_model(model)
+
+
+class _Judge:
+    """Keeps the best tagger so far, by its answers on held-out sentences."""
+
+    def __init__(self, start: Tagger, held_out: Sequence[TaggedSentence], guarded: bool) -> None:
+        self._held_out, self._guarded = held_out, guarded
+        self.best, self._right = start, self._mark(start)
+        self.steps = [Step("start", 0, float(self._right.mean()), True)]
+
+    def _mark(self, tagger: Tagger) -> Array:
+        return np.array(list(map(str.__eq__, *tagger._gold_and_predicted(self._held_out))))
+
+    def keeps(self, name: str, candidate: Tagger, words_added: int = 0) -> bool:
+        right = self._mark(candidate)
+        gain, changed = right.sum() - self._right.sum(), np.sum(right != self._right)
+        # Word features nearly always help. Self-tagged sentences do harm about as often as good,
+        # so their gain must exceed its standard error.
+        is_better = gain > math.sqrt(changed) if words_added else gain >= 0
+        kept = bool(is_better) or not self._guarded
+        self.steps.append(Step(name, words_added, float(right.mean()), kept))
+        if kept:
+            self.best, self._right = candidate, right
+        return kept
 
 
 def self_train(
@@ -138,7 +159,8 @@ def self_train(
     word_features : bool
         Whether to try word features first.
     guarded : bool
-        Keep a step only if held-out accuracy does not fall. False keeps every step.
+        Keep the word features only if held-out accuracy does not fall, and a round only if it
+        rises by more than a standard error. False keeps every step.
     progress : bool
         Count the solver's passes on standard error.
 
@@ -159,41 +181,43 @@ def self_train(
         _split(everything) if held_out is None else (everything, as_tagged(held_out, "held_out"))
     )
     learner = _Learner(tagger or Tagger(), training, progress)
-    best = learner.fit("start")
-    steps = [Step("start", 0, best.accuracy(judges), True)]
-
-    def is_kept(name: str, candidate: Tagger, words_added: int) -> bool:
-        nonlocal best
-        accuracy = candidate.accuracy(judges)
-        kept = not guarded or accuracy >= SelfTraining(best, tuple(steps)).accuracy
-        steps.append(Step(name, words_added, accuracy, kept))
-        best = candidate if kept else best
-        return kept
-
+    judge = _Judge(learner.fit("start"), judges, guarded)
     if word_features:
         learner.learn_words(text)
-        if not is_kept("word features", learner.fit("word features"), 0):
+        if not judge.keeps("word features", learner.fit("word features")):
             learner.backgrounds = None
+    rank = partial(select, selection=selection, length_weight=length_weight)
     budget = words_per_round or math.ceil(sum(map(len, training)) / 2)
-    rng = np.random.default_rng(best.settings.rng)
+    kept = _run_rounds(learner, judge, text, rank, rounds, budget)
+    if held_out is not None:
+        return SelfTraining(judge.best, tuple(judge.steps))
+    learner.labelled = everything
+    if learner.backgrounds is not None:
+        learner.learn_words(text)
+    final = learner.fit("all labelled sentences")
+    if kept:  # Tagged afresh: the tags of a weaker tagger would hold this one back.
+        final = learner.fit("with the kept rounds", list(rank(final, kept).values()))
+    return SelfTraining(final, tuple(judge.steps))
+
+
+def _run_rounds(
+    learner: _Learner, judge: _Judge, text: list[list[str]], rank: Any, rounds: int, budget: int
+) -> list[list[str]]:
+    """Return the sentences of the rounds that were kept."""
+    rng = np.random.default_rng(learner.template.settings.rng)
     pool = [text[i] for i in rng.permutation(len(text))]
     automatic: list[TaggedSentence] = []
     for number in range(1, rounds + 1):
         # A round chooses among a bounded part of the text, so that its cost follows the corpus.
         candidates = _within(dict(enumerate(pool)), _CANDIDATES_A_WORD * budget).values()
-        chosen = _within(select(best, list(candidates), selection, length_weight), budget)
+        chosen = _within(rank(judge.best, list(candidates)), budget)
         if not chosen:
             break
         name, added = f"round {number}", list(chosen.values())
-        if is_kept(name, learner.fit(name, automatic + added), sum(map(len, added))):
+        if judge.keeps(name, learner.fit(name, automatic + added), sum(map(len, added))):
             automatic += added
         pool = [words for i, words in enumerate(pool) if i not in chosen]
-    if held_out is None:
-        learner.labelled = everything
-        if learner.backgrounds is not None:
-            learner.learn_words(text)
-        best = learner.fit("all labelled sentences", automatic)
-    return SelfTraining(best, tuple(steps))
+    return untag(automatic)
 
 
 def _check(selection: str, rounds: int, words_per_round: int | None, length_weight: float) -> None:
@@ -229,43 +253,3 @@ def _within(sentences: dict[int, Sequence], budget: int) -> dict[int, Sequence]:
         taken[i] = sentence
         budget -= len(sentence)
     return taken
-
-
-def select(
-    tagger: Tagger, pool: Sequence[Words], selection: str, length_weight: float
-) -> dict[int, Sequence]:
-    """Tag a shuffled pool, and return its sentences by position, the best first."""
-    predictions = tagger.predict_sents(pool)
-    scores = np.array([prediction.confidences.mean() for prediction in predictions])
-    if selection == "unknown-words":
-        return _by_unknown_words(tagger, predictions, scores.tolist())
-    if selection == "confidence-length":
-        lengths = np.array([len(words) for words in pool])
-        scores += length_weight * lengths / lengths.max(initial=1)
-    order = range(len(pool)) if selection == "random" else np.argsort(-scores, kind="stable")
-    return {int(i): list(zip(pool[i], predictions[i].tags, strict=True)) for i in order}
-
-
-def _by_unknown_words(
-    tagger: Tagger, predictions: Sequence[Prediction], scores: Sequence[float]
-) -> dict[int, Sequence]:
-    places: dict[str, list[tuple[int, int]]] = defaultdict(list)
-    for i, prediction in enumerate(predictions):
-        for j in np.flatnonzero(~tagger.knows(prediction.words)):
-            places[normal_form(prediction.words[j])].append((i, int(j)))
-    commonest, support = {}, {}
-    for word, found in places.items():
-        tag = commonest[word] = Counter(predictions[i].tags[j] for i, j in found).most_common(1)[0][
-            0
-        ]
-        agreeing = (
-            predictions[i].confidences[j] for i, j in found if predictions[i].tags[j] == tag
-        )
-        # One imaginary dissenter puts a word seen often ahead of one seen once.
-        support[word] = sum(agreeing) / (len(found) + 1)
-    chosen: dict[int, Sequence] = {}
-    for word in sorted(places, key=support.__getitem__, reverse=True):
-        i = max((i for i, _ in places[word]), key=scores.__getitem__)
-        pairs = zip(predictions[i].words, predictions[i].tags, strict=True)
-        chosen.setdefault(i, [(w, commonest.get(normal_form(w), tag)) for w, tag in pairs])
-    return chosen

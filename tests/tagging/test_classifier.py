@@ -101,7 +101,7 @@ def test_bad_samples(X, y, message):
 def test_bad_use():
     with pytest.raises(InputError, match="not trained"):
         Classifier().predict(np.eye(2))
-    with pytest.raises(InputError, match="3 columns.*trained on 2"):
+    with pytest.raises(InputError, match=r"3 columns.*trained on 2"):
         Classifier().fit(np.eye(2), [0, 1]).predict(np.eye(3))
     with pytest.raises(InputError, match="same columns"):
         Classifier().fit(np.eye(2), [0, 1], theta_from=(np.eye(3), [0, 1, 1]))

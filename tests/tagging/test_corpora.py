@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import conllu
 import nltk
 import pytest
@@ -131,6 +134,16 @@ def test_an_nltk_reader(write, monkeypatch):
     reader = TaggedCorpusReader(folder, ["corpus.txt"])
     assert read_corpus(reader) == [[("go", "VB")]]
     assert read_text(reader) == [["go"]]
+
+
+def test_a_corpus_name_is_found_in_a_new_process():
+    # Until something touches it, nltk.corpus is a lazy stand-in for the module.
+    script = (
+        "import nltk; from elinfer.tagging import read_corpus; "
+        "nltk.data.path.clear(); read_corpus('nltk:brown')"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "python -m nltk.downloader brown" in result.stderr
 
 
 def test_a_missing_treebank_gives_the_download_command(monkeypatch, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 
 from elinfer.errors import InputError
 from elinfer.tagging import Prediction, Tagger, self_train
-from elinfer.tagging.self_training import SELECTIONS, select
+from elinfer.tagging.selection import SELECTIONS, select
 from elinfer.tagging.sentences import untag
 from tests.tagging import toy
 
@@ -43,11 +43,11 @@ def test_the_result_is_never_worse_on_held_out_sentences(selection):
     options = {"selection": selection, "word_features": selection == "confidence"}
     result = self_train(LABELLED, TEXT, held_out=HELD_OUT, **options)
     assert result.start_accuracy == Tagger().fit(LABELLED).accuracy(HELD_OUT)
-    assert result.accuracy == result.tagger.accuracy(HELD_OUT) == result.history["accuracy"].max()
+    assert result.accuracy == result.tagger.accuracy(HELD_OUT) >= result.start_accuracy
 
 
 def test_harmful_steps_are_dropped(monkeypatch):
-    def mislabel(tagger, pool, *_):
+    def mislabel(tagger, pool, **_):
         return {i: [(word, "ADJ") for word in words] for i, words in enumerate(pool)}
 
     monkeypatch.setattr("elinfer.tagging.self_training.select", mislabel)
@@ -68,7 +68,7 @@ def test_word_features_recognize_words_that_only_the_text_has():
 
 def test_all_labelled_sentences_are_used_in_the_end():
     template = Tagger(beam=2)
-    result = self_train(LABELLED, TEXT[:3], tagger=template, rounds=5)
+    result = self_train(LABELLED, TEXT[:3], tagger=template, rounds=5, guarded=False)
     assert all(result.tagger.knows(words).all() for words in untag(LABELLED))
     assert result.tagger.settings.beam == 2 and "untrained" in repr(template)
     assert result.history["words_added"].sum() == sum(map(len, TEXT[:3]))

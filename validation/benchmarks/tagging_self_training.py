@@ -6,15 +6,19 @@ import numpy as np
 import pandas as pd
 
 from elinfer.tagging import Tagger, self_train
-from elinfer.tagging.self_training import SELECTIONS
+from elinfer.tagging.selection import SELECTIONS
 from elinfer.tagging.sentences import untag
 from validation.tagging import corpora, measures
 
 LABELLED_WORDS = 12_000
 METHODS = {
-    **{f"{name} alone": {"selection": name, "word_features": False} for name in SELECTIONS},
-    "word features alone": {"rounds": 0},
-    "defaults: word features, then confidence": {},
+    **{
+        f"{name}, every round kept": {"selection": name, "word_features": False, "guarded": False}
+        for name in SELECTIONS
+    },
+    "word features, always kept": {"rounds": 0, "guarded": False},
+    "word features and confidence, all kept": {"guarded": False},
+    "the defaults": {},
 }
 
 
@@ -30,7 +34,7 @@ def run(bench):
                 reductions[name].append(100 * (accuracy - starts[-1]) / (1 - starts[-1]))
         column = columns[split.name]
         for name, part in (("labelled", labelled), ("unlabelled", unlabelled)):
-            column[f"{name} words"] = f"{round(sum(map(len, part)), -3):,}"
+            column[f"{name} words"] = f"{round(sum(map(len, part)), -2):,}"
         column["accuracy at the start"] = f"{np.mean(starts):.2%}"
         for name, runs in reductions.items():
             column[name] = f"{np.mean(runs):.1f} ({min(runs):.1f} to {max(runs):.1f})"
