@@ -4,6 +4,15 @@ from .errors import ConvergenceError as ConvergenceError
 from .errors import ElinferWarning as ElinferWarning
 from .errors import InputError as InputError
 from .errors import TooLargeError as TooLargeError
+from .inference.calibrations import Bootstrap as Bootstrap
+from .inference.calibrations import Calibration as Calibration
+from .inference.calibrations import Subsampling as Subsampling
+from .inference.fit import Fit as Fit
+from .inference.influence import Influence as Influence
+from .inference.multiple import Comparisons as Comparisons
+from .inference.regions import Region as Region
+from .inference.results import Test as Test
+from .models.means import mean as mean
 from .program.api import Certificate as Certificate
 from .program.api import certify as certify
 from .program.api import solve as solve

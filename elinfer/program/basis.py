@@ -44,7 +44,7 @@ def whiten(rows: Rows, weights: RowWeights = _masses) -> Whitening:
     if rows.n_columns < rows.n_rows:
         require_memory(rows.n_columns, rows.n_columns, "the columns' second moments", copies=6)
         with np.errstate(all="ignore"):
-            moment = rows.average(lambda block: block.weighted_gram(weights(block)))
+            moment = rows.second_moment(None if weights is _masses else weights)
             scale = np.sqrt(np.diagonal(moment))
         if np.all((scale > 1e4 * shift_noise + 1e-140) & (scale < 1e140)):
             values, vectors = np.linalg.eigh(moment / scale / scale[:, None])

@@ -85,10 +85,14 @@ class Rows:
     def mean_squares(self) -> Array:
         return self.average(lambda block: block.weighted_squares(block.mass))
 
-    def second_moment(self) -> Array:
-        """Return S = G′G/n."""
+    def second_moment(self, weights: Callable[[Block], Array] | None = None) -> Array:
+        """Return S = G′G/n, with other weights in place of the masses if they are given."""
+        if self.source.moments is not None and self.basis is None and weights is None:
+            mean, covariance = self.source.moments
+            offset = mean if self.shift is None else mean - self.shift
+            return covariance + np.outer(offset, offset)
         require_memory(self.n_columns, self.n_columns, "the columns' second moments")
-        return self.average(lambda block: block.weighted_gram(block.mass))
+        return self.average(lambda b: b.weighted_gram(b.mass if weights is None else weights(b)))
 
     def ledoit_wolf(self, centred: bool) -> float:
         """Return Ledoit and Wolf's ρ, through the smaller of GG′ and G′G."""

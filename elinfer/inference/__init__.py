@@ -1,0 +1,1 @@
+"""Tests, intervals and regions, for any statistic that can be profiled."""

@@ -1,0 +1,35 @@
+"""Pseudo-rows that keep zero inside the convex hull."""
+
+import numpy as np
+
+from elinfer.arrays import Array
+
+#: The distance of the balanced pseudo-rows, in standard deviations (Emerson and Owen's s).
+_BALANCED_REACH = 1.9
+
+
+def augment(kind: str, matrices: Array, masses: Array | None) -> tuple[Array, Array | None]:
+    """Append the pseudo-rows to B×n×d conditions, and a mass of 1 for each to B×n masses."""
+    weights = np.ones((1, matrices.shape[1])) if masses is None else masses
+    totals = weights.sum(axis=1)[:, None, None]
+    means = weights[:, None, :] @ matrices / totals
+    if kind == "adjusted":
+        extra = -np.log(totals) / 2 * means
+    else:
+        outward = _BALANCED_REACH * _in_standard_deviations(means, matrices, weights, totals)
+        extra = np.concatenate([-outward, 2 * means + outward], axis=1)
+    matrices = np.broadcast_to(matrices, (len(extra), *matrices.shape[1:]))
+    if masses is not None:
+        masses = np.pad(masses, ((0, 0), (0, extra.shape[1])), constant_values=1.0)
+    return np.concatenate([matrices, extra], axis=1), masses
+
+
+def _in_standard_deviations(means: Array, matrices: Array, weights: Array, totals: Array) -> Array:
+    """Scale each mean to a Mahalanobis length of one."""
+    centred = np.nan_to_num(matrices - means) * np.sqrt(weights[:, :, None] / totals)
+    scales = np.linalg.norm(centred, axis=1, keepdims=True)
+    scales[scales == 0] = 1.0
+    centred /= scales
+    precision = np.linalg.pinv(centred.mT @ centred, hermitian=True, rtol=1e-12)
+    lengths = np.sqrt(np.abs((means / scales) @ precision @ (means / scales).mT))
+    return means / np.where(lengths > 0, lengths, np.inf)

@@ -1,0 +1,64 @@
+"""The default calibration: the cheapest one that holds its level on these data."""
+
+import math
+
+from elinfer.errors import InputError
+from elinfer.inference.calibrations import BY_NAME, Calibration, kurtosis, standardized
+from elinfer.inference.laws import Law
+from elinfer.inference.profile import Profile
+
+# The 5% χ² test's excess size is about a tenth of `_excess`, so these allow half a point.
+_SMALL_EXCESS = 0.045
+_FEWEST_ROWS_FOR_CHI2 = 200
+# Multiplications in one pass over all resamples; past this the bootstrap takes many seconds.
+_BOOTSTRAP_BUDGET = 2e10
+#: A law is used only if it can reject at this level, which leaves room below 5%.
+_MUST_RESOLVE = 0.04
+
+
+def is_wide(n: float, d: int) -> bool:
+    """Whether the columns are so many that the penalized test should take over."""
+    return d >= n - 1 > 1 or (d >= 5 and n <= 5 * d)
+
+
+def candidates(profile: Profile) -> list[Calibration]:
+    """Return the calibrations to try, in order. They depend on the data, not on a hypothesis."""
+    if (own := profile.defaults()) is not None:
+        return own
+    n, d = profile.n, profile.n_conditions
+    if n >= 20_000 * d or (n >= _FEWEST_ROWS_FOR_CHI2 and _excess(profile) <= _SMALL_EXCESS):
+        return [BY_NAME["chi2"]]
+    if profile.n_resampled_rows * d * (d + 8) * 2000 > _BOOTSTRAP_BUDGET:
+        return [BY_NAME["f"]]
+    return [BY_NAME[name] for name in profile.small_sample_calibrations]
+
+
+def _excess(profile: Profile) -> float:
+    """Bound how far the statistic's mean lies above χ²'s, in units of √df."""
+    rows, shares = standardized(*profile.conditions())
+    d = max(rows.shape[1], 1)
+    return kurtosis(rows, shares) / (2 * d * profile.n) * math.sqrt(d)
+
+
+def choose(profile: Profile) -> tuple[Calibration, Law | None]:
+    """Return the fit's calibration, with the profile's law if choosing has computed it."""
+    choice = profile.options.calibration
+    if isinstance(choice, Calibration):
+        return choice, None
+    if choice in BY_NAME:
+        return BY_NAME[choice], None
+    if choice != "auto":
+        own = {each.name: each for each in profile.defaults() or ()}
+        if choice not in own:
+            raise InputError(
+                f"calibration={profile.options.calibration_name!r} does not apply to this fit; "
+                f"use auto, {', '.join(BY_NAME)}"
+            )
+        return own[choice], None
+    *first, last = candidates(profile)
+    for calibration in first:
+        deciding = calibration.deciding(profile)
+        law = calibration.law(deciding)
+        if law.critical(_MUST_RESOLVE) < deciding.largest_statistic:
+            return calibration, law
+    return last, None

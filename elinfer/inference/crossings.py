@@ -1,0 +1,78 @@
+"""The interval search: where a statistic reaches its critical value, along many rays at once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import ConvergenceError
+
+#: Takes the numbers of some rays and a distance on each, and returns the statistics there:
+#: infinity where there are no weights, and NaN where the solver failed.
+RayStatistics = Callable[[Array, Array], Array]
+
+#: In standard errors. A ray that is still accepted here is unbounded.
+HORIZON = 1e7
+_TOLERANCE = 1e-9
+_STALLED_TOLERANCE = 1e-5
+_MAX_ROUNDS = 200
+
+
+def find_crossings(
+    statistics: RayStatistics, criticals: Array, limits: Array | None = None, *, may_jump: bool
+) -> Array:
+    """Return the distance on each ray at which the statistic equals its critical value.
+
+    Distances are in standard errors, so the root of the statistic is nearly the distance, and the
+    secant method converges in a few steps. A bracket guards it. A ray that is accepted up to its
+    limit ends there. Unless `may_jump`, a statistic that skips its critical value is an error.
+    """
+    count, goal = len(criticals), np.sqrt(criticals)
+    limits = np.full(count, np.inf) if limits is None else limits
+    ends = np.where(goal > 0, limits, 0.0)
+    inner, outer = np.zeros(count), np.full(count, np.inf)
+    last, last_miss, distance = np.zeros(count), -goal, np.minimum(goal, limits)
+    was_rechecked = np.zeros(count, dtype=bool)
+    rays = np.flatnonzero(np.isfinite(goal) & (distance > 0))
+    for _ in range(_MAX_ROUNDS):
+        if not rays.size:
+            return ends
+        here = distance[rays]
+        miss = np.sqrt(np.maximum(statistics(rays, here), 0)) - goal[rays]
+        is_inside = miss < 0
+        low = inner[rays] = np.where(is_inside, here, inner[rays])
+        # A rejection that a nearer start overturns came from a poor local optimum.
+        high = np.where(is_inside & (here >= outer[rays]), np.inf, outer[rays])
+        high = outer[rays] = np.where(is_inside, high, here)
+
+        is_found = np.abs(miss) <= _TOLERANCE * goal[rays]
+        is_closed = (high - low <= 1e-12 * high) & np.isfinite(high) & ~is_found
+        is_found |= is_closed & (np.abs(miss) <= _STALLED_TOLERANCE * goal[rays])
+        is_jump = is_closed & was_rechecked[rays] & ~is_found
+        if np.any(is_jump & (np.isnan(miss) | (not may_jump))):
+            raise ConvergenceError(
+                "an end of the interval could not be certified: the statistic does not pass "
+                "through its critical value there. Another divergence, a larger alpha or "
+                "augment='adjusted' may help"
+            )
+        ends[rays[is_found]], ends[rays[is_jump]] = here[is_found], low[is_jump]
+        is_at_limit = is_inside & (here >= np.minimum(limits[rays], HORIZON)) & ~is_found
+
+        step = _next_distance(here, miss, last[rays], last_miss[rays], low, high)
+        distance[rays] = np.where(is_closed, high, np.minimum(step, limits[rays]))
+        was_rechecked[rays] = is_closed
+        is_finite = np.isfinite(miss)
+        last[rays[is_finite]], last_miss[rays[is_finite]] = here[is_finite], miss[is_finite]
+        rays = rays[~(is_found | is_jump | is_at_limit)]
+    raise ConvergenceError("the search for the ends of the interval did not converge")
+
+
+def _next_distance(
+    here: Array, miss: Array, last: Array, last_miss: Array, low: Array, high: Array
+) -> Array:
+    with np.errstate(all="ignore"):
+        secant = here - miss * (here - last) / (miss - last_miss)
+    furthest = low * np.where(low < 1e3, 2.0, 10.0)
+    outward = np.where(secant > low, np.minimum(secant, furthest), furthest)
+    is_useful = (secant > low) & (secant < high) & (np.abs(miss) < 0.7 * np.abs(last_miss))
+    return np.where(np.isinf(high), outward, np.where(is_useful, secant, (low + high) / 2))

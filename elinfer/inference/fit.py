@@ -1,0 +1,402 @@
+"""The fit that every entry point returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elinfer import plots
+from elinfer.arrays import Array
+from elinfer.display import Report, Table, plain_data
+from elinfer.errors import InputError
+from elinfer.inference import contrasts
+from elinfer.inference.automatic import choose
+from elinfer.inference.calibrations import Asymptotic, Calibration
+from elinfer.inference.contrasts import Linear, Smooth, as_hypothesis, selector
+from elinfer.inference.influence import Influence
+from elinfer.inference.laws import ChiSquare, Law
+from elinfer.inference.multiple import Comparisons, Family
+from elinfer.inference.profile import Profile
+from elinfer.inference.regions import Region
+from elinfer.inference.results import Frozen, Test
+from elinfer.resources import require_memory
+from elinfer.sample import NO_LABELS, Labels, check_level
+
+_SUMMARY_ROWS = 40
+
+
+class Description(NamedTuple):
+    """What a fit says about itself."""
+
+    title: str
+    nobs: float
+    #: The parameters' names as columns, and the rows' labels.
+    labels: Labels = NO_LABELS
+    n_dropped: int = 0
+    facts: Mapping[str, Any] = {}
+    notes: tuple[str, ...] = ()
+
+
+class Calibrated:
+    """A profile with its null distribution."""
+
+    def __init__(self, profile: Profile, calibration: Calibration, law: Law | None = None) -> None:
+        self.profile, self.calibration = profile, calibration
+        self.deciding = calibration.deciding(profile)
+        if law is not None:
+            self.law = law
+
+    @cached_property
+    def law(self) -> Law:
+        return self.calibration.law(self.deciding)
+
+    def test(self, value: Array, **attributes: Any) -> Test:
+        evaluation = self.profile.at(value)
+        # The solve has found the rank, so χ² needs no further pass over the data.
+        law = ChiSquare(evaluation.df) if type(self.calibration) is Asymptotic else self.law
+        if self.deciding is not self.profile:
+            attributes["pvalue"] = law.pvalue(self.deciding.at(value).statistic)
+        return Test.of(evaluation, law, self.calibration.name, **attributes)
+
+    def critical(self, alpha: float) -> float:
+        critical = self.law.critical(alpha)
+        return critical if critical < self.deciding.largest_statistic else np.inf
+
+
+class Fit(Frozen):
+    """Estimates, with their tests, intervals and regions.
+
+    All three come from one statistic and one calibration, so they never contradict each other.
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> fit = elinfer.mean(range(1, 11), calibration="chi2")
+    >>> fit.params, fit.conf_int().round(2)
+    (array([5.5]), array([[3.76, 7.24]]))
+    """
+
+    _fields = ("names", "params", "bse", "nobs", "n_dropped", "divergence", "calibration")
+
+    _profile: Profile
+    _description: Description
+    _parts: dict[bytes, Calibrated]
+
+    def __init__(self, profile: Profile, description: Description, **attributes: Any) -> None:
+        super().__init__(_profile=profile, _description=description, _parts={}, **attributes)
+
+    @cached_property
+    def names(self) -> list[Any]:
+        """The parameters' names; x0, x1, … for data without labels."""
+        columns = self._description.labels.columns
+        return [f"x{j}" for j in range(self._profile.size)] if columns is None else list(columns)
+
+    @property
+    def params(self) -> Any:
+        """The estimates."""
+        return self._description.labels.by_column(self._profile.estimate.copy())
+
+    @property
+    def bse(self) -> Any:
+        """The standard errors."""
+        return self._description.labels.by_column(self._profile.errors.copy())
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows used, counted with their frequencies."""
+        nobs = self._description.nobs
+        return int(nobs) if nobs == int(nobs) else nobs
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows that ``missing="drop"`` removed."""
+        return self._description.n_dropped
+
+    @property
+    def divergence(self) -> str:
+        """The divergence's name."""
+        return self._profile.options.divergence.name
+
+    @property
+    def calibration(self) -> str:
+        """The calibration in use. ``"auto"`` chooses it once, from the data alone."""
+        return self._whole.calibration.name
+
+    def cov_params(self) -> Any:
+        """Return the estimates' covariance matrix."""
+        require_memory(self._profile.size, self._profile.size, "the covariance", copies=2)
+        return self._table(self._profile.root.T @ self._profile.root, self.names, self.names)
+
+    def _table(self, values: Array, index: Sequence[Any], columns: Sequence[Any]) -> Any:
+        if self._description.labels.columns is None:
+            return values
+        import pandas as pd
+
+        return pd.DataFrame(values, index=list(index), columns=list(columns))
+
+    @cached_property
+    def _whole(self) -> Calibrated:
+        return Calibrated(self._profile, *choose(self._profile))
+
+    def _calibrate(self, profile: Profile) -> Calibrated:
+        """Calibrate the profile of a part of the parameters."""
+        return Calibrated(profile, self._whole.calibration)
+
+    def _part(self, lhs: Array | None) -> Calibrated:
+        size = self._profile.size
+        if lhs is None or (len(lhs) == size and np.array_equal(lhs, np.eye(size))):
+            return self._whole
+        key = b"".join(each.tobytes() for each in (*np.nonzero(lhs), lhs[lhs != 0]))
+        if key not in self._parts:
+            self._parts[key] = self._calibrate(self._profile.restrict(Linear(lhs)))
+        return self._parts[key]
+
+    def test(self, value: Any = None, lhs: Any = None, *, rhs: Any = None) -> Test:
+        """Test a hypothesis. Parameters that it does not fix are profiled out.
+
+        Parameters
+        ----------
+        value : array_like, mapping or str, optional
+            A value for every parameter (zeros by default), values for some by name, linear
+            equations such as ``"a = 2*b, c = 0"``, or the right side for `lhs`.
+        lhs : array_like, optional
+            The matrix L of the hypothesis Lθ = value.
+        rhs : array_like, optional
+            Another name for `value`.
+
+        Returns
+        -------
+        Test
+        """
+        if rhs is not None and value is not None:
+            raise InputError("give value or rhs, not both")
+        matrix, vector = as_hypothesis(value if rhs is None else rhs, lhs, self.names)
+        return self._test(matrix, vector)
+
+    def _test(self, lhs: Array | None, value: Array) -> Test:
+        part, labels = self._part(lhs), self._description.labels
+        if lhs is not None or not part.profile.is_mean:
+            labels = labels._replace(columns=None)
+        return part.test(value, _labels=labels, notes=self._notes())
+
+    def _chosen(self, params: Any) -> list[int]:
+        everything = list(range(self._profile.size))
+        return everything if params is None else contrasts.positions(params, self.names)
+
+    def conf_int(self, alpha: float = 0.05, params: Any = None, simultaneous: bool = False) -> Any:
+        """Return a profile interval for each parameter: one row of lower and upper end.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the confidence level.
+        params : name, position or list, optional
+            The parameters; all by default.
+        simultaneous : bool
+            Make all intervals cover together with chance 1 − alpha.
+
+        Returns
+        -------
+        array or data frame
+            An end is infinite if no value on that side is rejected.
+        """
+        alpha, chosen, size = check_level(alpha), self._chosen(params), self._profile.size
+        if simultaneous:
+            alpha = self._family(len(chosen), lambda root: root[:, chosen]).level(alpha)
+        ends = [
+            self._intervals(selector(chosen[start : start + 64], size), alpha)
+            for start in range(0, len(chosen), 64)
+        ]
+        return self._table(np.vstack(ends), [self.names[j] for j in chosen], ["lower", "upper"])
+
+    def _intervals(self, rows: Array, alpha: float) -> Array:
+        parts = [self._part(row[None]) for row in rows]
+        criticals = np.array([part.critical(alpha) for part in parts])
+        if self._profile.is_mean:
+            lines = zip(parts, criticals[:, None], strict=True)
+            return np.vstack([part.deciding.intervals(np.eye(1), each) for part, each in lines])
+        return self._whole.deciding.intervals(rows, criticals)
+
+    def _family(self, count: int, combine: Callable[[Array], Array]) -> Family:
+        profile = self._profile
+        root = combine(profile.root) if profile.size < profile.n else None
+        return Family(count, root, profile.options.generator(2**31))
+
+    def conf_region(self, alpha: float = 0.05, params: Any = None, n_points: int = 100) -> Region:
+        """Return the joint confidence region of all parameters, or of some.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the confidence level.
+        params : list, optional
+            Names or positions. Pick two to get a boundary and a plot.
+        n_points : int
+            The number of points on the boundary, from 3 to 100,000.
+
+        Returns
+        -------
+        Region
+        """
+        alpha, chosen = check_level(alpha), self._chosen(params)
+        if not isinstance(n_points, int | np.integer) or not 3 <= n_points <= 100_000:
+            raise InputError(f"n_points must be an integer from 3 to 100,000, got {n_points!r}")
+        part = self._part(None if params is None else selector(chosen, self._profile.size))
+        return Region(
+            alpha=alpha, critical_value=part.critical(alpha), calibration=part.calibration.name,
+            names=[self.names[j] for j in chosen], _profile=part.deciding, _test=part.test,
+            _n_points=n_points,
+        )  # fmt: skip
+
+    def compare(
+        self, lhs: Any, rhs: Any = None, alpha: float = 0.05, names: Sequence[str] | None = None
+    ) -> Comparisons:
+        """Test each row of Lθ = rhs on its own, with the family-wise error held at alpha.
+
+        Parameters
+        ----------
+        lhs : array_like
+            One row for each comparison.
+        rhs : array_like, optional
+            Zeros by default.
+        alpha : float
+            The family-wise level.
+        names : list of str, optional
+            A name for each comparison.
+
+        Returns
+        -------
+        Comparisons
+        """
+        alpha, rows = check_level(alpha), contrasts.as_lhs(lhs, self.names)
+        values = contrasts.right_side(rhs, "rhs", len(rows))
+        if names is not None and len(names) != len(rows):
+            raise InputError(f"names must have length {len(rows)}, but has length {len(names)}")
+        family = self._family(len(rows), lambda root: root @ rows.T)
+        tests = [self._test(rows[[k]], values[[k]]) for k in range(len(rows))]
+        lower, upper = self._intervals(rows, family.level(alpha)).T
+        return Comparisons(
+            names=list(names or (f"row {k}" for k in range(len(rows)))),
+            estimate=rows @ self._profile.estimate, lower=lower, upper=upper,
+            statistic=np.array([test.statistic for test in tests]),
+            pvalue=family.adjust(np.array([test.pvalue for test in tests])),
+            alpha=alpha, calibration=tests[0].calibration,
+        )  # fmt: skip
+
+    def pairwise(self, alpha: float = 0.05, params: Any = None) -> Comparisons:
+        """Compare all pairs of parameters, with the family-wise error held at alpha."""
+        chosen = self._chosen(params)
+        if not 2 <= len(chosen) <= 100:
+            raise InputError(f"pairwise compares 2 to 100 parameters, got {len(chosen)}")
+        first, second = zip(*combinations(chosen, 2), strict=True)
+        names = [f"{self.names[b]} - {self.names[a]}" for a, b in zip(first, second, strict=True)]
+        size = self._profile.size
+        return self.compare(selector(second, size) - selector(first, size), None, alpha, names)
+
+    def transform(self, function: Callable[[Any], Any], names: Any = None) -> "Fit":
+        """Return a fit for a smooth function of the parameters, such as a ratio.
+
+        Parameters
+        ----------
+        function : callable
+            Takes the parameters, indexable by position or by name, and returns one or more numbers.
+        names : str or list of str, optional
+            Names for those numbers.
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> import numpy as np, elinfer
+        >>> x = np.random.default_rng(0).exponential([2, 1], size=(300, 2))
+        >>> ratio = elinfer.mean(x, calibration="chi2").transform(lambda m: m[0] / m[1])
+        >>> ratio.test(2).pvalue > 0.05
+        True
+        """
+        profile, named = self._profile, contrasts.by_name(function, self.names)
+        contrast = Smooth(named, 1e-3 * np.where(profile.errors > 0, profile.errors, 1e-3))
+        value = contrast.value(profile.estimate[None])[0]
+        if not np.isfinite(value).all():
+            raise InputError(f"function is not finite at the estimate: it gives {value}")
+        names = [names] if isinstance(names, str) else names
+        if names is not None and len(names) != len(value):
+            raise InputError(
+                f"function gives {len(value)} values, but there are {len(names)} names"
+            )
+        labels = self._description.labels._replace(columns=names and tuple(names))
+        title = f"{self._description.title}: a function of the parameters"
+        return Fit(
+            profile.restrict(contrast), self._description._replace(title=title, labels=labels)
+        )
+
+    def overid_test(self, kind: str = "lr") -> Test:
+        """Test the over-identifying conditions with ``"lr"``, ``"lm"`` or ``"j"``."""
+        if not isinstance(kind, str) or kind.lower() not in ("lr", "lm", "j"):
+            raise InputError(f"kind must be 'lr', 'lm' or 'j', got {kind!r}")
+        return self._profile.overidentification(kind.lower(), self._whole.calibration)
+
+    def influence(self) -> Influence:
+        """Return how far each row pulls the estimate."""
+        return Influence.of(self._profile, self.names, self._description.labels)
+
+    def plot_profile(self, param: Any = 0, alpha: float = 0.05, ax: Any = None) -> Any:
+        """Plot one parameter's statistic with its interval, and return the Matplotlib axes."""
+        alpha, chosen = check_level(alpha), self._chosen([param])
+        row = selector(chosen, self._profile.size)
+        part, ends = self._part(row), self._intervals(row, alpha)[0]
+        line = part.deciding
+        centre, error = line.estimate[0], line.errors[0]
+        if not error > 0:
+            raise InputError(f"{self.names[chosen[0]]!r} does not vary, so it has no profile")
+        widths = np.where(np.isfinite(ends), 1.4 * np.abs(ends - centre), 8 * error)
+        values = centre + np.concatenate(
+            [np.linspace(-widths[0], 0, 40), np.linspace(0, widths[1], 40)[1:]]
+        )
+        statistics = np.array([line.at(value[None]).statistic for value in values])
+        label = f"{100 * (1 - alpha):g}% interval ({part.calibration.name})"
+        name = self.names[chosen[0]]
+        return plots.profile(values, statistics, part.critical(alpha), ends, name, label, ax)
+
+    def _notes(self) -> tuple[str, ...]:
+        dropped = self.n_dropped
+        said = (
+            f"{dropped:,} {'row was' if dropped == 1 else 'rows were'} dropped for missing values."
+        )
+        return (said, *self._description.notes) if dropped else self._description.notes
+
+    def _facts(self) -> dict[str, Any]:
+        facts = {"rows": f"{self.nobs:,}", **self._description.facts, "divergence": self.divergence}
+        if self._profile.options.augment:
+            facts["augmentation"] = self._profile.options.augment
+        return facts
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """Return the estimates, standard errors and intervals, ready to print."""
+        shown = list(range(min(self._profile.size, _SUMMARY_ROWS)))
+        ends = self._intervals(selector(shown, self._profile.size), check_level(alpha))
+        level = f"{100 * (1 - alpha):g}%"
+        columns = {"estimate": self._profile.estimate, "std err": self._profile.errors}
+        columns |= {f"lower {level}": ends[:, 0], f"upper {level}": ends[:, 1]}
+        facts, notes = self._facts() | {"calibration": self.calibration}, list(self._notes())
+        if self._profile.n_overidentifying:
+            test = self.overid_test()
+            facts["over-identification"] = (
+                f"statistic {test.statistic:.4g} on {test.df:.4g} df, p-value {test.pvalue:.4g}"
+            )
+        if not np.isfinite(ends).all():
+            notes.append("An infinite end means that the interval is unbounded on that side.")
+        if np.any(self._profile.errors[shown] == 0):
+            notes.append("A column without spread gets an interval of one point.")
+        return Report(self._description.title, facts, [Table(self.names, columns)], notes)
+
+    def report(self) -> Report:
+        columns = {"estimate": self._profile.estimate, "std err": self._profile.errors}
+        table = Table(self.names, columns)
+        return Report(self._description.title, self._facts(), [table], self._notes())
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"notes": plain_data(self._notes())}

@@ -1,0 +1,116 @@
+"""Null distributions. Each gives p-values and critical values, which therefore always agree."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+
+# Statistics that differ by rounding alone are ties.
+_TIE = 1 + 1e-10
+
+
+class Law(ABC):
+    """The distribution of a statistic under the hypothesis.
+
+    Examples
+    --------
+    See `Calibration`.
+    """
+
+    #: The smallest p-value that the law can resolve.
+    resolution = 0.0
+
+    @abstractmethod
+    def pvalue(self, statistic: float) -> float:
+        """Return the chance of a statistic at least this large."""
+
+    @abstractmethod
+    def critical(self, alpha: float) -> float:
+        """Return the statistic above which the p-value is at most alpha."""
+
+
+def chi2_pvalue(statistic: float, df: float) -> float:
+    if df == 0:  # The data have no spread, so they either meet the hypothesis or refute it.
+        return math.nan if math.isnan(statistic) else float(statistic <= 0)
+    return float(special.chdtrc(df, statistic))
+
+
+@dataclass
+class ChiSquare(Law):
+    df: float
+    scale: float = 1.0
+
+    def pvalue(self, statistic: float) -> float:
+        return chi2_pvalue(statistic / self.scale, self.df)
+
+    def critical(self, alpha: float) -> float:
+        return self.scale * float(special.chdtri(self.df, alpha)) if self.df else 0.0
+
+
+@dataclass
+class Fisher(Law):
+    """Hotelling's law, df(n − 1)/m times F(df, m). The χ² divergence is first centred."""
+
+    df: int
+    residual_df: float
+    n: float
+    is_uncentred: bool
+
+    @property
+    def _scale(self) -> float:
+        return self.df * (self.n - 1) / self.residual_df
+
+    def pvalue(self, statistic: float) -> float:
+        if self.is_uncentred:
+            is_full = statistic >= self.n
+            statistic = math.inf if is_full else (self.n - 1) * statistic / (self.n - statistic)
+        return float(special.fdtrc(self.df, self.residual_df, statistic / self._scale))
+
+    def critical(self, alpha: float) -> float:
+        share = special.betaincinv(self.residual_df / 2, self.df / 2, alpha)
+        critical = self._scale * self.residual_df / self.df * float((1 - share) / share)
+        return self.n * critical / (self.n - 1 + critical) if self.is_uncentred else critical
+
+
+class Resampled(Law):
+    """The law of B resampled statistics and the observed one."""
+
+    def __init__(self, statistics: Array) -> None:
+        self.statistics = np.sort(np.where(np.isnan(statistics), np.inf, statistics))
+        self.resolution = 1 / (len(statistics) + 1)
+
+    def pvalue(self, statistic: float) -> float:
+        if math.isnan(statistic):
+            return math.nan
+        count = len(self.statistics)
+        return (1 + count - int(np.searchsorted(self.statistics, statistic / _TIE))) / (count + 1)
+
+    def critical(self, alpha: float) -> float:
+        rank = math.floor(alpha * _TIE * (len(self.statistics) + 1))
+        if rank < 1:
+            raise InputError(
+                f"alpha={alpha:.3g} is finer than {len(self.statistics):,} resamples can resolve; "
+                f"use calibration=elinfer.Bootstrap(n_resamples={math.ceil(10 / alpha):_}) "
+                "or calibration='f'"
+            )
+        return float(self.statistics[-min(rank, len(self.statistics))])
+
+
+class Discrete(Law):
+    """A statistic with finitely many values, whose chances are known."""
+
+    def __init__(self, statistics: Array, chances: Array) -> None:
+        order = np.argsort(statistics)
+        self.statistics = statistics[order]
+        self.tails = np.minimum(np.append(np.cumsum(chances[order][::-1])[::-1], 0.0), 1.0)
+
+    def pvalue(self, statistic: float) -> float:
+        return float(self.tails[np.searchsorted(self.statistics, statistic / (1 + 1e-7) - 1e-12)])
+
+    def critical(self, alpha: float) -> float:
+        return float(self.statistics[np.count_nonzero(self.tails > alpha) - 1]) * (1 + 1e-7) + 1e-12

@@ -1,0 +1,225 @@
+"""The profile of a mean. A part of it is the mean of fewer columns, so nothing is optimized."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array, Matrix, is_sparse, to_dense
+from elinfer.errors import InputError
+from elinfer.inference.augmentation import augment
+from elinfer.inference.calibrations import BY_NAME, Calibration
+from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.crossings import RayStatistics
+from elinfer.inference.options import Options
+from elinfer.inference.pooling import Blocks, Clusters, Pooling
+from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.program.basis import Whitening, whiten
+from elinfer.program.batch import Batch, solve_batch
+from elinfer.program.dispatch import solve_program
+from elinfer.program.divergences import CHI2
+from elinfer.program.problem import Program
+from elinfer.program.rows import Rows
+from elinfer.program.smooth import SMALL_CELLS
+from elinfer.program.sources import InMemory, Mapped, Source
+from elinfer.program.status import Status
+from elinfer.program.warm_start import SUBSAMPLE_SIZE
+
+_POINTS_DRAWN = 5000
+
+
+class MeanProfile(Profile):
+    """The statistic of the rows x − μ, pooled and augmented as the options ask."""
+
+    is_mean = True
+    small_sample_calibrations = ("bootstrap", "studentized", "f")
+
+    def __init__(self, data: Source, options: Options, pooling: Pooling | None = None) -> None:
+        self.data, self.options, self.pooling = data, options, pooling
+        self.size = data.n_columns
+        #: The units' sums, and how many rows are behind each if that varies.
+        self.source, self.sizes = data, None
+        if pooling is not None:
+            matrix = to_dense(data.whole()[0])
+            self.source = InMemory(pooling.pool(matrix.T).T, pooling.mass)
+            if isinstance(pooling, Clusters):
+                self.sizes = pooling.pool(np.ones(data.n_rows))
+        self.n = self.source.total
+        self._is_shift = self.sizes is None and options.augment is None
+        if options.augment and not data.is_local:
+            raise InputError("augment needs the rows in memory; at this size it changes nothing")
+
+    @cached_property
+    def estimate(self) -> Array:
+        source = self.source if self.sizes is None else self.data
+        if source.moments is not None:
+            return source.moments[0]
+        rough = Rows(source).mean()
+        return rough + Rows(source, rough).mean()  # The second pass removes the first's rounding.
+
+    @cached_property
+    def _centred(self) -> Rows:
+        if self.sizes is None:
+            return Rows(self.source, self.estimate)
+        sums = self.source.whole()[0]
+        means = sums / self.sizes[:, None]
+        # A constant column must stay exactly constant, or its rounding would count as spread.
+        is_flat = np.abs(means - self.estimate) <= 1e-14 * np.abs(self.estimate)
+        return Rows.of(np.where(is_flat, 0.0, means - self.estimate) * self.sizes[:, None])
+
+    @cached_property
+    def _whitening(self) -> Whitening:
+        return whiten(self._centred)
+
+    @property
+    def _typical_size(self) -> float:
+        return 1.0 if self.sizes is None else float(self.sizes.mean())
+
+    @cached_property
+    def root(self) -> Array:
+        return self._whitening.root / (np.sqrt(self.n) * self._typical_size)
+
+    @cached_property
+    def errors(self) -> Array:
+        if self.size < self.source.n_rows and not self.source.is_sparse:
+            return super().errors
+        return np.sqrt(self._centred.mean_squares() / self.n) / self._typical_size
+
+    @property
+    def n_resampled_rows(self) -> float:
+        return self.source.n_rows if self.source.is_local else np.inf
+
+    def at(self, value: Array) -> Evaluation:
+        if self._is_shift:
+            rows = Rows(self.source, value)
+        else:
+            block = self._centred.whole()
+            matrices, masses = self._moved(block.dense, (value - self.estimate)[None], self._mass)
+            rows = Rows.of(matrices[0], None if masses is None else masses[0])
+        solution = solve_program(Program(rows, self.options.divergence), self.options.solver)
+        # Positive weights put the hypothesis among the rows, so both have the same rank.
+        is_among_rows = solution.status is Status.OPTIMAL and self.options.divergence != CHI2
+        df = solution.rank if is_among_rows and self._is_shift else self.df
+        return Evaluation(solution.statistic, solution.status, df, solution)
+
+    @cached_property
+    def _mass(self) -> Array | None:
+        block = self._centred.whole()
+        return None if block.has_unit_mass else block.mass[None]
+
+    @cached_property
+    def _white(self) -> Array:
+        return self._centred.transformed(self._whitening.basis).whole().dense
+
+    def _moved(
+        self, centred: Array, offsets: Array, masses: Array | None
+    ) -> tuple[Array, Array | None]:
+        """Return the conditions for hypotheses at the given offsets from the estimate."""
+        sizes = 1.0 if self.sizes is None else self.sizes[:, None]
+        matrices = centred - sizes * offsets[:, None, :]
+        if self.options.augment is None:
+            return matrices, masses
+        return augment(self.options.augment, matrices, masses)
+
+    def _solve(self, offsets: Array, masses: Array | None, **settings: Any) -> Batch:
+        """Solve a batch in whitened coordinates."""
+        settings |= {"divergence": self.options.divergence, "solver": self.options.solver}
+        if self._is_shift:
+            return solve_batch(self._white[None], shifts=offsets, masses=masses, **settings)
+        matrices, masses = self._moved(self._white, offsets, masses)
+        return solve_batch(matrices, masses=masses, **settings)
+
+    def along(self, directions: Array, criticals: Array) -> RayStatistics:
+        basis = self._whitening.basis
+        offsets = directions @ basis
+        # The multiplier is nearly proportional to the distance, so its ratio is the warm start.
+        slopes = offsets * self._typical_size
+        is_small = self.source.is_local and self.source.n_rows * self.df <= 4 * SMALL_CELLS
+
+        def statistics(rays: Array, distances: Array) -> Array:
+            lengths = distances[:, None]
+            moves, starts = lengths * offsets[rays], lengths * slopes[rays]
+            if is_small or not self._is_shift:
+                batch = self._solve_in_parts(moves, starts)
+            else:
+                batch = self._solve_tall(self.estimate + lengths * directions[rays], starts)
+            slopes[rays[batch.has_weights]] = (batch.points / lengths)[batch.has_weights]
+            return batch.statistics
+
+        return statistics
+
+    def _solve_in_parts(self, offsets: Array, starts: Array) -> Batch:
+        size = len(offsets) if self._is_shift else max(8 * SMALL_CELLS // self._white.size, 1)
+        parts = [
+            self._solve(offsets[i : i + size], self._mass, starts=starts[i : i + size])
+            for i in range(0, len(offsets), size)
+        ]
+        return Batch(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _solve_tall(self, values: Array, starts: Array) -> Batch:
+        basis, root = self._whitening
+        batch = Batch(np.empty(len(values)), starts, np.empty(len(values), dtype=bool))
+        for b, value in enumerate(values):
+            program = Program(Rows(self.source, value), self.options.divergence)
+            solution = solve_program(program, self.options.solver, basis @ starts[b])
+            batch.statistics[b] = solution.statistic
+            batch.has_weights[b] = solution.point is not None
+            if solution.point is not None:
+                batch.points[b] = root @ solution.point
+        return batch
+
+    def restrict(self, contrast: Contrast) -> Profile:
+        if not isinstance(contrast, Linear):
+            from elinfer.inference.model_profile import profile_of_mean
+
+            return profile_of_mean(self).restrict(contrast)
+        matrix = contrast.matrix
+
+        def project(block: Matrix, mass: Array | None) -> tuple[Array, Array | None]:
+            used = np.flatnonzero(matrix.any(axis=0))
+            return np.asarray(to_dense(block[:, used]), dtype=float) @ matrix[:, used].T, mass
+
+        data: Source = Mapped(self.data, project, len(matrix))
+        data.is_sparse = False
+        if self.data.moments is not None:
+            mean, covariance = self.data.moments
+            data.moments = matrix @ mean, matrix @ covariance @ matrix.T
+        if data.is_local and data.n_rows * len(matrix) <= 2**24:
+            data = InMemory(*data.whole())
+        return MeanProfile(data, self.options, self.pooling)
+
+    def defaults(self) -> list[Calibration] | None:
+        return [BY_NAME["f"]] if isinstance(self.pooling, Blocks) else None
+
+    def euclidean(self) -> Profile:
+        options = self.options._replace(divergence=CHI2, augment=None)
+        return self if options == self.options else MeanProfile(self.data, options, self.pooling)
+
+    def units(self) -> Units:
+        if not self.source.is_local:
+            return super().units()
+        return Units(len(self._white), None if self._mass is None else self._mass[0])
+
+    def resample(self, masses: Array) -> Array:
+        if self.df == 0:
+            return np.zeros(len(masses))
+        return self._solve(np.zeros((1, self.df)), masses, is_careful=False).statistics
+
+    def conditions(self) -> tuple[Array, Array | None]:
+        rows = self._centred
+        if not rows.source.is_local:
+            rows = rows.on(rows.source.subsample(SUBSAMPLE_SIZE))
+        block = rows.whole()
+        return block.dense, None if block.has_unit_mass else block.mass
+
+    def influence(self) -> tuple[Array, Array | None]:
+        if not self.source.is_local:
+            return super().influence()
+        matrix, mass = self._centred.source.whole()
+        shift = 0.0 if self._centred.shift is None else self._centred.shift
+        return (to_dense(matrix) - shift) / self._typical_size, mass
+
+    def points(self) -> Array:
+        matrix, mass = self.data.subsample(_POINTS_DRAWN).whole()
+        matrix = matrix if mass is None else matrix[mass > 0]
+        return matrix.toarray() if is_sparse(matrix) else matrix

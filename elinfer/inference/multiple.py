@@ -1,0 +1,113 @@
+"""Several comparisons at once, with the family-wise error controlled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from elinfer.arrays import Array
+from elinfer.display import Report, Table
+from elinfer.inference.results import Frozen
+
+_DRAWS = 200_000
+_CELLS_PER_DRAW = 2**20
+_MAX_SIMULATED = 1000
+
+
+class Family:
+    """Turns a comparison's own p-value into a family-wise one, and back.
+
+    The comparisons' signed roots are jointly normal in the limit, so the smallest p-value has a
+    known law. Šidák's inequality bounds it, and takes over where simulation is too coarse.
+    """
+
+    def __init__(self, count: int, root: Array | None, rng: np.random.Generator) -> None:
+        self.count = count
+        self._smallest = None
+        if root is None or not 1 < count <= _MAX_SIMULATED or not root.size:
+            return
+        lengths = np.linalg.norm(root, axis=0)
+        root = root / np.where(lengths > 0, lengths, np.inf)
+        size = _CELLS_PER_DRAW // max(root.shape)
+        largest = [
+            np.abs(rng.standard_normal((min(size, _DRAWS - start), len(root))) @ root).max(axis=1)
+            for start in range(0, _DRAWS, size)
+        ]
+        smallest = np.sort(2 * special.ndtr(-np.concatenate(largest)))[200::200]
+        chances = np.arange(201, _DRAWS + 1, 200) / _DRAWS
+        self._smallest = smallest
+        self._chances = np.clip(chances, smallest, _sidak(smallest, count))
+
+    def adjust(self, pvalues: Array) -> Array:
+        bound = _sidak(pvalues, self.count)
+        if self._smallest is None:
+            return bound
+        simulated = np.interp(pvalues, *self._curve)
+        return np.where(np.isnan(pvalues), np.nan, simulated)
+
+    def level(self, alpha: float) -> float:
+        """Return the level for each comparison that gives the family the level alpha."""
+        if self._smallest is None:
+            return float(_sidak(alpha, 1 / self.count))
+        own, familywise = self._curve
+        return float(np.interp(alpha, familywise, own))
+
+    @property
+    def _curve(self) -> tuple[Array, Array]:
+        assert self._smallest is not None
+        # Below the simulation's range the curve runs into Bonferroni's line.
+        start = self._chances[0] / (2 * self.count)
+        own = np.concatenate([[0.0, start], self._smallest, [1.0]])
+        return own, np.concatenate([[0.0, start * self.count], self._chances, [1.0]])
+
+
+def _sidak(pvalues: Any, count: float) -> Any:
+    with np.errstate(divide="ignore"):
+        return -np.expm1(count * np.log1p(-pvalues))
+
+
+class Comparisons(Frozen):
+    """Estimates, simultaneous intervals and adjusted p-values for several comparisons.
+
+    Attributes
+    ----------
+    names : list of str
+        The comparisons.
+    estimate, lower, upper, statistic : array
+        One value for each.
+    pvalue : array
+        Adjusted, so that rejecting at ``pvalue <= alpha`` errs anywhere with chance alpha.
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> x = np.random.default_rng(0).normal([0, 0, 1], size=(60, 3))
+    >>> (elinfer.mean(x).pairwise().pvalue < 0.05).tolist()
+    [False, True, True]
+    """
+
+    _fields = ("names", "estimate", "lower", "upper", "statistic", "pvalue", "alpha", "calibration")
+
+    names: Sequence[str]
+    estimate: Array
+    lower: Array
+    upper: Array
+    statistic: Array
+    pvalue: Array
+    alpha: float
+    calibration: str
+
+    def _columns(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in self._fields[1:6]}
+
+    @property
+    def table(self) -> Any:
+        """The comparisons as a pandas data frame."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns(), index=list(self.names))
+
+    def report(self) -> Report:
+        facts = {"family-wise level": self.alpha, "calibration": self.calibration}
+        return Report("Simultaneous comparisons", facts, [Table(self.names, self._columns(), 4)])

@@ -1,0 +1,1 @@
+"""What the moment conditions are: means, functionals, regressions and users' own equations."""

@@ -1,0 +1,125 @@
+"""The mean of a vector."""
+
+from typing import Any
+
+from elinfer.arrays import to_dense
+from elinfer.errors import InputError
+from elinfer.inference.automatic import is_wide
+from elinfer.inference.fit import Description, Fit
+from elinfer.inference.mean_profile import MeanProfile
+from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options, check_options
+from elinfer.inference.pooling import Pooling, pooling_for
+from elinfer.program.divergences import DivergenceLike
+from elinfer.program.sources import source_of
+from elinfer.sample import Sample, as_sample
+
+
+def mean(
+    x: Any,
+    *,
+    divergence: DivergenceLike = "el",
+    penalty: Any = "auto",
+    calibration: Any = "auto",
+    augment: str | None = None,
+    solver: str = "auto",
+    freq_weights: Any = None,
+    clusters: Any = None,
+    blocks: int | str | None = None,
+    missing: str = "raise",
+    rng: Any = 0,
+    scale: Any = None,
+    margins: Any = None,
+) -> Fit:
+    """Estimate the mean of each column, for any number of rows and columns.
+
+    The other entry points take the same options.
+
+    Parameters
+    ----------
+    x : array_like, data frame, sparse matrix or Dask collection
+        One row for each observation.
+    divergence : str, float or Divergence
+        ``"el"``, ``"et"``, ``"hellinger"``, ``"chi2"``, a Cressie–Read α, or an object.
+    penalty : "auto", None or Penalty
+        ``"auto"`` is none, unless the calibration in use needs a ridge.
+    calibration : str or Calibration
+        Where p-values and critical values come from. ``"auto"`` picks the cheapest way that holds
+        its level. The others are ``"chi2"``, ``"f"``, ``"bartlett"``, ``"bootstrap"``,
+        ``"studentized"`` and ``"subsampling"``, and for penalized tests ``"leave-two-out"``,
+        ``"normal"``, ``"sign-flip"`` and ``"bound"``.
+    augment : {None, "adjusted", "balanced"}
+        Add pseudo-rows that keep every hypothesis inside the convex hull.
+    solver : {"auto", "newton", "cvxpy-dual", "cvxpy-primal"}
+        As in `solve`.
+    freq_weights : array_like or column name, optional
+        How many times each row was seen.
+    clusters : array_like or column name, optional
+        Labels of groups whose rows may depend on each other.
+    blocks : int or "auto", optional
+        For a time series: the length of the overlapping blocks.
+    missing : {"raise", "drop"}
+        What to do with rows that hold NaN. The fit's `n_dropped` counts those dropped.
+    rng : int or numpy.random.Generator
+        The seed for resampling. The default is fixed, so a call always gives the same answer.
+    scale : array_like or "estimate", optional
+        The columns' scales, for the penalized test.
+    margins : Margins, optional
+        Known means of other variables, which tighten the intervals.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> x = np.random.default_rng(0).exponential(size=(40, 2))
+    >>> fit = elinfer.mean(x)
+    >>> test = fit.test([1, 1])
+    >>> test.calibration, test.pvalue > 0.05
+    ('bootstrap', True)
+    >>> fit.conf_int().shape
+    (2, 2)
+    """
+    options = check_options(divergence, penalty, calibration, augment, solver, rng)
+    sample = as_sample(x, "x", freq_weights=freq_weights, clusters=clusters, missing=missing)
+    source = source_of(sample)
+    if margins is not None:
+        from elinfer.models.side_information import mean_with_margins
+
+        return mean_with_margins(sample, options, margins, blocks)
+    n = source.total if sample.clusters is None else sample.clusters.max() + 1
+    if needs_penalty(options, n, source.n_columns, scale):
+        if blocks is not None:
+            raise InputError("blocks cannot be combined with the penalized test; use clusters")
+        from elinfer.inference.wide import wide_mean
+
+        return wide_mean(sample, options, scale)
+    pooling = pooling_for(sample, blocks, lambda: to_dense(sample.matrix))
+    profile = MeanProfile(source, options, pooling)
+    if profile.size >= profile.n - 1 and profile.df >= max(profile.n - 1, 2):
+        raise InputError(too_few_rows(profile.n, profile.size))
+    return Fit(profile, describe("Mean", sample, source.total, pooling))
+
+
+def needs_penalty(options: Options, n: float, d: int, scale: Any) -> bool:
+    """Whether a test of d means from n independent rows is the penalized one."""
+    name = options.calibration_name
+    if options.has_penalty or name in PENALIZED_CALIBRATIONS or scale is not None:
+        return True
+    is_free = options.penalty is not None and options.augment is None
+    return is_free and name in ("auto", "subsampling") and is_wide(n, d)
+
+
+def too_few_rows(n: float, d: int) -> str:
+    return (
+        f"{n:g} independent rows cannot support a test of {d} columns without a penalty; "
+        "leave calibration, penalty and augment at their defaults to get the penalized test"
+    )
+
+
+def describe(title: str, sample: Sample, nobs: float, pooling: Pooling | None) -> Description:
+    if pooling is None:
+        return Description(title, nobs, sample.labels, sample.n_dropped)
+    labels = sample.labels._replace(index=None)
+    return Description(title, nobs, labels, sample.n_dropped, {"units": pooling.description})
