@@ -1,0 +1,232 @@
+"""Known margins: how users state them, and the columns that they stand for."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.program.basis import independent_columns
+from elinfer.sample import as_matrix, column_of
+
+#: Sums that differ by less than this share are the same sum, written with a few digits.
+SUM_TOLERANCE = 1e-8
+MISSING, UNLISTED = -1, -2
+_MOST_NAMED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class KnownMargin:
+    """What is known of one number, one category, or a table of several categories."""
+
+    columns: tuple[Any, ...]
+    #: The categories, as a pandas index; None for a number.
+    levels: Any
+    #: One value for a number, or one for each category.
+    values: Array
+
+    @property
+    def name(self) -> str:
+        return " × ".join(map(str, self.columns))
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.levels is not None
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each value."""
+        if self.levels is None:
+            return [self.name]
+        cells = self.levels if len(self.columns) > 1 else zip(self.levels)
+        return [", ".join(map("{} = {}".format, self.columns, cell)) for cell in cells]
+
+    def with_values(self, values: Array) -> "KnownMargin":
+        return replace(self, values=values)
+
+    def codes(self, frame: Any) -> Array:
+        """Return each row's position among the levels, or MISSING, or UNLISTED."""
+        codes, seen = categories(frame, self.columns)
+        positions = self.levels.get_indexer(seen)
+        return np.append(np.where(positions < 0, UNLISTED, positions), MISSING)[codes]
+
+    def unlisted(self, frame: Any) -> list[Any]:
+        """Return the categories that the frame has and the margin does not."""
+        seen = categories(frame, self.columns)[1]
+        return list(seen[self.levels.get_indexer(seen) < 0])
+
+
+def categories(frame: Any, columns: tuple[Any, ...]) -> tuple[Array, Any]:
+    """Number the rows' categories, with -1 for a missing one, and return them with the labels."""
+    import pandas as pd
+
+    parts = [frame[column].factorize() for column in columns]
+    if len(parts) == 1:
+        return parts[0][0], pd.Index(list(parts[0][1]), dtype=object, tupleize_cols=False)
+    codes = np.zeros(len(frame), dtype=np.intp)
+    for own, seen in parts:
+        codes = pd.factorize(codes * (len(seen) + 1) + own + 1)[0]
+    is_complete = np.all([own >= 0 for own, _ in parts], axis=0)
+    _, first, inverse = np.unique(codes[is_complete], return_index=True, return_inverse=True)
+    codes[is_complete], codes[~is_complete] = inverse, MISSING
+    cells = zip(*(seen[own[is_complete][first]] for own, seen in parts), strict=True)
+    return codes, pd.Index(list(cells), dtype=object, tupleize_cols=False)
+
+
+def numbers(frame: Any, column: Any, role: str) -> Array:
+    """Return a column as floats, which may be NaN but not infinite."""
+    series = frame[column]
+    if series.dtype.kind in "fiub" or not len(series):
+        values = series.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        values = as_matrix(series.to_frame(), role)[0][:, 0].astype(float)
+    if (is_infinite := np.isinf(values)).any():
+        row = frame.index[is_infinite.argmax()]
+        raise InputError(f"{role}: column {column!r} has an infinite value in row {row}")
+    return values
+
+
+def listed(items: Iterable[Any]) -> str:
+    """Name a few things in a message."""
+    items = [repr(each.item() if isinstance(each, np.generic) else each) for each in items]
+    more = f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
+    return ", ".join(items[:_MOST_NAMED]) + more
+
+
+def columns_of(key: Any, frame: Any, role: str) -> tuple[Any, ...]:
+    """Return the columns that a key names: one, or several in a tuple."""
+    is_table = isinstance(key, tuple) and len(key) > 0 and key not in list(frame.columns)
+    columns = key if is_table else (key,)
+    for column in columns:
+        column_of(frame, column, role)
+    return columns
+
+
+def parse_margins(frame: Any, margins: Any, role: str) -> list[KnownMargin]:
+    """Read a mapping from columns to a number, or to a mapping from categories to numbers."""
+    if not hasattr(margins, "items"):
+        raise TypeError(
+            f"{role} must map columns to values, as in "
+            f"{{'age': 41.2, 'sex': {{'f': 0.5, 'm': 0.5}}}}, got {type(margins).__name__}"
+        )
+    return [_parse(columns_of(key, frame, role), value, role) for key, value in margins.items()]
+
+
+def _parse(columns: tuple[Any, ...], stated: Any, role: str) -> KnownMargin:
+    import pandas as pd
+
+    where = f"{role}: {' × '.join(map(str, columns))!r}"
+    if isinstance(stated, pd.DataFrame):  # A table of two categories, as from pandas.crosstab.
+        stated = {(a, b): value for b, column in stated.items() for a, value in column.items()}
+    if not isinstance(stated, Mapping | pd.Series):
+        if len(columns) > 1:
+            raise InputError(f"{where} needs a value for each combination of categories")
+        return KnownMargin(columns, None, np.array([_number(stated, where)]))
+    keys = list(stated.keys())
+    if not keys:
+        raise InputError(f"{where} lists no categories")
+    if len(columns) > 1 and any(not isinstance(k, tuple) or len(k) != len(columns) for k in keys):
+        raise InputError(f"{where} needs tuples of {len(columns)} categories as its keys")
+    levels = pd.Index(keys, dtype=object, tupleize_cols=False)
+    if levels.has_duplicates:
+        raise InputError(f"{where} lists {listed(levels[levels.duplicated()])} twice")
+    values = np.array([_number(value, f"{where}, {key!r},") for key, value in stated.items()])
+    if np.any(values < 0):
+        raise InputError(f"{where} is negative for {listed(levels[values < 0])}")
+    if not values.any():
+        raise InputError(f"{where} is zero for every category")
+    return KnownMargin(columns, levels, values)
+
+
+def _number(value: Any, where: str) -> float:
+    if not (isinstance(value, Real) or hasattr(value, "as_integer_ratio")):
+        raise InputError(f"{where} must be a number, got {value!r}")
+    if not np.isfinite(float(value)):
+        raise InputError(f"{where} must be finite, got {value}")
+    return float(value)
+
+
+def as_shares(margin: KnownMargin, role: str, advice: str = "") -> KnownMargin:
+    """Check that a category's shares sum to one, and remove the rounding."""
+    if not margin.is_categorical:
+        return margin
+    total = margin.values.sum()
+    if abs(total - 1) > SUM_TOLERANCE:
+        raise InputError(f"{role}: the shares of {margin.name!r} sum to {total:.9g}, not 1{advice}")
+    return margin.with_values(margin.values / total)
+
+
+def check_categories(margin: KnownMargin, counts: Array, unlisted: list[Any]) -> None:
+    """Check that the sample and a margin have the same categories."""
+    problems = []
+    if (is_empty := (counts == 0) & (margin.values > 0)).any():
+        share = margin.values[is_empty].sum() / margin.values.sum()
+        problems.append(
+            f"the sample has no row with {listed(margin.levels[is_empty])}, so weights can reach "
+            f"at most {100 * (1 - share):.6g}% of the population"
+        )
+    if unlisted:
+        problems.append(f"the sample has {listed(unlisted)}, which the margin does not list")
+    if problems:
+        advice = "Check the spelling, or merge categories"
+        advice += "" if is_empty.any() else "; a target of 0 gives a category no weight"
+        raise InputError(f"margin {margin.name!r}: {', and '.join(problems)}. {advice}")
+
+
+def known_conditions(frame: Any, margins: Any) -> tuple[Array, list[Any]]:
+    """Return independent columns x − known mean, and the frame's columns that they use.
+
+    `margins` is a mapping like `reweight`'s `means`. Rows with a missing value are NaN.
+    """
+    parsed = [as_shares(each, "margins") for each in parse_margins(frame, margins, "margins")]
+    if not parsed:
+        raise InputError("margins is empty")
+    matrix = np.hstack([_deviations(frame, margin) for margin in parsed])
+    is_complete = ~np.isnan(matrix).any(axis=1)
+    matrix[~is_complete] = np.nan
+    used = list(dict.fromkeys(column for margin in parsed for column in margin.columns))
+    if not is_complete.any():
+        raise InputError(f"margins: no row has a value in each of {listed(used)}")
+    labels = np.array([label for margin in parsed for label in margin.labels], dtype=object)
+    known = np.concatenate([margin.values for margin in parsed])
+    return matrix[:, _informative(matrix[is_complete], known, labels)], used
+
+
+def _deviations(frame: Any, margin: KnownMargin) -> Array:
+    if not margin.is_categorical:
+        return numbers(frame, margin.columns[0], "margins")[:, None] - margin.values
+    codes = margin.codes(frame)
+    indicators = codes[:, None] == np.arange(len(margin.values))
+    check_categories(margin, indicators.sum(axis=0), margin.unlisted(frame))
+    return np.where(codes[:, None] == MISSING, np.nan, indicators - margin.values)
+
+
+def _informative(deviations: Array, known: Array, labels: Array) -> Array:
+    """Return the columns that the others do not imply. Refuse means that the rows contradict."""
+    low, high = deviations.min(axis=0), deviations.max(axis=0)
+    is_met = np.maximum(-low, high) <= 1e-12 * np.abs(known)
+    if (is_outside := ((low >= 0) | (high <= 0)) & ~is_met).any():
+        j = int(is_outside.argmax())
+        raise InputError(
+            f"margins: the known mean of {labels[j]!r}, {known[j]:.9g}, is not strictly between "
+            f"its smallest and largest value, {low[j] + known[j]:.9g} and {high[j] + known[j]:.9g}"
+        )
+    varying = np.flatnonzero(~is_met)
+    if not varying.size:
+        return varying
+    scaled = deviations[:, varying] / (high - low)[varying]
+    centred = scaled - scaled.mean(axis=0)
+    kept = independent_columns(centred.T @ centred)
+    slopes = np.linalg.lstsq(centred[:, kept], centred)[0]
+    misses = np.abs(scaled.mean(axis=0) - scaled[:, kept].mean(axis=0) @ slopes)
+    if misses.max() > 1e-6:
+        worst = int(misses.argmax())
+        involved = sorted([worst, *kept[np.abs(slopes[:, worst]) > 1e-6]])
+        raise InputError(
+            f"margins: {listed(labels[varying[involved]])} obey a linear relation in the sample "
+            "that their known means break"
+        )
+    return varying[kept]
