@@ -14,11 +14,12 @@ from elinfer.inference.wide.leave_two_out import Component, LeaveTwoOut
 from elinfer.inference.wide.plan import BOUND, LEAVE_TWO_OUT, NORMAL, SIGN_FLIP, is_quadratic
 from elinfer.inference.wide.tails import SMALLEST_PVALUE
 from elinfer.inference.wide.tester import Tester
+from elinfer.program.batch import solve_batch
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import CHI2
 from elinfer.program.penalties import Bartolucci, LahiriMukhopadhyay, Ridge
 from elinfer.program.problem import pose
-from elinfer.program.rows import Rows
+from elinfer.program.smooth import WIDEST_COMPILED_SOLVE
 from elinfer.program.solution import Solution
 
 # With this share on the diagonal, a test at 5% has a size below 3%.
@@ -129,11 +130,14 @@ class Evidence:
                 return resampling.flip_quadratic(case.hat_at(rho), tester.n_resamples, tester.seed)
             rows, penalty = case.reduced_rows, Ridge(rho)
 
-        def statistic(flipped: Rows) -> float:
-            return tester.solve(flipped, penalty).statistic
+        def statistics(matrices: Array) -> Array:
+            solved = solve_batch(matrices, tester.divergence, penalty=penalty, solver=tester.solver)
+            return solved.statistics
 
-        observed = self.solution.statistic if case is None else statistic(rows)
-        return resampling.flip_solved(rows, statistic, observed, tester.n_resamples, tester.seed)
+        # Only compiled solves gain from a batch; the others gain from stopping early.
+        is_smooth = penalty is None or isinstance(penalty, Ridge)
+        batch = 20 if is_smooth and rows.n_columns <= WIDEST_COMPILED_SOLVE else 1
+        return resampling.flip_solved(rows, statistics, batch, tester.n_resamples, tester.seed)
 
     def _subsampling(self) -> float:
         tester, case = self.tester, self.case

@@ -96,4 +96,4 @@ class Hat:
         total /= seen
         if len(blocks) > 1:
             total += float(self.quadratic(1 / slack)) - self.diagonal @ slack**-2
-        return total / math.sqrt(2 * squares / seen) if squares else 0.0
+        return float(total / math.sqrt(2 * squares / seen)) if squares else 0.0

@@ -33,13 +33,14 @@ class Distance:
     def __init__(self, pairs: Pairs, variance: float, third: float, shares: Array) -> None:
         span, self.pairs = pairs.span, pairs
         # Rows that are all orthogonal leave only rounding errors.
-        self.deviation = max(math.sqrt(variance), 1e-9 * pairs.metric.squared_norms.mean() / span.n)
+        rounding = 1e-9 * float(pairs.metric.squared_norms.mean()) / span.n
+        self.deviation = max(math.sqrt(variance), rounding)
         self.skewness, self._tilt = 0.0, np.zeros(span.rank + 1)
         if self.deviation == 0:
             return
         # Centring the metric adds the square of the sum to the sum, which skews it further.
         feedback = pairs.slack.mean() ** 2 * span.information * pairs.metric.strength
-        self.skewness = third / self.deviation**3 + 6 * feedback * self.deviation
+        self.skewness = float(third / self.deviation**3 + 6 * feedback * self.deviation)
         influence = (span.rows.signs / (span.members @ span.sizes))[span.group]
         pull = shares * influence @ span.scores * pairs.metric.damping
         self._tilt = -_TILT_FACTOR * math.sqrt(2) * pull / self.deviation

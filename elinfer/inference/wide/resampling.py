@@ -3,18 +3,21 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
 from elinfer.errors import ConvergenceError
+from elinfer.inference.calibrations import Bootstrap
 from elinfer.inference.wide.hat import Hat
 from elinfer.inference.wide.leave_two_out import LeaveTwoOut
 from elinfer.inference.wide.observations import Observations
 from elinfer.inference.wide.span import Span
 from elinfer.program.penalties import ElasticNet, Lasso, LInf, Margin, Penalty
 from elinfer.program.rows import Rows
+from elinfer.resources import require_memory
 
 #: The penalties that let the moments miss zero by a radius, and the name of that radius.
 RADII = {Margin: "delta", Lasso: "tau", LInf: "tau", ElasticNet: "tau"}
@@ -22,6 +25,29 @@ RADII = {Margin: "delta", Lasso: "tau", LInf: "tau", ElasticNet: "tau"}
 _SIGNS_AT_ONCE = 2**20
 # Statistics from two solves that agree to the solver's accuracy count as tied.
 _SOLVER_TIE = 1e-7
+
+
+@dataclass(frozen=True)
+class SignFlip:
+    """Flip the rows' signs about the hypothesis: an exact test of a mean for symmetric data.
+
+    Parameters
+    ----------
+    n_resamples : int
+        B. The smallest p-value is 1/(B + 1). With few rows, every pattern is used instead.
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> elinfer.mean(range(1, 21), calibration=elinfer.SignFlip(199)).test(0).pvalue
+    0.005
+    """
+
+    name: ClassVar[str] = "sign-flip"
+    n_resamples: int = 999
+
+    def __post_init__(self) -> None:
+        Bootstrap(self.n_resamples)  # The same counts are valid.
 
 
 def _sign_batches(n: int, n_resamples: int, seed: int) -> Iterator[Array]:
@@ -46,15 +72,21 @@ def flip_quadratic(hat: Hat, n_resamples: int, seed: int) -> float:
 
 
 def flip_solved(
-    rows: Rows, statistic: Callable[[Rows], float], observed: float, n_resamples: int, seed: int
+    rows: Rows, statistics: Callable[[Array], Array], batch: int, n_resamples: int, seed: int
 ) -> float:
-    """Return the sign-flip p-value of any statistic of the rows."""
+    """Return the sign-flip p-value of any statistic, which takes up to `batch` matrices at once."""
     block = rows.whole()
+    n = int(block.mass.sum())
+    require_memory(n, rows.n_columns, "flipping the rows' signs")
     matrix = np.repeat(block.dense, block.mass.astype(int), axis=0)
-    patterns = itertools.chain.from_iterable(_sign_batches(len(matrix), n_resamples, seed))
-    flipped = (statistic(Rows.of(matrix * signs[:, None])) for signs in patterns)
-    is_exhaustive = _is_exhaustive(len(matrix), n_resamples)
-    return sequential_pvalue(observed, flipped, None if is_exhaustive else n_resamples)
+    batch = max(min(batch, _SIGNS_AT_ONCE // matrix.size), 1)
+    flipped = itertools.chain.from_iterable(
+        statistics(matrix * signs[start : start + batch, :, None])
+        for signs in _sign_batches(n, n_resamples, seed)
+        for start in range(0, len(signs), batch)
+    )
+    limit = None if _is_exhaustive(n, n_resamples) else n_resamples
+    return sequential_pvalue(statistics(matrix[None])[0], flipped, limit)
 
 
 def sequential_pvalue(
@@ -65,13 +97,15 @@ def sequential_pvalue(
     It is as valid as the full count, and coarser only above 0.02. None means never to stop.
     """
     enough = None if n_resamples is None else math.ceil(n_resamples / 50)
+    if math.isnan(observed):
+        raise ConvergenceError("no solver could certify the statistic")
     if observed <= _SOLVER_TIE:
         return 1.0
     seen = larger = 0
     for seen, statistic in enumerate(statistics, 1):
         if math.isnan(statistic):
             raise ConvergenceError("no solver could certify the statistic of a resample")
-        larger += statistic >= observed * (1 - _SOLVER_TIE)
+        larger += bool(statistic >= observed * (1 - _SOLVER_TIE))
         if larger == enough:
             return larger / seen
     return (larger + 1) / (seen + 1)

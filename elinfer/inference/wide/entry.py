@@ -1,0 +1,69 @@
+"""Where `mean` and `two_sample` hand over to the penalized tests."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.inference.fit import Description
+from elinfer.inference.mean_profile import MeanProfile
+from elinfer.inference.options import Options
+from elinfer.inference.pooling import Clusters
+from elinfer.inference.profile import Profile
+from elinfer.inference.wide.fit import PenalizedFit
+from elinfer.inference.wide.observations import Observations
+from elinfer.program.sources import Source, source_of
+from elinfer.sample import Labels, Sample
+
+
+def wide_mean(sample: Sample, options: Options, scale: Any = None) -> PenalizedFit:
+    """Fit the mean of one sample."""
+    sample = _in_memory(sample)
+    pooling = None if sample.clusters is None else Clusters(sample.clusters, sample.mass)
+    plain = MeanProfile(source_of(sample), unpenalized(options), pooling)
+    labels = sample.labels if pooling is None else sample.labels._replace(index=None)
+    facts = {} if pooling is None else {"units": pooling.description}
+    description = Description("Mean", _count(sample), labels, sample.n_dropped, facts)
+    rows = Observations.of([sample])
+    return PenalizedFit.of(rows, plain, description, options, scale, _counted([sample]))
+
+
+def wide_two_sample(
+    x: Sample, y: Sample, options: Options, scale: Any, plain: Profile
+) -> PenalizedFit:
+    """Fit the difference of two means. `plain` is its profile under `unpenalized(options)`."""
+    samples = [_in_memory(x), _in_memory(y)]
+    counts = [_count(sample) for sample in samples]
+    labels = Labels(x.labels.columns or y.labels.columns)
+    facts = {"sample sizes": "{:,.0f} and {:,.0f}".format(*counts)}
+    dropped = x.n_dropped + y.n_dropped
+    description = Description("Difference of means", sum(counts), labels, dropped, facts)
+    rows = Observations.of(samples)
+    return PenalizedFit.of(rows, plain, description, options, scale, _counted(samples))
+
+
+def unpenalized(options: Options) -> Options:
+    """Return the options for intervals, and for hypotheses about a few of the means."""
+    return options._replace(penalty=None, calibration="auto")
+
+
+def _in_memory(sample: Sample) -> Sample:
+    if not isinstance(sample.matrix, Source):
+        return sample
+    matrix, mass = sample.matrix.whole()
+    return replace(sample, matrix=matrix, mass=mass)
+
+
+def _count(sample: Sample) -> float:
+    return sample.matrix.shape[0] if sample.mass is None else float(sample.mass.sum())
+
+
+def _counted(samples: Sequence[Sample]) -> Array | None:
+    """Mark the rows that have weight, if some have none. Clusters without weight just vanish."""
+    if any(sample.clusters is not None for sample in samples):
+        return None
+    masses = [np.ones(s.matrix.shape[0]) if s.mass is None else s.mass for s in samples]
+    is_counted = np.concatenate(masses) > 0
+    return None if is_counted.all() else is_counted

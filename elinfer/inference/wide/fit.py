@@ -1,0 +1,215 @@
+"""The fit of a mean, or of a difference of means, whose joint test is penalized."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import ElinferWarning, InputError
+from elinfer.inference.automatic import choose, is_wide
+from elinfer.inference.calibrations import BY_NAME
+from elinfer.inference.contrasts import Linear
+from elinfer.inference.fit import Calibrated, Description, Fit
+from elinfer.inference.options import Options
+from elinfer.inference.profile import Profile
+from elinfer.inference.regions import Region
+from elinfer.inference.results import Test
+from elinfer.inference.wide import units
+from elinfer.inference.wide.evidence import Evidence
+from elinfer.inference.wide.observations import Observations
+from elinfer.inference.wide.plan import BOUND, NORMAL, SIGN_FLIP, is_quadratic, make_plan
+from elinfer.inference.wide.profile import PenalizedPart, PvalueProfile
+from elinfer.inference.wide.resampling import SignFlip
+from elinfer.inference.wide.results import PenalizedRegion, PenalizedTest
+from elinfer.inference.wide.tester import Tester
+from elinfer.program.penalties import Ridge
+from elinfer.sample import Labels, as_vector
+
+# Past this, a bootstrap for each column's interval would take minutes, so they use the F law.
+_MOST_BOOTSTRAPPED = 1000
+
+
+class PenalizedFit(Fit):
+    """A fit whose joint test and region hold for any number of columns.
+
+    Intervals, and hypotheses about a few of the means, need no penalty and use the usual
+    calibrations. ``"bound"`` and ``"sign-flip"`` apply to those too.
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> fit = elinfer.mean(np.random.default_rng(0).normal(size=(30, 200)))
+    >>> fit.calibration, fit.conf_region().contains(np.zeros(200))
+    ('leave-two-out', True)
+    >>> fit.conf_int(params=[0, 1]).shape
+    (2, 2)
+    """
+
+    _rows: Observations
+    _options: Options
+    _scales: Array | None
+    _tester: Tester
+    _is_counted: Array | None
+
+    @classmethod
+    def of(
+        cls,
+        rows: Observations,
+        plain: Profile,
+        description: Description,
+        options: Options,
+        scale: Any,
+        is_counted: Array | None,
+    ) -> "PenalizedFit":
+        """Plan the joint test. `plain` is the profile without a penalty."""
+        if options.augment is not None:
+            raise InputError("augment cannot be combined with a penalty or its calibrations")
+        scales = _fixed_scales(scale, rows.n_columns, description.labels)
+        scaled = rows if scales is None else rows.divided(scales)
+        plan = make_plan(scaled, options.penalty, options.calibration_name, scale)
+        count = getattr(options.calibration, "n_resamples", SignFlip.n_resamples)
+        size = getattr(options.calibration, "size", None)
+        seed = int(options.generator().integers(2**63))
+        tester = Tester(scaled, plan, options.divergence, options.solver, seed, count, size)
+        notes = [*description.notes, *_switch_note(rows, options, plan.penalty), *plan.notes]
+        if is_quadratic(plan.penalty) and tester.is_spherical and not plan.rescales:
+            notes += _dominance_note(scaled, description.labels)
+        return cls(
+            plain, description._replace(notes=tuple(notes)), _rows=rows, _options=options,
+            _scales=scales, _tester=tester, _is_counted=is_counted,
+        )  # fmt: skip
+
+    @property
+    def penalty(self) -> Any:
+        """The penalty of the joint test."""
+        return self._tester.plan.penalty
+
+    def _evidence(self, value: Array) -> Evidence:
+        return Evidence(self._tester, value if self._scales is None else value / self._scales)
+
+    def _joint_test(self, value: Array, **attributes: Any) -> Test:
+        evidence = self._evidence(value)
+        attributes = {"_labels": self._description.labels, "notes": self._notes()} | attributes
+        if self.calibration == NORMAL and (failures := evidence.theorem_failures()):
+            message = f"Theorem 2.2's conditions fail here: {'; '.join(failures)}."
+            attributes["notes"] += (message,)
+            advice = " The default calibration, 'leave-two-out', does not need them."
+            warnings.warn(message + advice, ElinferWarning, stacklevel=5)
+        return PenalizedTest(
+            pvalue=evidence.pvalue, calibration=self.calibration, _evidence=evidence,
+            _rows=self._rows, _hypothesis=value, _names=self._list_names,
+            _is_counted=self._is_counted, **attributes,
+        )  # fmt: skip
+
+    def _list_names(self) -> list[Any]:
+        return self.names
+
+    @cached_property
+    def _whole(self) -> Calibrated:
+        profile = PvalueProfile(self._profile, lambda value: self._evidence(value).pvalue)
+        return PenalizedPart(profile, self._tester.plan.calibration, self._joint_test)
+
+    def _calibrate(self, profile: Profile) -> Calibrated:
+        if self._profile.size > _MOST_BOOTSTRAPPED and profile.size == 1:
+            return Calibrated(profile, BY_NAME["f"])
+        return Calibrated(profile, *choose(profile))
+
+    def _part(self, lhs: Array | None) -> Calibrated:
+        size = self._profile.size
+        if lhs is None or (len(lhs) == size and np.array_equal(lhs, np.eye(size))):
+            return self._whole
+        is_exact = self._options.calibration_name in (BOUND, SIGN_FLIP)
+        if is_exact or is_wide(self._rows.n, len(lhs)):
+            return self._projected(lhs, is_exact)._whole
+        return super()._part(lhs)
+
+    def _projected(self, lhs: Array, keeps_calibration: bool) -> "PenalizedFit":
+        """Return the fit of some linear functions, under the default penalty."""
+        rows, options = self._rows, self._options._replace(penalty="auto")
+        if not keeps_calibration:
+            options = options._replace(calibration="auto")
+        used = np.flatnonzero(lhs.any(axis=0))
+        matrix = rows.matrix[:, used] @ lhs[:, used].T
+        scale = None if self._scales is None else np.sqrt(lhs**2 @ self._scales**2)
+        labels = self._description.labels._replace(columns=None)
+        if np.all(np.count_nonzero(lhs, axis=1) == 1) and np.all(lhs.sum(axis=1) == 1):
+            labels = labels._replace(columns=tuple(self.names[j] for j in lhs.argmax(axis=1)))
+        description = self._description._replace(labels=labels, notes=())
+        plain = self._profile.restrict(Linear(lhs))
+        rows = replace(rows, matrix=matrix)
+        return PenalizedFit.of(rows, plain, description, options, scale, self._is_counted)
+
+    def _test(self, lhs: Array | None, value: Array) -> Test:
+        part = self._part(lhs)
+        if isinstance(part, PenalizedPart):
+            return part.test(value)
+        labels = self._description.labels._replace(columns=None)
+        return part.test(value, _labels=labels)
+
+    def _intervals(self, rows: Array, alpha: float) -> Array:
+        parts = (self._part(row[None]) for row in rows)
+        return np.vstack(
+            [part.deciding.intervals(np.eye(1), np.array([part.critical(alpha)])) for part in parts]
+        )
+
+    def conf_region(self, alpha: float = 0.05, params: Any = None, n_points: int = 100) -> Region:
+        """Return the joint confidence region of all means, or of some. See `Fit.conf_region`."""
+        region = super().conf_region(alpha, params, n_points)
+        if not isinstance(region._profile, PvalueProfile):
+            return region
+        attributes = {
+            name: value for name, value in vars(region).items() if name != "critical_value"
+        }
+        return PenalizedRegion(**attributes, _searched=region)
+
+    def transform(self, function: Callable[[Any], Any], names: Any = None) -> Fit:
+        """Refuse: a function's profile needs all the columns' conditions, without a penalty."""
+        raise InputError("a penalized fit has no transform; fit only the columns that it uses")
+
+    def _facts(self) -> dict[str, Any]:
+        facts = {"columns": f"{self._profile.size:,}", "penalty": repr(self.penalty)}
+        return super()._facts() | facts | {"calibration": self.calibration}
+
+
+def _fixed_scales(scale: Any, d: int, labels: Labels) -> Array | None:
+    """Check `scale`, and return what to divide the columns by, if anything."""
+    if scale is None or (isinstance(scale, str) and scale == "estimate"):
+        return None
+    if isinstance(scale, str):
+        raise InputError(
+            f"scale must be 'estimate', a number or one for each column, got {scale!r}"
+        )
+    if hasattr(scale, "keys") and labels.columns and set(scale.keys()) >= set(labels.columns):
+        scale = [scale[name] for name in labels.columns]
+    scales = as_vector(scale, "scale", d if np.ndim(scale) else 1) * np.ones(d)
+    if not np.all(scales > 0):
+        position = int(scales.argmin())
+        raise InputError(
+            f"scale must be positive, got {scales[position]:g} for {labels.column(position)}"
+        )
+    return None if np.all(scales == 1) else scales
+
+
+def _switch_note(rows: Observations, options: Options, penalty: Any) -> list[str]:
+    if options.has_penalty or not isinstance(penalty, Ridge) or options.calibration_name != "auto":
+        return []
+    if not is_wide(rows.n, rows.n_columns):
+        return []
+    return [
+        f"With {rows.n_columns:,} columns for {rows.n:,} independent rows, the test is penalized."
+    ]
+
+
+def _dominance_note(rows: Observations, labels: Labels) -> list[str]:
+    columns, share = units.dominant_columns(rows)
+    if not len(columns):
+        return []
+    named = ", ".join(labels.column(int(j)) for j in columns)
+    return [
+        f"A few columns dominate the test, with {share:.0%} of the variance ({named}). "
+        "If that comes from their units, pass scale=."
+    ]
