@@ -137,7 +137,7 @@ class Observations:
     def densified(self) -> "Observations":
         if not is_sparse(self.matrix):
             return self
-        require_memory(*self.matrix.shape, "a dense copy of the rows")
+        require_memory(len(self.counts), self.n_columns, "a dense copy of the rows")
         return replace(self, matrix=self.matrix.toarray())
 
     def divided(self, scales: Array) -> "Observations":

@@ -50,10 +50,8 @@ class Pairs:
             estimates.append(np.sum(self.coefficients(block) * sums))
         if len(self.blocks) == 1:
             return float(estimates[0])
-        *parts, whole = (
-            self._separable(block, position, products, length)
-            for block in [*self.blocks, slice(None)]
-        )
+        parts = [self._separable(block, position, products, length) for block in self.blocks]
+        whole = self._separable(slice(None), position, products, length)
         return float(whole + np.mean(estimates) - np.mean(parts))
 
     def _separable(

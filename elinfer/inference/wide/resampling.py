@@ -125,7 +125,7 @@ def subsampled_zscores(span: Span, rho: float, size: int, n_resamples: int, seed
     # Drawing without replacement lowers the distances, and narrows their spread.
     spread = np.maximum(errors, 1e-300) * (1 - size / span.n)
     with np.errstate(over="ignore"):
-        return (distances - np.mean(distances)) / spread
+        return np.subtract(distances, np.mean(distances)) / spread
 
 
 def subsampled_program(

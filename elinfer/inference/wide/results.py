@@ -40,7 +40,7 @@ class PenalizedTest(Test):
     ('leave-two-out', True, ['x7'])
     """
 
-    _fields = (*Test._fields, *_RIDGE_FIELDS)
+    _fields = (*Test._fields, *_RIDGE_FIELDS)  # type: ignore[misc]
     title = "Penalized test"
 
     _evidence: Evidence

@@ -70,7 +70,7 @@ class Rescaler:
     """Turns a hypothesis into rows that have no units, and mean zero if it is true."""
 
     def __init__(self, rows: Observations) -> None:
-        require_memory(*rows.matrix.shape, "estimating the columns' scales")
+        require_memory(len(rows.counts), rows.n_columns, "estimating the columns' scales")
         self.rows = rows.densified()
         self._steps = lattice(self.rows.matrix)[1]
         self._floor, self._loadings = _FLOOR, rows.loadings
