@@ -53,7 +53,14 @@ def read_corpus(
     if is_nltk(source):
         return _read_nltk(source)
     document = Document.read(source, format, column, encoding, needs_tags=True)
-    return [[(token.word, token.tag) for token in sentence] for sentence in document.sentences]
+    sentences = [[(token.word, token.tag) for token in each] for each in document.sentences]
+    words, tags = (len({pair[side] for each in sentences for pair in each}) for side in (0, 1))
+    if format is None and document.format != "conllu" and tags > 2 * words + 2:
+        raise InputError(
+            f"{source} has {tags} different tags for {words} different words: words must come "
+            f"before their tags; if they do, give the format, {document.format!r}"
+        )
+    return sentences
 
 
 def read_text(
@@ -110,14 +117,12 @@ class Document:
         mark = _BYTE_ORDER_MARK if content.startswith(_BYTE_ORDER_MARK) else ""
         pieces = re.split(r"(\r*\n|\r)", content[len(mark) :])
         lines, endings = pieces[::2], [*pieces[1::2], ""]
-        suffix = os.path.splitext(path)[1].lower()
+        if format is None and os.fspath(path).lower().endswith(".conllu"):
+            format = "conllu"
         try:
-            format = (
-                format or (suffix == ".conllu" and "conllu") or formats.detect(lines, needs_tags)
-            )
-            document = cls(
-                format, column, mark, lines, endings, formats.parse(lines, format, column)
-            )
+            format = format or formats.detect(lines, needs_tags)
+            sentences = formats.parse(lines, format, column)
+            document = cls(format, column, mark, lines, endings, sentences)
             if needs_tags:
                 document._require_tags()
         except InputError as error:

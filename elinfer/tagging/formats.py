@@ -14,7 +14,7 @@ CONLLU_COLUMNS = {"upos": 3, "xpos": 4}
 _WORD_ID = re.compile(r"[0-9]+")
 _OTHER_ID = re.compile(r"[0-9]+[-.][0-9]+")
 _CONLLU_START = re.compile(r"[0-9]+([-.][0-9]+)?(\t[^\t]*){4}|[0-9]+( +\S+){9}$")
-_CSV_LINE = re.compile(r'("[^"]*"|[^\s,;]*)[,;]\S*')
+_CSV_LINE = re.compile(r'("[^"]*"|[^\s,;]*)[,;] ?\S*|".*"\t".*"')
 _HEADER = re.compile(r"(word|token|form)s?\t(tag|pos|upos|xpos|label|pos.tag)s?", re.IGNORECASE)
 _SAMPLE_LINES = 500
 
@@ -45,7 +45,7 @@ def detect(lines: Sequence[str], needs_tags: bool) -> str:
     if share("/" in token[:-1] for token in tokens) > (0.6 if needs_tags else 0.9):
         return "word/tag"
     if share("\t" in line.strip("\t") for line in sample) >= 0.5:
-        return "columns"
+        return "csv" if share(map(_CSV_LINE.fullmatch, sample)) > 0.6 else "columns"
     if share(_CONLLU_START.match(line) for line in sample) > 0.9 and needs_tags:
         return "conllu"
     widths = [len(line.split()) for line in sample]
@@ -116,7 +116,7 @@ def _conllu(lines: Sequence[str], column: int) -> Iterator[Token | None]:
 def separator_of(lines: Sequence[str], format: str) -> str:
     sample = lines[:_SAMPLE_LINES]
     if format == "csv":
-        return max(",;", key=lambda separator: sum(separator in line for line in sample))
+        return max(",;\t", key=lambda separator: sum(separator in line for line in sample))
     spaced = sum(" " in line.strip() and not line.startswith("# ") for line in sample)
     return "\t" if sum("\t" in line for line in sample) >= spaced else " "
 
@@ -137,6 +137,8 @@ def _two_columns(lines: Sequence[str], format: str) -> Iterator[Token | None]:
             continue
         elif len(fields) > 2:
             raise LineError(number, f"expected a word and a tag, not {len(fields)} fields", line)
+        elif is_first and _HEADER.fullmatch("\t".join(reversed(fields))):
+            raise LineError(number, "the words must come before their tags", line)
         else:
             if not (is_first and _HEADER.fullmatch("\t".join(fields))):
                 yield Token(fields[0], "".join(fields[1:]), number)
@@ -145,6 +147,6 @@ def _two_columns(lines: Sequence[str], format: str) -> Iterator[Token | None]:
 
 def _csv_fields(line: str, separator: str, number: int) -> list[str]:
     try:
-        return next(csv.reader([line], delimiter=separator, strict=True), [])
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True), [])
     except csv.Error as error:
         raise LineError(number, str(error), line) from None

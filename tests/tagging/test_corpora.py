@@ -37,6 +37,7 @@ FILES = {
     "word/tag": "#/SYM 1/2/NUM  ⴰⵎⴰⵏ/NOUN\t,/PUNCT\n\nde/ADP el/DET //SYM /X\n",
     "columns": "#\tSYM\n1/2\tNUM\nⴰⵎⴰⵏ\tNOUN\n,\tPUNCT\n\t\n\nde\tADP\nel\tDET\t\n/\tSYM\n\tX\n",
     "csv": 'Word,Tag\n#,SYM\n1/2,NUM\nⴰⵎⴰⵏ,NOUN\n",",PUNCT\n,\nde,ADP\nel,DET\n/,SYM\n,X\n',
+    "quoted": "\n".join("".join(f'"{w}"\t"{t}"\n' for w, t in s) for s in SENTENCES),
     "semicolons": "#;SYM\n1/2;NUM\nⴰⵎⴰⵏ;NOUN\n,;PUNCT\n;\nde;ADP\nel;DET\n/;SYM\n;X\n",
 }
 
@@ -111,6 +112,7 @@ def test_plain_text(write):
         ("a\tX\nb\tX\tY\nc\tX\n", "line 2: expected a word and a tag, not 3"),
         ("a\tX\nb\nc\tX\n", "line 2: the word has no tag"),
         ('a,X\nb,X\n"c,X\n', "line 3"),
+        ("tag,word\nX,a\n", "line 1: the words must come before"),
         ("just some plain words\n", "line 1: found no tags"),
         ("\n\n", "no sentences"),
     ],
@@ -118,6 +120,13 @@ def test_plain_text(write):
 def test_a_malformed_line_is_named(write, content, message):
     with pytest.raises(InputError, match=f"corpus.txt: .*{message}"):
         read_corpus(write(content))
+
+
+def test_swapped_columns_are_noticed(write):
+    path = write("".join(f"NOUN\tword{i}\n" for i in range(9)))
+    with pytest.raises(InputError, match="words must come before their tags"):
+        read_corpus(path)
+    assert len(read_corpus(path, "columns")[0]) == 9
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
