@@ -18,6 +18,9 @@ from elinfer.resources import require_memory, thread_map
 
 #: With fewer rows, an estimated scale is mostly noise.
 FEWEST_ROWS = 10
+_FEWEST_UNASKED = 16
+# Scales follow the hypothesis up to this typical t statistic. Beyond, only the distance grows.
+_FURTHEST = 3.0
 #: Rescaling makes a sparse matrix dense, so "auto" does it only up to this many cells.
 LARGEST_SPARSE = 25_000_000
 # Mean fourth power of the scales over their squared mean square. Raw units lose its root in z.
@@ -32,7 +35,7 @@ def scales_differ(rows: Observations) -> bool:
     """Whether the columns' scales differ by enough to pay for estimating them."""
     columns, n = rows.columns, rows.n
     is_varying = columns.variances > 0
-    if n < FEWEST_ROWS or np.count_nonzero(is_varying) < 2:
+    if n < _FEWEST_UNASKED or np.count_nonzero(is_varying) < 2:
         return False
     if columns.share_of_zeros > 0.5 or columns.fourth_moments is None:
         return _entries_differ(rows)
@@ -83,16 +86,23 @@ class Rescaler:
         """Return the rescaled rows, and each column's scale."""
         rows = self.rows
         matrix, scales = np.empty(rows.matrix.shape), np.empty(rows.n_columns)
+        plausible = departure / max(self._typical_t(departure) / _FURTHEST, 1.0)
 
         def fill(tile: slice) -> None:
-            scales[tile] = self._fill(matrix, tile, departure[tile])
+            scales[tile] = self._fill(matrix, tile, departure[tile], plausible[tile])
 
         thread_map(fill, rows.tiles())
         return replace(rows, matrix=matrix), scales
 
-    def _fill(self, matrix: Array, tile: slice, departure: Array) -> Array:
+    def _typical_t(self, departure: Array) -> float:
+        """Return the root mean square of the t statistics of the columns that vary."""
+        variances = self.rows.columns.variances * np.sum(1 / self.rows.information)
+        t = departure[variances > 0] / np.sqrt(variances[variances > 0])
+        return float(np.hypot.reduce(t, initial=0.0)) / max(len(t), 1) ** 0.5
+
+    def _fill(self, matrix: Array, tile: slice, departure: Array, plausible: Array) -> Array:
         rows, distances = self.rows, np.ascontiguousarray(self.rows.residuals(tile))
-        near = np.clip(departure, *self._bulk(distances, tile))
+        near = np.clip(plausible, *self._bulk(distances))
         mean_distances = _shift(distances, self._loadings, near, rows.counts) / rows.n
         floors = np.maximum(self._floor * mean_distances, self._steps[tile] / 2)
         floors[floors == 0] = 1.0
@@ -106,16 +116,18 @@ class Rescaler:
         _assemble(matrix, tile.start, distances, np.exp(logs, out=logs), self._loadings, beyond)
         return scales
 
-    def _bulk(self, residuals: Array, tile: slice) -> tuple[Array, Array]:
+    def _bulk(self, residuals: Array) -> tuple[Array, Array]:
         """Return the departures past which the scale stays put, so that evidence keeps growing.
 
-        They reach the means of the residuals on either side, and at least four standard errors.
+        They are the means of the residuals on either side, widened for few rows so that normal
+        data have four standard errors of room.
         """
         rows, mass = self.rows, self.rows.counts * self.rows.sizes
         excess, above = _positive_parts(residuals, rows.counts, mass)
-        error = np.sqrt(rows.columns.variances[tile] * np.sum(1 / rows.information))
         sides = excess / np.maximum([above, mass.sum() - above], mass.min())
-        low, high = np.maximum(sides, 4 * error)
+        low, high = sides * max(
+            1.0, 5 * float(np.sum(1 / rows.information)) ** 0.5 * rows.sizes.mean()
+        )
         return -low, high
 
 

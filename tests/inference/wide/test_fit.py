@@ -62,7 +62,7 @@ def test_an_infinite_rho_is_the_limit_of_large_ones():
     assert_allclose(test.weights, 1 / 30)
     assert not test.multiplier.any()
     assert_allclose(
-        results(test)[-2:] + [test.pvalue], results(near)[-2:] + [near.pvalue], rtol=1e-6
+        [*results(test)[-2:], test.pvalue], [*results(near)[-2:], near.pvalue], rtol=1e-6
     )
 
 

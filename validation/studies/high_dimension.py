@@ -1,0 +1,129 @@
+"""The default test with many columns: its size, its power, and that evidence never shrinks."""
+
+import numpy as np
+
+import elinfer
+from elinfer.simulation import Value, normal
+from validation.studies import high_dimension_peers as peers
+
+# The number of replications for each shape.
+SHAPES = {
+    (30, 7): 1500,
+    (30, 60): 1000,
+    (30, 600): 1000,
+    (100, 20): 800,
+    (100, 200): 500,
+    (200, 50): 400,
+    (200, 4000): 200,
+}
+POWER_SHAPES = {(30, 60): 1000, (100, 200): 600, (100, 2000): 200}
+
+
+def run(report):
+    size(report)
+    power(report)
+    monotonicity(report)
+
+
+def size(report):
+    table, pooled = {}, []
+    for (n, d), replications in report.size(SHAPES, {(30, 60): 100}).items():
+        scenarios = {
+            f"{law}, {covariance}": generator(n, d, covariance=covariance)
+            for law, generator in peers.LAWS.items()
+            for covariance in peers.COVARIANCES
+        }
+        study = peers.run_study(scenarios, {"default": peers.pvalue}, replications)
+        report.check_study(f"size, {n}×{d}", study, *peers.SIZE_RANGE)
+        for name in scenarios:
+            table.setdefault(name, {"data": name})[f"{n}×{d}"] = study.estimate(scenario=name)
+        pooled.append(f"{replications:,}")
+    note = (
+        f"Rejection rates of a true hypothesis at 5%. The columns have {', '.join(pooled)} "
+        "replications; the standard error is 0.007 with 1,000 and 0.015 with 200."
+    )
+    report.table("size", table.values(), note)
+
+    def standardized(x):
+        return peers.single_ridge(x / x.std(axis=0))
+
+    control = peers.run_study(peers.LAWS["lognormal"](30, 600), {"naive": standardized}, 100)
+    label = "size after dividing lognormal columns by their standard deviations"
+    report.check_study(label, control, *peers.SIZE_RANGE, control=True)
+
+
+def power(report):
+    rows, procedures = [], {"default": peers.pvalue, "Chen–Qin": peers.chen_qin}
+    for (n, d), replications in report.size(POWER_SHAPES, {(100, 200): 60}).items():
+        shift = peers.detectable_shift(n, d)
+        scenarios = {
+            f"normal, {covariance}": normal(n, d, covariance=covariance, shift=shift)
+            for covariance in peers.COVARIANCES
+        }
+        scenarios["lognormal, independent"] = peers.LAWS["lognormal"](n, d, shift=shift)
+        study = peers.run_study(scenarios, procedures, replications)
+        rows += [
+            {"shape": f"{n}×{d}", **row, "replications": replications} for row in peers.rates(study)
+        ]
+        gains = {
+            "normal, independent": -0.05,
+            "lognormal, independent": -0.05,
+            "normal, factor": 0.5,
+        }
+        for scenario, gain in gains.items():
+            label = f"power over Chen–Qin, {n}×{d}, {scenario}"
+            peers.check_advantage(report, label, study, scenario, "Chen–Qin", gain)
+        if (n, d) == (100, 200):
+            rate = study.estimate("default", "normal, factor")
+            report.check_rate("power with one factor, 100×200", rate, replications, low=0.9)
+    note = "Rejection rates at 5%, for a mean in a random direction with ‖μ‖² = 2.5·√(2d)/n."
+    report.table("power", rows, note)
+
+
+def walk(x, rng):
+    """Move the hypothesis away from the estimate, and watch the p-value once it is below 0.9."""
+    fit, (n, d) = elinfer.mean(x), x.shape
+    directions = [rng.normal(size=d), np.ones(d), -np.ones(d), np.eye(d)[0], -np.eye(d)[0]]
+    direction = directions[rng.integers(len(directions))]
+    direction = direction / np.linalg.norm(direction) * x.std(axis=0).clip(1e-3)
+    lengths = np.sqrt(d / n) * np.append(np.geomspace(0.1, 30, 36), [1e2, 1e3, 1e6, 1e9])
+    tests = [fit.test(fit.params + t * direction) for t in lengths]
+    pvalues = np.array([test.pvalue for test in tests])
+    ratios = (pvalues[1:] / pvalues[:-1])[pvalues[:-1] < 0.9]
+    return {
+        "rise": Value(ratios.max(initial=1.0) - 1),
+        "rescaled": tests[0].scales is not None,
+        "rejects": bool(pvalues[-1] < 1e-6),
+    }
+
+
+def monotonicity(report):
+    scenarios = {
+        f"{law}, {covariance}, {scales} scales, 30×{d}": peers.LAWS[law](
+            30, d, covariance=covariance, **({"scale": peers.uneven_scales(d)} if is_uneven else {})
+        )
+        for law, is_uneven, scales in (
+            ("normal", False, "equal"),
+            ("lognormal", False, "equal"),
+            ("0/1", False, "equal"),
+            ("normal", True, "uneven"),
+            ("lognormal", True, "uneven"),
+        )
+        for covariance in ("independent", "factor")
+        for d in (7, 60)
+    }
+    study = peers.run_study(scenarios, lambda x, rng: walk(x, rng), report.size(25, 2))
+    report.check_study("a distant hypothesis is rejected", study, low=1, procedures=["rejects"])
+    rises, is_rescaled = (
+        np.concatenate([study.values(name, scenario) for scenario in scenarios])
+        for name in ("rise", "rescaled")
+    )
+    rows = []
+    # Estimated scales move with the hypothesis, so nothing forces the p-value to be monotone there.
+    for columns, rescaled, allowed in (("as given", 0, 1e-9), ("rescaled", 1, 0.1)):
+        chosen = rises[is_rescaled == rescaled]
+        report.check(f"largest relative rise of p, columns {columns}", chosen.max(), high=allowed)
+        counts = {"rays": len(chosen), "rays with a rise": int(np.sum(chosen > 1e-9))}
+        rows.append({"columns": columns, **counts, "largest relative rise": chosen.max()})
+    note = "40 hypotheses on each ray; normal, lognormal and 0/1 data of 30×7 and 30×60."
+    report.table("monotonicity", rows, note)

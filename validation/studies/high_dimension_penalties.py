@@ -1,0 +1,81 @@
+"""The level of each penalty under the calibrations that it accepts, and of the column tests."""
+
+from functools import partial
+
+import numpy as np
+
+import elinfer
+from elinfer import SignFlip, Subsampling
+from elinfer.simulation import exponential, normal
+from validation.studies import high_dimension_peers as peers
+
+# 19 resamples give an exact test at 5%, and keep a study of solved statistics affordable.
+FLIPS, SUBSAMPLES = SignFlip(19), Subsampling(19)
+# Each entry: n, d, penalty, calibration, replications.
+PAIRINGS = [
+    (30, 60, elinfer.Ridge(), "leave-two-out", 600),
+    (30, 60, elinfer.Ridge(), FLIPS, 400),
+    (30, 60, elinfer.Ridge(), Subsampling(39), 150),
+    (30, 60, elinfer.LahiriMukhopadhyay(1.0), "leave-two-out", 600),
+    (60, 12, elinfer.Bartolucci(1.0), "leave-two-out", 600),
+    (20, 30, elinfer.Margin(0.5), FLIPS, 120),
+    (20, 30, elinfer.Lasso(0.3), FLIPS, 120),
+    (20, 30, elinfer.ElasticNet(0.1, 1.0), FLIPS, 120),
+    (20, 30, elinfer.LInf(2.5), FLIPS, 120),
+    (60, 3, elinfer.Lasso(0.05), SUBSAMPLES, 120),
+]
+
+
+def run(report):
+    penalties(report)
+    columns(report)
+
+
+def penalties(report):
+    rows = []
+    for n, d, penalty, calibration, replications in PAIRINGS:
+        replications = report.size(replications, replications // 25)
+        scenarios = {
+            "normal": normal(n, d, covariance="ar"),
+            "exponential": exponential(n, d, covariance="ar"),
+        }
+        test = partial(peers.pvalue, penalty=penalty, calibration=calibration)
+        name = getattr(calibration, "name", calibration)
+        study = peers.run_study(scenarios, {name: test}, replications)
+        for law in scenarios:
+            # Flips promise nothing for skewed rows, whose rate is only reported.
+            if law == "normal" or name != "sign-flip":
+                rate, label = study.estimate(scenario=law), f"size, {penalty!r}, {name}, {law}"
+                report.check_rate(label, rate, replications, *peers.SIZE_RANGE)
+        report.check(f"failed replications, {penalty!r}, {name}", len(study.failures), high=0)
+        sizes = {law: study.estimate(scenario=law) for law in scenarios}
+        facts = {"penalty": repr(penalty), "calibration": name, "shape": f"{n}×{d}"}
+        rows.append({**facts, **sizes, "replications": replications})
+    note = (
+        "Rejection rates of a true hypothesis at 5%, with EL and autoregressive columns. "
+        "The standard error is 0.009 with 600 replications and 0.02 with 120."
+    )
+    report.table("size", rows, note)
+
+
+def found(x):
+    """Test columns whose mean is zero, except for the first three."""
+    x[:, :3] += 1.5 * x[:, :3].std(axis=0)
+    table = elinfer.mean(x).test(np.zeros(x.shape[1])).column_tests(n_resamples=199)
+    is_rejected = table["pvalue"].to_numpy() <= 0.05
+    return {
+        "any false rejection": bool(is_rejected[3:].any()),
+        "shifted columns found": elinfer.simulation.Value(is_rejected[:3].mean()),
+        "any false rejection, uncorrected": bool(np.any(np.abs(table["t"][3:]) > 2)),
+    }
+
+
+def columns(report):
+    scenarios = {law: generator(40, 100, covariance="ar") for law, generator in peers.LAWS.items()}
+    replications = report.size(400, 30)
+    study = peers.run_study(scenarios, lambda x: found(x.copy()), replications)
+    report.check_study("columns", study, high=0.075, procedures=["any false rejection"])
+    uncorrected = ["any false rejection, uncorrected"]
+    report.check_study("columns", study, high=0.075, procedures=uncorrected, control=True)
+    note = "40×100, with three columns shifted by 1.5 standard deviations. "
+    report.table("columns", peers.rates(study), note + peers.error_note(replications))
