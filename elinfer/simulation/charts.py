@@ -42,7 +42,8 @@ def plot_estimates(
 def plot_quantiles(samples: dict[str, np.ndarray], law: Any, ax: "Axes | None") -> "Axes":
     """Draw each sample's quantiles against those of a law; the uniform one if it is None."""
     ax = axes(ax)
-    handles, labels = [], []
+    handles: list[Any] = []
+    labels = []
     for name, sample in samples.items():
         ranks = np.unique(np.linspace(0, len(sample) - 1, _MOST_POINTS).round().astype(int))
         levels = (ranks + 0.5) / len(sample)

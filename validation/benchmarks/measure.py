@@ -2,7 +2,6 @@
 
 import gc
 import platform
-import statistics
 import time
 import tracemalloc
 from collections.abc import Callable, Sequence
@@ -32,7 +31,8 @@ class Timed:
 def interleave(tasks: Sequence[Task], budget: float) -> list[Timed]:
     """Time warm tasks in turn, so that the machine's noise falls on all of them alike.
 
-    Rounds go on for `budget` seconds. Returns each task's median time for a call, and its answer.
+    Rounds go on for `budget` seconds. Returns each task's answer, and its time for a call in its
+    best round: noise only ever adds time.
     """
     answers = [_clock(task, 1).answer for task in tasks]
     calls = [1] * len(tasks)
@@ -46,7 +46,7 @@ def interleave(tasks: Sequence[Task], budget: float) -> list[Timed]:
             times[place].append(_clock(task, calls[place]).seconds)
             each = (time.perf_counter() - started) / calls[place]
             calls[place] = max(1, int(_SHORTEST_ROUND / each))
-    return [Timed(statistics.median(t), answer) for t, answer in zip(times, answers, strict=True)]
+    return [Timed(min(t), answer) for t, answer in zip(times, answers, strict=True)]
 
 
 def _clock(task: Task, calls: int) -> Timed:

@@ -1,7 +1,6 @@
 """Find the table in a text file or a sheet: below its title, and between its empty rows."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -107,7 +106,7 @@ def _header(grid: Grid, rows: np.ndarray, line: int | None) -> int | None:
     return int(rows[place])
 
 
-def _header_place(sample: list[list[str]], after_gap: Sequence[bool] | np.ndarray) -> int:
+def _header_place(sample: list[list[str]], after_gap: np.ndarray) -> int:
     """Return the row that names the most columns in use, among those above the data."""
     filled = np.zeros((len(sample), max(map(len, sample))), dtype=bool)
     for marks, row in zip(filled, sample, strict=True):

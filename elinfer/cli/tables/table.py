@@ -74,6 +74,14 @@ class Table:
         """Say whether a name matches any column."""
         return loosely(name) in self._by_name
 
+    def check_distinct(self, names: Iterable[str]) -> None:
+        """Refuse names of which two match the same column."""
+        seen = set()
+        for name in names:
+            if id(column := self.column(name)) in seen:
+                raise InputError(f"the column {column.name!r} is named twice in the arguments")
+            seen.add(id(column))
+
     def numeric_names(self, besides: Iterable[str] = ()) -> list[str]:
         """Return the names of the columns that hold numbers, apart from some."""
         left_out = {id(self.column(name)) for name in besides}

@@ -1,0 +1,108 @@
+"""The library's options as arguments. They keep their names, and their defaults when not given."""
+
+import argparse
+import math
+from typing import Any
+
+import elinfer
+from elinfer.cli.options import count
+from elinfer.errors import InputError
+
+#: Each penalty's class, and how many numbers it may take.
+_PENALTIES = {
+    "ridge": ("Ridge", (0, 1)),
+    "margin": ("Margin", (1,)),
+    "lasso": ("Lasso", (1,)),
+    "elasticnet": ("ElasticNet", (2,)),
+    "linf": ("LInf", (1,)),
+    "bartolucci": ("Bartolucci", (1,)),
+    "lahirimukhopadhyay": ("LahiriMukhopadhyay", (1,)),
+}
+_PENALTY_FORMS = (
+    "auto, none, ridge, ridge:RHO, margin:DELTA, lasso:TAU, elastic-net:TAU,RHO, linf:TAU, "
+    "bartolucci:H or lahiri-mukhopadhyay:K"
+)
+_RESAMPLING = {"bootstrap": "Bootstrap", "subsampling": "Subsampling", "sign-flip": "SignFlip"}
+_PASSED_ON = ("calibration", "augment", "solver", "freq_weights", "clusters", "blocks", "rng")
+
+
+def add_estimation_arguments(parser: argparse.ArgumentParser) -> Any:
+    """Add the options that every fit takes, and return their group."""
+    group = parser.add_argument_group("method")
+    add = group.add_argument
+    add("--divergence", metavar="NAME", help="el (default), et, hellinger, chi2, or a number α")
+    add(
+        "--calibration",
+        metavar="NAME",
+        help="auto (default), chi2, f, bartlett, bootstrap, studentized or subsampling; with a "
+        "penalty also leave-two-out, normal, sign-flip or bound",
+    )
+    add("--n-resamples", type=count, metavar="B", help=f"for {', '.join(_RESAMPLING)}")
+    add("--penalty", metavar="NAME", help=_PENALTY_FORMS)
+    add("--augment", choices=["adjusted", "balanced"], help="add rows that widen the convex hull")
+    add("--solver", metavar="NAME", help="auto (default), newton, cvxpy-dual or cvxpy-primal")
+    add("--freq-weights", metavar="COLUMN", help="how many times each row was seen")
+    add("--clusters", metavar="COLUMN", help="labels of groups of dependent rows")
+    add("--blocks", type=_blocks, metavar="LENGTH", help="for a time series: a length, or auto")
+    add("--missing", choices=["raise", "drop"], default="raise", help="rows with missing values")
+    add("--rng", type=count, metavar="SEED", help="the seed for resampling (default: 0)")
+    return group
+
+
+def estimation_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the keyword arguments of the library's call."""
+    given = {name: getattr(arguments, name) for name in _PASSED_ON}
+    options = {name: value for name, value in given.items() if value is not None}
+    if arguments.divergence is not None:
+        options["divergence"] = _divergence(arguments.divergence)
+    if arguments.penalty is not None:
+        options["penalty"] = _penalty(arguments.penalty)
+    if arguments.n_resamples is not None:
+        name = (arguments.calibration or "").lower()
+        if name not in _RESAMPLING:
+            raise InputError(f"--n-resamples needs --calibration {' or '.join(_RESAMPLING)}")
+        options["calibration"] = getattr(elinfer, _RESAMPLING[name])(arguments.n_resamples)
+    return options | {"missing": arguments.missing}
+
+
+def design_columns(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
+    """Return the columns that options name: those of numbers, and those of labels."""
+    weights, clusters = arguments.freq_weights, arguments.clusters
+    return [weights] if weights else [], [clusters] if clusters else []
+
+
+def number(text: str) -> float:
+    """Parse a finite number."""
+    try:
+        value = float(text.replace("−", "-"))
+    except ValueError:
+        hint = "; part numbers with spaces, and write decimals with a point" if "," in text else ""
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number{hint}") from None
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not finite")
+    return value
+
+
+def _blocks(text: str) -> int | str:
+    return "auto" if text.lower() == "auto" else count(text)
+
+
+def _divergence(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _penalty(text: str) -> Any:
+    name, _, sizes = text.lower().partition(":")
+    if name in ("auto", "none") and not sizes:
+        return "auto" if name == "auto" else None
+    kind, counts = _PENALTIES.get(name.replace("-", "").replace("_", ""), ("", ()))
+    try:
+        values = [float(size) for size in sizes.split(",")] if sizes else []
+    except ValueError:
+        values, counts = [], ()
+    if len(values) not in counts:
+        raise InputError(f"--penalty {text} is none of {_PENALTY_FORMS}")
+    return getattr(elinfer, kind)(*values)

@@ -1,0 +1,109 @@
+"""Linear, generalized linear and instrumental regression from a formula."""
+
+import argparse
+import re
+from typing import TYPE_CHECKING, Any
+
+import elinfer
+from elinfer.cli.estimation import add_estimation_arguments, design_columns, estimation_options
+from elinfer.cli.options import TABLE_HELP, add_table_arguments
+from elinfer.cli.results import add_result_arguments, run_test, show
+from elinfer.errors import InputError
+
+if TYPE_CHECKING:
+    from elinfer.cli.tables import Table
+
+# A name in backticks or in Q("..."), other quoted text, or a bare name that is not called.
+_TOKEN = re.compile(
+    r"""`(?P<ticked>[^`]*)`|\bQ\(\s*(["'])(?P<quoted>.*?)\2\s*\)|"[^"]*"|'[^']*'"""
+    r"|(?<![\w.])(?P<bare>(?>[^\W\d][\w.]*))(?!\s*(?:\(|=[^=]))"
+)
+_ALL_OTHERS = re.compile(r"(?:^|[~+(])\s*\.\s*(?:$|[-+)*:^])")
+_CATEGORICAL = re.compile(r"\bC\(\s*$")
+_NOT_COLUMNS = re.compile(r"(?:np|numpy|contr)\..*|True|False|None|Treatment|Sum|Poly|Helmert|Diff")
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add ``elinfer fit``."""
+    parser = subparsers.add_parser(
+        "fit",
+        help="regression: linear, generalized linear or instrumental",
+        description=__doc__,
+        usage="%(prog)s FILE FORMULA [--family NAME | --instruments TERMS] [options]",
+        epilog='example: elinfer fit statsmodels:engel "foodexp ~ income" --test "income = 0.5"',
+    )
+    add = parser.add_argument
+    add("file", metavar="FILE", help=TABLE_HELP)
+    add("formula", metavar="FORMULA", help='such as "y ~ a + log(b) + `c in cm`"')
+    model = parser.add_mutually_exclusive_group()
+    model.add_argument("--family", metavar="NAME", help="binomial, poisson, gamma, gaussian, ...")
+    model.add_argument("--instruments", metavar="TERMS", help='all of them, such as "b + z1 + z2"')
+    add("--link", metavar="NAME", help="the family's link, such as probit or log")
+    add("--offset", metavar="COLUMN", help="added to the linear predictor")
+    add("--exposure", metavar="COLUMN", help="its logarithm is added to the linear predictor")
+    add_result_arguments(parser)
+    add_estimation_arguments(parser)
+    add_table_arguments(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    """Read the columns that the model uses, and show its fit."""
+    from elinfer.cli.tables import read_table
+
+    given = {name: getattr(arguments, name) for name in ("link", "offset", "exposure")}
+    of_family = {name: value for name, value in given.items() if value is not None}
+    if of_family and not arguments.family:
+        raise InputError(f"--{next(iter(of_family))} needs --family")
+    if "~" not in arguments.formula:
+        raise InputError(
+            f'the formula {arguments.formula!r} has no ~; put it in quotes: "y ~ a + b"'
+        )
+    options = estimation_options(arguments)
+    data = _frame(read_table(arguments.file, arguments), arguments)
+    if arguments.instruments is not None:
+        fit = elinfer.iv(arguments.formula, data, instruments=arguments.instruments, **options)
+    elif arguments.family:
+        fit = elinfer.glm(arguments.formula, data, family=arguments.family, **of_family, **options)
+    else:
+        fit = elinfer.lm(arguments.formula, data, **options)
+    show(fit, run_test(fit, arguments), arguments)
+
+
+def _frame(table: "Table", arguments: argparse.Namespace) -> Any:
+    """Read only what the model needs, so that a flaw in another column does no harm."""
+    formulas = [arguments.formula, arguments.instruments or ""]
+    used, categorical = _variables(" + ".join(formulas), table)
+    numeric, text = design_columns(arguments)
+    numeric += [name for name in (arguments.offset, arguments.exposure) if name]
+    names = list(dict.fromkeys([*used, *numeric, *text]))
+    if any(map(_ALL_OTHERS.search, formulas)):
+        taken = {table.column(name).name for name in names}
+        names += [name for name in table.names if name not in taken]
+    text = [name for name in text if name not in used]
+    text += [name for name in categorical if not _are_all_numbers(table, name)]
+    frame = table.frame(names, numeric=numeric, text=text, missing=arguments.missing)
+    for name in categorical.difference(text):
+        if (frame[name].dropna() % 1 == 0).all():  # So that a level is called 2, not 2.0.
+            frame[name] = frame[name].convert_dtypes()
+    return frame
+
+
+def _variables(formula: str, table: "Table") -> tuple[list[str], set[str]]:
+    """Return the names in a formula, and those of them that C() makes categorical."""
+    names, categorical = [], set()
+    for token in _TOKEN.finditer(formula):
+        name = token["ticked"] or token["quoted"] or token["bare"]
+        if name and (table.has(name) or not _NOT_COLUMNS.fullmatch(name)):
+            names.append(name)
+            if _CATEGORICAL.search(formula, 0, token.start()):
+                categorical.add(name)
+    return names, categorical
+
+
+def _are_all_numbers(table: "Table", name: str) -> bool:
+    try:
+        table.floats(table.column(name))
+    except InputError:
+        return False
+    return True

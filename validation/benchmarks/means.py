@@ -1,0 +1,116 @@
+"""Tests, resampling and regions for a mean, beside statsmodels."""
+
+import numpy as np
+from scipy import optimize, stats
+
+import elinfer
+from validation.benchmarks.bench import Bench, relative_difference
+from validation.benchmarks.measure import Task
+
+RESAMPLES = 10_000
+POINTS = 100
+
+
+def sample(n: int, d: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((n, d))
+
+
+def our_test(x: np.ndarray) -> Task:
+    null = np.zeros(x.shape[1])
+
+    def task() -> tuple[float, float]:
+        test = elinfer.mean(x, calibration="chi2").test(null)
+        return test.statistic, test.pvalue
+
+    return task
+
+
+def their_test(x: np.ndarray, null: np.ndarray) -> tuple[float, float]:
+    from statsmodels.emplike.descriptive import DescStat
+
+    # The weights cost nothing more, and without them it warns about its return type.
+    statistic, pvalue, _ = DescStat(x).mv_test_mean(null, return_weights=True)
+    return statistic, pvalue
+
+
+def our_bootstrap(x: np.ndarray, resamples: int) -> Task:
+    calibration, null = elinfer.Bootstrap(n_resamples=resamples), np.zeros(x.shape[1])
+    return lambda: elinfer.mean(x, calibration=calibration).test(null).pvalue
+
+
+def our_boundary(x: np.ndarray) -> Task:
+    return lambda: elinfer.mean(x, calibration="chi2").conf_region(n_points=POINTS).boundary
+
+
+def compare_test(bench: Bench, n: int, d: int) -> None:
+    x, null = sample(n, d), np.zeros(d)
+    task = f"one test, {n:,}×{d}"
+    bench.compare(task, our_test(x), lambda: their_test(x, null), "statsmodels", target=4)
+
+
+def compare_bootstrap(bench: Bench) -> None:
+    x, looped = sample(100, 2), bench.size(full=1000, quick=200)
+
+    def loop() -> float:
+        rng, centre = np.random.default_rng(0), x.mean(axis=0)
+        observed = their_test(x, np.zeros(2))[0]
+        drawn = [their_test(rng.choice(x, len(x)), centre)[0] for _ in range(looped)]
+        return (1 + np.sum(np.array(drawn) >= observed)) / (looped + 1)
+
+    # The two draw different resamples, so their p-values agree only up to Monte Carlo error.
+    error = np.sqrt(0.25 / looped + 0.25 / RESAMPLES)
+    bench.note(f"The bootstrap p-values have a Monte Carlo error of up to {error:.0e}.")
+    bench.compare(
+        f"{RESAMPLES:,} resamples, 100×2",
+        our_bootstrap(x, RESAMPLES),
+        loop,
+        "a loop over statsmodels",
+        target=100,
+        tolerance=3 * error,
+        difference=lambda ours, theirs: abs(ours - theirs),
+        peer_share=looped / RESAMPLES,
+    )
+
+
+def compare_boundary(bench: Bench) -> None:
+    x, step = sample(1000, 2), bench.size(full=1, quick=10)
+    centre, critical = x.mean(axis=0), stats.chi2.ppf(0.95, 2)
+    rays = np.asarray(our_boundary(x)())[::step] - centre
+    # The peer searches along the same rays, and knows only the normal approximation to their ends.
+    rays /= np.sqrt(np.sum(rays @ np.linalg.inv(np.cov(x.T) / len(x)) * rays, axis=1))[:, None]
+
+    def end_of(ray: np.ndarray) -> np.ndarray:
+        def excess(length: float) -> float:
+            return their_test(x, centre + length * ray)[0] - critical
+
+        guess = np.sqrt(critical)
+        return optimize.brentq(excess, guess / 2, guess * 2, xtol=1e-8) * ray
+
+    bench.compare(
+        f"{POINTS} boundary points, 1,000×2",
+        our_boundary(x),
+        lambda: [end_of(ray) for ray in rays],
+        "root finding over statsmodels",
+        target=30,
+        difference=lambda ours, theirs: relative_difference(ours[::step] - centre, theirs),
+        peer_share=1 / step,
+    )
+
+
+def run(bench: Bench) -> None:
+    tall = bench.size(full=[(10**5, 20), (10**6, 10)], quick=[(10**5, 10)])
+    if bench.has("statsmodels"):
+        for n, d in [(100, 2), (1000, 5), *tall]:
+            compare_test(bench, n, d)
+        compare_bootstrap(bench)
+        compare_boundary(bench)
+    for n, d in tall:
+        x = sample(n, d)
+        bench.memory(f"one test, {n:,}×{d}", our_test(x), x.nbytes, limit=x.nbytes)
+
+    # Linear growth, with room for data that no longer fit in the processor's cache.
+    limit, rows = 20, bench.size(full=10**5, quick=10**4)
+    small = sample(100, 2)
+    bench.growth("one test, n×10", lambda n: our_test(sample(n, 10)), rows, limit=limit)
+    bench.growth("B resamples, 100×2", lambda count: our_bootstrap(small, count), 2000, limit=limit)
+    bench.growth("a boundary, n×2", lambda n: our_boundary(sample(n, 2)), 1000, limit=limit)

@@ -1,0 +1,76 @@
+"""What a new process waits for: the import, the first call and the command line."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from validation.benchmarks.bench import Bench
+from validation.benchmarks.measure import Task
+
+HEAVY = ("cvxpy", "statsmodels", "nltk", "matplotlib", "scipy.stats")
+DATA = "import numpy as np; x = np.random.default_rng(0).standard_normal((100, 2))"
+OUR_TEST = (
+    f"{DATA}; import elinfer; print(elinfer.mean(x, calibration='chi2').test([0, 0]).statistic)"
+)
+THEIR_TEST = (
+    f"{DATA}; from statsmodels.emplike.descriptive import DescStat; "
+    "print(DescStat(x).mv_test_mean(np.zeros(2), return_weights=True)[0])"
+)
+
+
+def python(*arguments: str, **environment: str) -> Task:
+    """Return the task of running Python anew; its answer is what was printed."""
+
+    def task() -> str:
+        command, settings = [sys.executable, *arguments], os.environ | environment
+        return subprocess.run(
+            command, env=settings, capture_output=True, text=True, check=True
+        ).stdout
+
+    return task
+
+
+def with_empty_cache(*arguments: str) -> Task:
+    def task() -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            return python(*arguments, NUMBA_CACHE_DIR=folder)()
+
+    return task
+
+
+def check_imports(bench: Bench) -> None:
+    listing = f"; import sys; print(*(name for name in {HEAVY} if name in sys.modules))"
+    for task, code in (("import elinfer", "import elinfer"), ("the first test", OUR_TEST)):
+        if loaded := python("-c", code + listing)().splitlines()[-1]:
+            bench.problems.append(f"{task} loads {loaded}")
+
+
+def run(bench: Bench) -> None:
+    check_imports(bench)
+    if bench.has("statsmodels"):
+        bench.compare(
+            "a new process, to its first test",
+            python("-c", OUR_TEST),
+            python("-c", THEIR_TEST),
+            "statsmodels",
+        )
+    bench.time("Python alone", python("-c", "pass"))
+    bench.time("import elinfer", python("-c", "import elinfer"))
+    bench.time("first test, kernels cached", python("-c", OUR_TEST))
+    bench.time("elinfer --help", python("-m", "elinfer", "--help"))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "data.csv"
+        rows = np.random.default_rng(0).standard_normal((200, 3))
+        np.savetxt(path, rows, delimiter=",", header="y,a,b", comments="")
+        mean = ("-m", "elinfer", "mean", str(path), "--columns", "a", "b", "--null", "0", "0")
+        bench.time("elinfer mean, 200×2", python(*mean))
+        bench.time("elinfer fit, 200×3", python("-m", "elinfer", "fit", str(path), "y ~ a + b"))
+        if not bench.quick:
+            bench.time("elinfer mean --plot", python(*mean, "--plot", f"{folder}/region.png"))
+            bench.time("first test after installing", with_empty_cache("-c", OUR_TEST))
+            bench.time("first elinfer mean after installing", with_empty_cache(*mean))
+            bench.note("After installing, Numba compiles each kernel once and keeps it on disk.")
