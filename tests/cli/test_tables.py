@@ -85,6 +85,7 @@ def test_saved_forms_read_alike_and_are_written_back(read, tmp_path, form):
     [
         ("x\n1,5\n2\n2,75\n", {}, [1.5, 2, 2.75]),
         ("Title\n\nx\n1\n2\n", {}, [1, 2]),
+        ("# Source: a\n# Kind: b\nx\n1\n2\n", {}, [1, 2]),
         ("x\n1.234\n2.345\n", {}, [1.234, 2.345]),
         ("x;y\n1.234;1\n2.345;2\n", {"decimal": ","}, [1234, 2345]),
         ("x;y\n1.234;1\n2.345;2\n", {"decimal": "."}, [1.234, 2.345]),
@@ -126,6 +127,7 @@ def test_readings(read, content, options, expected):
         ("g,x\na,1\nb,2\nTotal,3\n", "line 4 says 'Total'"),
         ("g,x\na,1\nSubtotal,1\nb,2\n", "line 3 says 'Subtotal'"),
         ("x,y\n1,2\n2,2\n3,2\n4,2\n10,8\n", "line 6 holds the sums"),
+        ("Who,What\ng,x\na,1\n", "if line 2 holds the names, pass --header 2"),
         ("x,x\n1,2\n", "2 columns named 'x'"),
         ("xx,y\n1,2\n", "no column 'x'; its columns are 'xx', 'y'; did you mean 'xx'"),
         ("x,y\n1,2\n2,é\n".encode("cp1252"), "line 3 is not utf-8 text; .* --encoding"),

@@ -122,7 +122,8 @@ def _header_place(sample: list[list[str]], after_gap: np.ndarray) -> int:
     cover += ~filled[:, 0] & filled[:, 1:].all(axis=1) & (cover > 0)  # Row names need no name.
     best = None
     for place in np.flatnonzero(~has_numbers[:first_data] & (2 * cover[:first_data] > used.sum())):
-        is_below_title = after_gap[place] and not has_numbers[best:place].any()
+        is_apart = after_gap[place] or sample[best or 0][0].startswith("#")
+        is_below_title = is_apart and not has_numbers[best:place].any()
         if best is None or cover[place] + is_below_title > cover[best]:
             best = int(place)
     return int(np.argmax(2 * cover > used.sum())) if best is None else best

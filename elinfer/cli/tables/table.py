@@ -20,6 +20,7 @@ from elinfer.errors import InputError
 _MISSING = ["na", "n/a", "nan", "<na>", "null", ".", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"]
 _BOOLEANS = pa.array(["false", "true"])
 _NAMES_SHOWN = 12
+_ROWS_SEARCHED = 10
 _ENOUGH_NUMBERS = 20
 
 
@@ -126,6 +127,10 @@ class Table:
         shown += ", ..." if len(self.names) > _NAMES_SHOWN else ""
         close = difflib.get_close_matches(name, self.names, 1)
         hint = f"; did you mean {close[0]!r}?" if close else ""
+        for row, line in enumerate(self.lines[:_ROWS_SEARCHED]):
+            if any(loosely(str(each.cells[row])) == loosely(name) for each in self.columns):
+                hint = f"; if {self.unit} {line} holds the names, pass --header {line}"
+                break
         raise InputError(f"{self.name} has no column {name!r}; its columns are {shown}{hint}")
 
     def floats(self, column: Column) -> np.ndarray:
