@@ -91,6 +91,9 @@ class PenalizedFit(Fit):
     def _evidence(self, value: Array) -> Evidence:
         return Evidence(self._tester, value if self._scales is None else value / self._scales)
 
+    def _pvalue(self, value: Array) -> float:
+        return self._evidence(value).pvalue
+
     def _joint_test(self, value: Array, **attributes: Any) -> Test:
         evidence = self._evidence(value)
         attributes = {"_labels": self._description.labels, "notes": self._notes()} | attributes
@@ -110,7 +113,7 @@ class PenalizedFit(Fit):
 
     @cached_property
     def _whole(self) -> Calibrated:
-        profile = PvalueProfile(self._profile, lambda value: self._evidence(value).pvalue)
+        profile = PvalueProfile(self._profile, self._pvalue)
         return PenalizedPart(profile, self._tester.plan.calibration, self._joint_test)
 
     def _calibrate(self, profile: Profile) -> Calibrated:

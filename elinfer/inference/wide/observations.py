@@ -23,8 +23,7 @@ class Columns(NamedTuple):
 
     centres: Array
     variances: Array
-    #: None for sparse rows.
-    fourth_moments: Array | None
+    fourth_moments: Array
     share_of_zeros: float
 
 
@@ -251,16 +250,19 @@ def _sum_by_column(
 
 def _sparse_columns(rows: Observations) -> Columns:
     centres, matrix = _least_squares_centres(rows), rows.matrix
-    variances, stored = np.zeros(rows.n_columns), np.diff(matrix.indptr)
-    for label, centre in enumerate(centres):
-        # Stored entries are centred one by one, which keeps a large offset harmless.
-        weights = rows.counts * rows.members[label]
-        fitted = centre[matrix.indices] * np.repeat(rows.sizes, stored)
-        squares = weights @ _with_data(matrix, (matrix.data - fitted) ** 2)
-        seen = weights * rows.sizes**2 @ _with_data(matrix, np.ones(matrix.nnz))
-        variances += (squares + np.maximum(rows.information[label] - seen, 0) * centre**2) / rows.n
+    fitted = centres[np.repeat(rows.group, np.diff(matrix.indptr)), matrix.indices]
+    fitted *= np.repeat(rows.sizes, np.diff(matrix.indptr))
+    # Stored entries are centred one by one, which keeps a large offset harmless.
+    squares, is_stored = (matrix.data - fitted) ** 2, _with_data(matrix, np.ones(matrix.nnz))
+
+    def moment(order: int) -> Array:
+        weights = rows.design**order * rows.counts
+        absent = np.maximum(weights.sum(axis=1, keepdims=True) - weights @ is_stored, 0)
+        stored = rows.counts @ _with_data(matrix, squares ** (order // 2))
+        return (stored + np.sum(absent * (centres**2) ** (order // 2), axis=0)) / rows.n
+
     share_of_zeros = 1 - np.count_nonzero(matrix.data) / (matrix.shape[0] * matrix.shape[1])
-    return Columns(centres, _without_rounding(variances, centres, rows), None, share_of_zeros)
+    return Columns(centres, _without_rounding(moment(2), centres, rows), moment(4), share_of_zeros)
 
 
 def _with_data(matrix: Matrix, data: Array) -> Matrix:

@@ -5,7 +5,7 @@ Every ridge statistic is unchanged by a rotation, so none of them needs more tha
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -126,12 +126,20 @@ def _leading(matrix: Array, noise: float) -> tuple[Array, Array]:
     return values[first:], vectors[:, first:]
 
 
-def _remainder(vector: Array, coordinates: Array) -> tuple[Array, float]:
+def _project_on_axes(axes: Array, vector: Array) -> tuple[Array, float]:
+    coordinates = vector @ axes
+    return coordinates, float(np.linalg.norm(vector - axes @ coordinates))
+
+
+def _project_by_rows(matrix: Matrix, mixing: Array, vector: Array) -> tuple[Array, float]:
+    """Project on the axes ``matrix.T @ mixing``, which would be as large as a dense matrix."""
+    coordinates = matrix @ vector @ mixing
     return coordinates, math.sqrt(max(vector @ vector - coordinates @ coordinates, 0.0))
 
 
 def _no_axes(rows: Observations) -> tuple[Array, Array, Projection]:
-    return np.empty((len(rows.counts), 0)), np.empty(0), lambda v: _remainder(v, np.empty(0))
+    axes = np.empty((rows.n_columns, 0))
+    return np.empty((len(rows.counts), 0)), np.empty(0), partial(_project_on_axes, axes)
 
 
 def _kernel(matrix: Matrix) -> Array:
@@ -157,12 +165,8 @@ def _axes_by_rows(rows: Observations) -> tuple[Array, Array, Projection]:
     kernel -= kernel @ means.T @ means
     squares, vectors = _leading(kernel, noise)
     lengths = np.sqrt(squares)
-
-    def project(vector: Array) -> tuple[Array, float]:
-        products = roots * (matrix @ vector)
-        return _remainder(vector, (products - means @ products @ means) @ vectors / lengths)
-
-    return vectors * lengths / roots[:, None], squares, project
+    mixing = (vectors - means.T @ (means @ vectors)) * roots[:, None] / lengths
+    return vectors * lengths / roots[:, None], squares, partial(_project_by_rows, matrix, mixing)
 
 
 def _axes_by_columns(rows: Observations) -> tuple[Array, Array, Projection]:
@@ -173,7 +177,7 @@ def _axes_by_columns(rows: Observations) -> tuple[Array, Array, Projection]:
     squares, axes = _leading(scatter - centres.T * rows.information @ centres, noise)
     scores = matrix @ axes
     scores -= rows.design.T @ (centres @ axes)
-    return scores, squares, lambda vector: _remainder(vector, vector @ axes)
+    return scores, squares, partial(_project_on_axes, axes)
 
 
 def _axes_by_svd(rows: Observations) -> tuple[Array, Array, Projection]:
@@ -181,9 +185,4 @@ def _axes_by_svd(rows: Observations) -> tuple[Array, Array, Projection]:
     vectors, lengths, axes = np.linalg.svd(rows.residuals() * roots, full_matrices=False)
     rank = np.count_nonzero(lengths > 8 * _EPSILON * lengths[0])
     vectors, lengths, axes = vectors[:, :rank], lengths[:rank], axes[:rank]
-
-    def project(vector: Array) -> tuple[Array, float]:
-        coordinates = axes @ vector
-        return coordinates, float(np.linalg.norm(vector - coordinates @ axes))
-
-    return vectors * lengths / roots, lengths**2, project
+    return vectors * lengths / roots, lengths**2, partial(_project_on_axes, axes.T)

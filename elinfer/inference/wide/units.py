@@ -21,10 +21,12 @@ FEWEST_ROWS = 10
 _FEWEST_UNASKED = 16
 # Scales follow the hypothesis up to this typical t statistic. Beyond, only the distance grows.
 _FURTHEST = 3.0
-#: Rescaling makes a sparse matrix dense, so "auto" does it only up to this many cells.
-LARGEST_SPARSE = 25_000_000
+# Rescaling makes a sparse matrix dense, so it is done unasked only up to this many cells.
+_LARGEST_SPARSE = 25_000_000
 # Mean fourth power of the scales over their squared mean square. Raw units lose its root in z.
 _UNEVENNESS = 1.5
+# One column this many times larger or smaller than the rest is taken to be in another unit.
+_OTHER_UNIT = 20
 # Distances below this part of the mean distance count as that much, which tames the logarithm.
 _FLOOR = 0.1
 # The floor does not leave rows out. For lognormal data it adds about 1.4·floor·√d/n to z.
@@ -37,23 +39,17 @@ def scales_differ(rows: Observations) -> bool:
     is_varying = columns.variances > 0
     if n < _FEWEST_UNASKED or np.count_nonzero(is_varying) < 2:
         return False
-    if columns.share_of_zeros > 0.5 or columns.fourth_moments is None:
-        return _entries_differ(rows)
-    variances = columns.variances[is_varying]
+    variances, fourths = columns.variances[is_varying], columns.fourth_moments[is_varying]
+    if columns.share_of_zeros > 0.5:
+        # A rare event is not a small unit, so compare the entries that are not zero.
+        entries = np.sqrt(fourths / variances)
+        is_small = len(rows.counts) * rows.n_columns <= _LARGEST_SPARSE
+        return is_small and bool(entries.max() > _OTHER_UNIT * np.median(entries))
     # Products of different rows, so that one outlier is not taken for a large scale.
-    squared = (n * variances**2 - columns.fourth_moments[is_varying]) / (n - 1)
+    squared = (n * variances**2 - fourths) / (n - 1)
     if squared.mean() > _UNEVENNESS * variances.mean() ** 2:
         return True
-    return bool(variances.min() < variances.mean() / 400)
-
-
-def _entries_differ(rows: Observations) -> bool:
-    """Compare the sizes of the entries that are not zero: a rare event is not a small unit."""
-    if len(rows.counts) * rows.n_columns > LARGEST_SPARSE:
-        return False
-    totals, squares = rows.counts @ abs(rows.matrix), rows.counts @ (rows.matrix * rows.matrix)
-    typical = squares[totals > 0] / totals[totals > 0]
-    return bool(typical.max() > 30 * np.median(typical))
+    return bool(_OTHER_UNIT**2 * variances.min() < variances.mean())
 
 
 def dominant_columns(rows: Observations) -> tuple[Array, float]:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 import elinfer
 from elinfer import InputError, Ridge
-from elinfer.simulation import exponential, lognormal, normal
+from elinfer.simulation import bernoulli, exponential, lognormal, normal
 
 FACTOR = exponential(24, 50, covariance="factor")(0)
 UNEVEN = FACTOR * np.geomspace(0.01, 100, 50)
@@ -29,7 +29,7 @@ def test_auto_moves_to_the_penalized_test_and_says_so():
     assert "the test is penalized" in repr(test) and "the test is penalized" in repr(fit)
     assert [part.rho for part in test.components] == [test.rho, np.inf]
     assert test.to_dict()["effective_dimensions"] == list(test.effective_dimensions)
-    assert pickle.loads(pickle.dumps(test.to_dict())) == test.to_dict()
+    assert pickle.loads(pickle.dumps(test)).to_dict() == test.to_dict()
 
 
 @pytest.mark.parametrize("divergence", ["el", "et", "chi2"])
@@ -147,6 +147,11 @@ class TestUnits:
         x = normal(30, 60)(0)
         x[:, 0] = (x[:, 0] + 3) * 1e-6
         assert elinfer.mean(x).test().pvalue < 1e-4 < elinfer.mean(x, scale=1).test().pvalue
+
+    def test_rare_events_are_not_small_units(self):
+        x = sparse.csr_array(bernoulli(60, 80, p=np.geomspace(0.005, 0.4, 80))(0))
+        assert elinfer.mean(x).test().scales is None
+        assert elinfer.mean(x * np.append(np.ones(79), 1e3)).test().scales is not None
 
     def test_fixed_scales_divide_the_columns(self):
         scales = np.geomspace(0.01, 100, 50)

@@ -123,5 +123,6 @@ def test_column_moments_in_every_layout(layout, second):
     residuals = np.vstack([part - part.mean(axis=0) for part in parts])
     assert_allclose(columns.centres, [part.mean(axis=0) for part in parts])
     assert_allclose(columns.variances[1:], np.mean(residuals**2, axis=0)[1:], rtol=1e-6)
+    assert_allclose(columns.fourth_moments[1:], np.mean(residuals**4, axis=0)[1:], rtol=1e-5)
     assert columns.variances[0] == 0
     assert columns.share_of_zeros == pytest.approx(np.mean(x == 0))
