@@ -12,6 +12,9 @@ from .inference.influence import Influence as Influence
 from .inference.multiple import Comparisons as Comparisons
 from .inference.regions import Region as Region
 from .inference.results import Test as Test
+from .inference.wide.fit import PenalizedFit as PenalizedFit
+from .inference.wide.resampling import SignFlip as SignFlip
+from .inference.wide.results import PenalizedTest as PenalizedTest
 from .models.means import mean as mean
 from .program.api import Certificate as Certificate
 from .program.api import certify as certify
@@ -30,7 +33,27 @@ from .program.penalties import Penalty as Penalty
 from .program.penalties import Ridge as Ridge
 from .program.solution import Solution as Solution
 from .program.status import Status as Status
+from .reweighting.diagnosis import MarginError as MarginError
+from .reweighting.effects import TreatmentEffect as TreatmentEffect
+from .reweighting.effects import treatment_effect as treatment_effect
+from .reweighting.reference import Reference as Reference
+from .reweighting.result import Reweighting as Reweighting
+from .reweighting.survey import reweight as reweight
 from .simulation import Study as Study
 from .simulation import simulate as simulate
+from .models.band import Band as Band
+from .models.band import cdf_band as cdf_band
+from .models.functionals import correlation as correlation
+from .models.functionals import kurtosis as kurtosis
+from .models.functionals import skewness as skewness
+from .models.functionals import variance as variance
+from .models.generalized import glm as glm
+from .models.groups import Anova as Anova
+from .models.groups import anova as anova
+from .models.groups import two_sample as two_sample
+from .models.linear import iv as iv
+from .models.linear import lm as lm
+from .models.quantiles import quantile as quantile
+from .models.user import moments as moments
 
 __version__: str

@@ -1,0 +1,1 @@
+"""Weights that meet known margins, and inference that accounts for them."""

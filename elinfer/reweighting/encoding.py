@@ -1,0 +1,134 @@
+"""The columns that stand for the margins, and their moments under any weights."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from elinfer.arrays import Array, Matrix
+from elinfer.models.margins import UNLISTED, KnownMargin, check_categories, numbers
+from elinfer.program.blocks import Block
+from elinfer.resources import require_memory
+from elinfer.reweighting.table import Chunk, Reader, Table
+from elinfer.reweighting.targets import Targets
+
+# Up to this many columns for each stored value of a row, dense products are the faster ones.
+_DENSE_RATIO, _ALWAYS_DENSE = 6, 24
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    margin: KnownMargin
+
+    def __call__(self, chunk: Chunk) -> Array:
+        return self.margin.codes(chunk.frame)
+
+
+class Encoding:
+    """Reads a column for each number, and an indicator for each category, less `origin`.
+
+    Numbers are measured from their targets, so that no later sum loses digits to a large offset.
+    """
+
+    def __init__(self, targets: Targets, head: Any, complete: Reader) -> None:
+        self.margins, self._complete = targets.margins, complete
+        self._codes = [Codes(margin) for margin in self.margins]
+        self._starts = np.cumsum([0, *(len(margin.values) for margin in self.margins)])
+        self.width = int(self._starts[-1])
+        stays_sparse = [
+            each.is_categorical or isinstance(head[each.columns[0]].dtype, pd.SparseDtype)
+            for each in self.margins
+        ]
+        stored = sum(
+            margin.is_categorical or not sparse
+            for margin, sparse in zip(self.margins, stays_sparse, strict=True)
+        )
+        self.is_sparse = self.width > max(_DENSE_RATIO * stored, _ALWAYS_DENSE)
+        is_raw = targets.each(stays_sparse).astype(bool) & self.is_sparse | (not targets.has_size)
+        self.origin = np.where(is_raw, 0.0, targets.values)
+
+    def __call__(self, chunk: Chunk) -> Matrix:
+        return self._sparse(chunk) if self.is_sparse else self._dense(chunk)
+
+    def _dense(self, chunk: Chunk) -> Array:
+        require_memory(len(chunk), self.width, "the margins' columns", copies=2)
+        columns = np.empty((self.width, len(chunk)))
+        for margin, codes, start in zip(self.margins, self._codes, self._starts, strict=False):
+            span = slice(start, start + len(margin.values))
+            if margin.is_categorical:
+                values = chunk[codes] == np.arange(len(margin.values))[:, None]
+            else:
+                values = numbers(chunk.frame, margin.columns[0], "margins")
+            np.subtract(values, self.origin[span, None], out=columns[span])
+        columns[:, ~chunk[self._complete]] = 0.0
+        return columns.T
+
+    def _sparse(self, chunk: Chunk) -> Matrix:
+        from scipy.sparse import csr_array
+
+        entries, is_complete = [], chunk[self._complete]
+        for margin, codes, start in zip(self.margins, self._codes, self._starts, strict=False):
+            if margin.is_categorical:
+                rows = np.flatnonzero(is_complete & (chunk[codes] >= 0))
+                entries.append((np.ones(len(rows)), rows, start + chunk[codes][rows]))
+            else:
+                values = numbers(chunk.frame, margin.columns[0], "margins") - self.origin[start]
+                rows = np.flatnonzero(is_complete & (values != 0))
+                entries.append((values[rows], rows, np.full(len(rows), start)))
+        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        return csr_array((values, (rows, columns)), shape=(len(chunk), self.width))
+
+    def check_categories(self, table: Table, mass: Reader, may_be_empty: bool) -> None:
+        """Refuse categories that only the sample has, and those that only a margin has."""
+        readers = [codes for codes in self._codes if codes.margin.is_categorical]
+        if not readers:
+            return
+
+        def census(chunk: Chunk) -> tuple[Any, ...]:
+            found, has_mass = [], chunk[mass] > 0
+            for codes in readers:
+                own, margin = chunk[codes][has_mass], codes.margin
+                counts = np.bincount(own - UNLISTED, minlength=len(margin.values) - UNLISTED)
+                unlisted = margin.unlisted(chunk.frame[has_mass]) if counts[0] else []
+                found += [counts[-UNLISTED:], unlisted]
+            return tuple(found)
+
+        found = table.fold(census)
+        for codes, counts, unlisted in zip(readers, found[::2], found[1::2], strict=True):
+            check_categories(codes.margin, counts + may_be_empty, list(dict.fromkeys(unlisted)))
+
+
+class Moments(NamedTuple):
+    """The sum of some weights, and the columns' mean and second moments under them."""
+
+    total: float
+    mean: Array
+    second: Array
+    #: The number of rows with weight.
+    count: int
+
+    def about(self, is_centred: bool) -> Array:
+        """Return the covariance, in which a constant column is exactly 0, or `second`."""
+        if not is_centred:
+            return self.second
+        covariance = self.second - np.outer(self.mean, self.mean)
+        is_constant = np.diagonal(covariance) <= 1e-12 * np.diagonal(self.second)
+        covariance[is_constant] = covariance[:, is_constant] = 0.0
+        return covariance
+
+
+def moments(table: Table, encoding: Encoding, weights: Reader) -> Moments:
+    """Return the columns' moments under weights that are not negative."""
+    require_memory(encoding.width, encoding.width, "the margins' covariance", copies=8)
+
+    def sums(chunk: Chunk) -> tuple[Any, ...]:
+        matrix, mass = chunk[encoding], chunk[weights]
+        if encoding.is_sparse or not np.all(mass == 1):
+            gram = Block(matrix, None, None, None).weighted_gram(mass)
+        else:
+            gram = matrix.T @ matrix
+        return mass.sum(), mass @ matrix, gram, np.count_nonzero(mass)
+
+    total, first, second, count = table.fold(sums)
+    return Moments(float(total), first / (total or 1.0), second / (total or 1.0), int(count))

@@ -1,0 +1,174 @@
+"""A table that is visited chunk by chunk, be it in memory, memory-mapped or on Dask workers.
+
+Everything else in this package is a reader, which turns one chunk into one value a row, or a sum
+over chunks. Readers are sent to workers, so they never hold a table.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+
+from elinfer.arrays import Array, Matrix, is_chunked, is_sparse
+from elinfer.errors import InputError
+from elinfer.models.margins import numbers
+from elinfer.program.sources import Combine, InMemory, Mapped, Source, add
+from elinfer.sample import as_frame, as_matrix, check_aligned, column_of, missing_message
+
+Reader = Callable[["Chunk"], Any]
+
+
+class Chunk:
+    """Some rows, which remember what each reader made of them for as long as it lives."""
+
+    def __init__(self, block: Any) -> None:
+        self.frame = block if isinstance(block, pd.DataFrame) else pd.DataFrame(block, copy=False)
+        self._read: WeakKeyDictionary[Reader, Any] = WeakKeyDictionary()
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __getitem__(self, reader: Reader) -> Any:
+        if reader not in self._read:
+            self._read[reader] = reader(self)
+        return self._read[reader]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Chunk, (self.frame,)
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """A column of the table, or values that the caller gave beside it. It reads as floats."""
+
+    role: str
+    label: Any
+    own: Any = None
+
+    def frame(self, chunk: Chunk) -> Any:
+        return chunk.frame if self.own is None else self.own
+
+    def series(self, chunk: Chunk) -> Any:
+        return self.frame(chunk)[self.label]
+
+    def __call__(self, chunk: Chunk) -> Array:
+        return numbers(self.frame(chunk), self.label, self.role)
+
+
+@dataclass(frozen=True, eq=False)
+class Complete:
+    """Reads which rows have a value in every field, and refuses the others unless told not to."""
+
+    fields: tuple[Field, ...]
+    missing: str
+    #: The rows that count; all by default.
+    among: Reader | None = None
+
+    def __post_init__(self) -> None:
+        if self.missing not in ("raise", "drop"):
+            raise InputError(f"missing must be 'raise' or 'drop', got {self.missing!r}")
+
+    def __call__(self, chunk: Chunk) -> Array:
+        is_complete = np.ones(len(chunk), bool) if self.among is None else chunk[self.among] != 0
+        for field in self.fields:
+            is_absent = np.asarray(field.series(chunk).array.isna()) & is_complete
+            if not is_absent.any():
+                continue
+            if self.missing == "raise":
+                row = f"row {chunk.frame.index[is_absent.argmax()]}"
+                raise InputError(missing_message(f"{field.role}: column {field.label!r}", row))
+            is_complete &= ~is_absent
+        return is_complete
+
+
+class Table:
+    """The caller's rows. `head` has their columns and types."""
+
+    def __init__(self, data: Any, name: str = "data") -> None:
+        self.name, self.index = name, None
+        self._blocks: Source | None = None
+        if is_chunked(data):
+            from elinfer.chunked import DaskSource
+
+            self._blocks = DaskSource(data)
+            self.head = data._meta if hasattr(data, "columns") else _head_of(data, name)
+        elif isinstance(data, np.memmap) and data.dtype.names is None:
+            self.head, self._blocks = _head_of(data, name), InMemory(data)
+        else:
+            self.head = _in_memory(data, name)
+            self.index = self.head.index if hasattr(data, "iloc") else None
+            if not len(self.head):
+                raise InputError(f"{name} is empty: it has no rows")
+        self._whole = Chunk(self.head)
+
+    @property
+    def is_tall(self) -> bool:
+        return self._blocks is not None
+
+    def field(self, column: Any, role: str) -> Field:
+        """Return the field for a column's label, or for one value a row."""
+        if (isinstance(column, Hashable) and not hasattr(column, "__array__")) or np.isscalar(
+            column
+        ):
+            column_of(self.head, column, role)
+            return Field(role, column)
+        if self.is_tall:
+            raise InputError(f"{role} must name a column when the data are not in memory")
+        check_aligned(column, role, len(self.head), self.index)
+        label = getattr(column, "name", None) or role
+        values = column.array if isinstance(column, pd.Series) else np.asarray(column)
+        return Field(role, label, pd.DataFrame({label: values}, index=self.head.index, copy=True))
+
+    def fold(self, task: Reader, combine: Combine = add) -> Any:
+        """Run a task on every chunk and combine the results."""
+        if self._blocks is None:
+            return task(self._whole)
+        return self._blocks.fold(lambda block, _: task(Chunk(block)), combine)
+
+    def rowwise(self, task: Reader) -> Any:
+        """Return one number a row: labelled as the rows were, and lazy for Dask."""
+        if self._blocks is not None:
+            return self._blocks.rowwise(lambda block, _: task(Chunk(block)))
+        values = task(self._whole)
+        values.flags.writeable = False
+        return values if self.index is None else pd.Series(values, index=self.index, copy=False)
+
+    def source(
+        self, rows: Callable[[Chunk], tuple[Matrix, Array]], width: int, total: float, sparse: bool
+    ) -> Source:
+        """Return the rows and masses that a function makes of each chunk, for the solver."""
+        if self._blocks is None:
+            matrix, mass = rows(self._whole)
+            return InMemory(matrix, None if np.all(mass == 1) else mass)
+        mapped = Mapped(self._blocks, lambda block, _: rows(Chunk(block)), width, total)
+        mapped.is_sparse = sparse
+        return mapped
+
+
+def _head_of(array: Any, name: str) -> Any:
+    if array.ndim > 2:
+        raise InputError(f"{name} must be a vector or a matrix, got {array.ndim} dimensions")
+    return pd.DataFrame(np.empty((0, *array.shape[1:]), dtype=array.dtype))
+
+
+def _in_memory(data: Any, name: str) -> Any:
+    if isinstance(data, pd.Series):
+        return data.to_frame()
+    if hasattr(data, "columns") or hasattr(data, "items") or _is_structured(data):
+        # Under copy-on-write this keeps the caller's later changes out, at no cost.
+        return as_frame(data, name).copy(deep=False)
+    if isinstance(data, list) and data and isinstance(data[0], dict):
+        return pd.DataFrame(data)
+    matrix = as_matrix(data, name)[0]
+    if not is_sparse(matrix):
+        return pd.DataFrame(matrix, copy=False)
+    columns = matrix.tocsc()
+    read = pd.arrays.SparseArray.from_spmatrix
+    return pd.DataFrame({j: read(columns[:, [j]]) for j in range(matrix.shape[1])})
+
+
+def _is_structured(data: Any) -> bool:
+    return bool(getattr(getattr(data, "dtype", None), "names", None))

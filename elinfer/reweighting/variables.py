@@ -1,0 +1,179 @@
+"""The quantities to estimate: means, ratios and totals, overall or in domains."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError, TooLargeError
+from elinfer.models.margins import KnownMargin, categories, listed
+from elinfer.resources import require_memory
+from elinfer.reweighting.table import Chunk, Complete, Field, Reader, Table
+
+MAX_ESTIMATES = 2_000
+
+
+def is_category(series: Any) -> bool:
+    """Whether a column holds labels. Numbers do not, unless their type is categorical."""
+    if series.dtype == object:
+        return pd.api.types.infer_dtype(series) in ("string", "empty")
+    return isinstance(series.dtype, pd.CategoricalDtype) or pd.api.types.is_string_dtype(series)
+
+
+def observed(table: Table, columns: tuple[Any, ...], mass: Reader, own: Any = None) -> KnownMargin:
+    """Return the categories of the rows with mass, in order, and the mass of each."""
+
+    def tally(chunk: Chunk) -> tuple[list[Any], list[float]]:
+        codes, seen = categories(chunk.frame if own is None else own, columns)
+        counts = (codes >= 0) & (chunk[mass] != 0)
+        is_seen = np.bincount(codes[counts], minlength=len(seen)) > 0
+        sums = np.bincount(codes[counts], chunk[mass][counts], len(seen))
+        return list(seen[is_seen]), sums[is_seen].tolist()
+
+    sums: dict[Any, float] = {}
+    for level, value in zip(*table.fold(tally), strict=True):
+        sums[level] = sums.get(level, 0.0) + value
+    dtype = (table.head if own is None else own)[columns[0]].dtype
+    if len(columns) == 1 and getattr(dtype, "ordered", False):
+        order = [level for level in dtype.categories if level in sums]
+    else:
+        order = sorted(sums, key=_sort_key)
+    levels = pd.Index(order, dtype=object, tupleize_cols=False)
+    return KnownMargin(columns, levels, np.array([sums[level] for level in order]))
+
+
+def _sort_key(level: Any) -> list[Any]:
+    parts = level if isinstance(level, tuple) else (level,)
+    return [(0, each) if pd.api.types.is_number(each) else (1, str(each)) for each in parts]
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Reads a number as one column, or a category as one indicator for each level."""
+
+    field: Field
+    margin: KnownMargin
+
+    @classmethod
+    def of(cls, table: Table, field: Field, mass: Reader, as_category: bool) -> "Columns":
+        if as_category:
+            return cls(field, observed(table, (field.label,), mass, field.own))
+        return cls(field, KnownMargin((field.label,), None, np.zeros(1)))
+
+    @property
+    def labels(self) -> list[Any]:
+        return self.margin.labels if self.margin.is_categorical else [self.field.label]
+
+    def __call__(self, chunk: Chunk) -> Array:
+        if not self.margin.is_categorical:
+            return chunk[self.field][:, None]
+        codes = self.margin.codes(self.field.frame(chunk))
+        return codes[:, None] == np.arange(len(self.margin.values))
+
+
+class Terms(NamedTuple):
+    numerators: Array
+    denominators: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Variables:
+    """Reads the numerator and the denominator of each estimate. Both are 0 outside its domain."""
+
+    columns: list[Columns]
+    complete: Complete
+    denominator: Field | None = None
+    domains: Columns | None = None
+
+    @classmethod
+    def of(
+        cls, table: Table, shares: Reader, y: Any, missing: str, by: Any = None, over: Any = None
+    ) -> "Variables":
+        """Read what a caller asks for. Only rows with weight need to have values."""
+        is_several = isinstance(y, list) and all(
+            np.isscalar(each) and (isinstance(each, str) or each in table.head.columns)
+            for each in y
+        )
+        fields = [table.field(each, "y") for each in (y if is_several else [y])]
+        if not fields:
+            raise InputError("y names no column")
+        group = None if by is None else table.field(by, "by")
+        denominator = None if over is None else table.field(over, "denominator")
+        needed = (*fields, *(each for each in (group, denominator) if each is not None))
+        complete, head = Complete(needed, missing, shares), Chunk(table.head)
+        columns = [Columns.of(table, f, complete, is_category(f.series(head))) for f in fields]
+        domains = None if group is None else Columns.of(table, group, complete, True)
+        variables = cls(columns, complete, denominator, domains)
+        if (count := len(variables.names)) > MAX_ESTIMATES:
+            raise TooLargeError(
+                f"that asks for {count:,} estimates; the limit is {MAX_ESTIMATES:,}"
+            )
+        if not count:
+            raise InputError(f"no row with weight has a value in {listed(f.label for f in needed)}")
+        return variables
+
+    @property
+    def names(self) -> list[Any]:
+        names = [label for columns in self.columns for label in columns.labels]
+        if self.denominator is not None:
+            names = [f"{name} / {self.denominator.label}" for name in names]
+        if self.domains is None:
+            return names
+        if len(names) == 1:
+            return list(self.domains.margin.levels)
+        return [f"{name} | {domain}" for name in names for domain in self.domains.labels]
+
+    def __call__(self, chunk: Chunk) -> Terms:
+        require_memory(len(chunk), len(self.names), "the estimates' columns", copies=10)
+        counts = chunk[self.complete][:, None]
+        values = np.where(counts, np.hstack([each(chunk) for each in self.columns]), 0.0)
+        base = 1.0 if self.denominator is None else chunk[self.denominator][:, None]
+        base = np.where(counts, base, 0.0)
+        if self.domains is None:
+            return Terms(values, np.broadcast_to(base, values.shape))
+        members = self.domains(chunk)
+        numerators = (values[:, :, None] * members[:, None, :]).reshape(len(chunk), len(self.names))
+        return Terms(numerators, np.tile(base * members, values.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Linearized:
+    """Reads u, whose weighted sum moves as the estimates do: (factor·y − centre·x) / size."""
+
+    variables: Variables
+    estimate: Array
+    #: For a ratio, the weighted sum of x. For a total it is None, and x is 1.
+    size: Array | None
+    factor: float = 1.0
+    is_centred: bool = True
+
+    def __call__(self, chunk: Chunk) -> Array:
+        numerators, denominators = chunk[self.variables]
+        if self.size is None:
+            return self.factor * numerators - self.is_centred * self.estimate
+        return (numerators - self.estimate * denominators) / self.size
+
+    def slopes(self, chunk: Chunk) -> Any:
+        """Return how fast u falls when the hypothesis moves away from the estimate."""
+        return 1.0 if self.size is None else chunk[self.variables].denominators / self.size
+
+
+def linearize(
+    table: Table, shares: Reader, variables: Variables, population: float | None, has_size: bool
+) -> tuple[Linearized, int]:
+    """Estimate ratios, or totals if there is a population. Also count the rows left out."""
+
+    def sums(chunk: Chunk) -> tuple[Any, ...]:
+        weights, (numerators, denominators) = chunk[shares], chunk[variables]
+        left_out = np.count_nonzero(weights) - int(chunk[variables.complete].sum())
+        return weights @ numerators, weights @ denominators, left_out
+
+    tops, bottoms, left_out = table.fold(sums)
+    if population is not None:
+        return Linearized(variables, population * tops, None, population, has_size), left_out
+    if not bottoms.all():
+        names = [variables.names[j] for j in np.flatnonzero(bottoms == 0)]
+        raise InputError(f"{listed(names)} has no rows with a value, or a denominator of 0")
+    return Linearized(variables, tops / bottoms, bottoms), left_out
