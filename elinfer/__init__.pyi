@@ -15,7 +15,21 @@ from .inference.results import Test as Test
 from .inference.wide.fit import PenalizedFit as PenalizedFit
 from .inference.wide.resampling import SignFlip as SignFlip
 from .inference.wide.results import PenalizedTest as PenalizedTest
+from .models.band import Band as Band
+from .models.band import cdf_band as cdf_band
+from .models.functionals import correlation as correlation
+from .models.functionals import kurtosis as kurtosis
+from .models.functionals import skewness as skewness
+from .models.functionals import variance as variance
+from .models.generalized import glm as glm
+from .models.groups import Anova as Anova
+from .models.groups import anova as anova
+from .models.groups import two_sample as two_sample
+from .models.linear import iv as iv
+from .models.linear import lm as lm
 from .models.means import mean as mean
+from .models.quantiles import quantile as quantile
+from .models.user import moments as moments
 from .program.api import Certificate as Certificate
 from .program.api import certify as certify
 from .program.api import solve as solve
@@ -41,19 +55,5 @@ from .reweighting.result import Reweighting as Reweighting
 from .reweighting.survey import reweight as reweight
 from .simulation import Study as Study
 from .simulation import simulate as simulate
-from .models.band import Band as Band
-from .models.band import cdf_band as cdf_band
-from .models.functionals import correlation as correlation
-from .models.functionals import kurtosis as kurtosis
-from .models.functionals import skewness as skewness
-from .models.functionals import variance as variance
-from .models.generalized import glm as glm
-from .models.groups import Anova as Anova
-from .models.groups import anova as anova
-from .models.groups import two_sample as two_sample
-from .models.linear import iv as iv
-from .models.linear import lm as lm
-from .models.quantiles import quantile as quantile
-from .models.user import moments as moments
 
 __version__: str

@@ -17,8 +17,8 @@ class TooLargeError(InputError):
     """The request is past a size limit, or would not fit in memory."""
 
 
-class ConvergenceError(RuntimeError):
-    """No solver could certify an answer, so none is given."""
+class ConvergenceError(RuntimeError, ValueError):
+    """No solver could certify an answer for these data, so none is given."""
 
 
 class ElinferWarning(UserWarning):

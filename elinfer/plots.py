@@ -84,6 +84,19 @@ def influence(distances: Array, rows: Any, ax: Any) -> Any:
     return ax
 
 
+def band(
+    points: Array, ecdf: Array, lower: Array, upper: Array, name: Any, label: str, ax: Any
+) -> Any:
+    ax = axes(ax)
+    shown = np.unique(np.linspace(0, len(points) - 1, _MOST_MARKS).astype(int))
+    points, ecdf, lower, upper = (each[shown] for each in (points, ecdf, lower, upper))
+    ax.fill_between(points, lower, upper, step="post", color=ACCENT, alpha=0.2, lw=0, label=label)
+    ax.step(points, ecdf, where="post", color=ACCENT, label="empirical distribution")
+    ax.set(xlabel=plain(name), ylabel="share at or below", xlim=points[[0, -1]], ylim=(0, 1.01))
+    ax.legend(frameon=False, loc="lower right")
+    return ax
+
+
 def _stems(ax: Any, values: Array, base: float) -> None:
     shown = np.sort(np.argsort(-np.abs(values - base))[:_MOST_MARKS])
     ax.vlines(shown, base, values[shown], color=ACCENT, alpha=0.35, lw=1)

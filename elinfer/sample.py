@@ -51,7 +51,7 @@ def _series(values: Array, index: Any) -> Any:
 class Sample:
     """Finite rows, with what is known about them."""
 
-    #: Dense, CSR, or a Dask collection, which is checked when it is first read.
+    #: Dense, CSR, or a source of chunks.
     matrix: Matrix
     #: Frequencies times base weights; None when all are 1.
     mass: Array | None = None
@@ -63,6 +63,7 @@ class Sample:
     kept: Array | None = None
     name: str = "x"
     missing: str = "raise"
+    notes: tuple[str, ...] = ()
 
 
 def as_sample(
@@ -75,14 +76,9 @@ def as_sample(
     missing: str = "raise",
 ) -> Sample:
     """Check data whose rows are observations. Weights and clusters may name a column of it."""
-    if missing not in ("raise", "drop"):
-        raise InputError(f"missing must be 'raise' or 'drop', got {missing!r}")
+    check_missing(missing)
     extras = {"freq_weights": freq_weights, "base_weights": base_weights, "clusters": clusters}
     extras = {role: values for role, values in extras.items() if values is not None}
-    if is_chunked(data):
-        from elinfer.chunked import chunked_sample
-
-        return chunked_sample(data, name, extras, missing)
     if extras:
         data, extras = _take_named_columns(data, extras)
     matrix, labels = as_matrix(data, name)
@@ -92,6 +88,11 @@ def as_sample(
         _attach(sample, extras, absent)
     check_size(sample.matrix.shape[0] if freq_weights is None else sample.mass.sum(), sample)  # type: ignore[union-attr]
     return sample
+
+
+def check_missing(missing: str) -> None:
+    if missing not in ("raise", "drop"):
+        raise InputError(f"missing must be 'raise' or 'drop', got {missing!r}")
 
 
 def check_size(n: float, sample: Sample) -> None:
@@ -194,6 +195,8 @@ def as_groups(values: Any, role: str, labels: Labels = NO_LABELS) -> tuple[Array
 def as_matrix(data: Any, name: str) -> tuple[Matrix, Labels]:
     """Return a numeric matrix that may hold NaN, and its labels."""
     labels = NO_LABELS
+    if is_chunked(data):
+        raise InputError(f"{name} must be in memory here; pass {name}.compute()")
     if isinstance(data, np.ma.MaskedArray):
         matrix = data.astype(float).filled(np.nan)
     elif isinstance(data, np.ndarray) and data.dtype.names is None:

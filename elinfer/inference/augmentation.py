@@ -8,8 +8,8 @@ from elinfer.arrays import Array
 _BALANCED_REACH = 1.9
 
 
-def augment(kind: str, matrices: Array, masses: Array | None) -> tuple[Array, Array | None]:
-    """Append the pseudo-rows to B×n×d conditions, and a mass of 1 for each to B×n masses."""
+def augment(kind: str, matrices: Array, masses: Array | None) -> Array:
+    """Append the pseudo-rows to B×n×d conditions with B×n masses."""
     weights = np.ones((1, matrices.shape[1])) if masses is None else masses
     totals = weights.sum(axis=1)[:, None, None]
     means = weights[:, None, :] @ matrices / totals
@@ -19,9 +19,13 @@ def augment(kind: str, matrices: Array, masses: Array | None) -> tuple[Array, Ar
         outward = _BALANCED_REACH * _in_standard_deviations(means, matrices, weights, totals)
         extra = np.concatenate([-outward, 2 * means + outward], axis=1)
     matrices = np.broadcast_to(matrices, (len(extra), *matrices.shape[1:]))
-    if masses is not None:
-        masses = np.pad(masses, ((0, 0), (0, extra.shape[1])), constant_values=1.0)
-    return np.concatenate([matrices, extra], axis=1), masses
+    return np.concatenate([matrices, extra], axis=1)
+
+
+def extended_masses(kind: str, masses: Array | None) -> Array | None:
+    """Give each pseudo-row a mass of one."""
+    extra = 1 if kind == "adjusted" else 2
+    return None if masses is None else np.pad(masses, ((0, 0), (0, extra)), constant_values=1.0)
 
 
 def _in_standard_deviations(means: Array, matrices: Array, weights: Array, totals: Array) -> Array:

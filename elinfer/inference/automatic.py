@@ -18,7 +18,7 @@ _MUST_RESOLVE = 0.04
 
 def is_wide(n: float, d: int) -> bool:
     """Whether the columns are so many that the penalized test should take over."""
-    return d >= n - 1 > 1 or (d >= 5 and n <= 5 * d)
+    return d >= max(n, 3) or (d >= 5 and n <= 5 * d)
 
 
 def candidates(profile: Profile) -> list[Calibration]:

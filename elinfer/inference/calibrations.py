@@ -9,10 +9,10 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError, TooLargeError
-from elinfer.inference.laws import ChiSquare, Fisher, Law, Resampled
+from elinfer.inference.laws import ChiSquare, Law, Resampled
 from elinfer.inference.profile import Profile, Units
 from elinfer.program.basis import whiten
-from elinfer.program.divergences import CHI2, EL
+from elinfer.program.divergences import EL
 from elinfer.program.rows import Rows
 from elinfer.resources import require_memory, thread_map
 
@@ -56,12 +56,7 @@ class F(Calibration):
     name = "f"
 
     def law(self, profile: Profile) -> Law:
-        if profile.df == 0:
-            return ChiSquare(0)
-        if profile.residual_df <= 0:
-            raise InputError("calibration='f' needs more independent rows than conditions")
-        is_uncentred = profile.options.divergence == CHI2 and profile.options.augment is None
-        return Fisher(profile.df, profile.residual_df, profile.n, is_uncentred)
+        return profile.fisher_law(profile.df) if profile.df else ChiSquare(0)
 
 
 class Bartlett(Calibration):

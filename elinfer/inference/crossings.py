@@ -13,25 +13,22 @@ RayStatistics = Callable[[Array, Array], Array]
 
 #: In standard errors. A ray that is still accepted here is unbounded.
 HORIZON = 1e7
-_TOLERANCE = 1e-9
+_TOLERANCE = 1e-8
 _STALLED_TOLERANCE = 1e-5
 _MAX_ROUNDS = 200
 
 
-def find_crossings(
-    statistics: RayStatistics, criticals: Array, limits: Array | None = None, *, may_jump: bool
-) -> Array:
+def find_crossings(statistics: RayStatistics, criticals: Array, *, may_jump: bool) -> Array:
     """Return the distance on each ray at which the statistic equals its critical value.
 
     Distances are in standard errors, so the root of the statistic is nearly the distance, and the
-    secant method converges in a few steps. A bracket guards it. A ray that is accepted up to its
-    limit ends there. Unless `may_jump`, a statistic that skips its critical value is an error.
+    secant method converges in a few steps. A bracket guards it. Unless `may_jump`, a statistic
+    that skips its critical value is an error.
     """
     count, goal = len(criticals), np.sqrt(criticals)
-    limits = np.full(count, np.inf) if limits is None else limits
-    ends = np.where(goal > 0, limits, 0.0)
+    ends = np.where(goal > 0, np.inf, 0.0)
     inner, outer = np.zeros(count), np.full(count, np.inf)
-    last, last_miss, distance = np.zeros(count), -goal, np.minimum(goal, limits)
+    last, last_miss, distance = np.zeros(count), -goal, goal.copy()
     was_rechecked = np.zeros(count, dtype=bool)
     rays = np.flatnonzero(np.isfinite(goal) & (distance > 0))
     for _ in range(_MAX_ROUNDS):
@@ -56,14 +53,14 @@ def find_crossings(
                 "augment='adjusted' may help"
             )
         ends[rays[is_found]], ends[rays[is_jump]] = here[is_found], low[is_jump]
-        is_at_limit = is_inside & (here >= np.minimum(limits[rays], HORIZON)) & ~is_found
+        is_endless = is_inside & (here >= HORIZON)
 
         step = _next_distance(here, miss, last[rays], last_miss[rays], low, high)
-        distance[rays] = np.where(is_closed, high, np.minimum(step, limits[rays]))
+        distance[rays] = np.where(is_closed, high, step)
         was_rechecked[rays] = is_closed
         is_finite = np.isfinite(miss)
         last[rays[is_finite]], last_miss[rays[is_finite]] = here[is_finite], miss[is_finite]
-        rays = rays[~(is_found | is_jump | is_at_limit)]
+        rays = rays[~(is_found | is_jump | is_endless)]
     raise ConvergenceError("the search for the ends of the interval did not converge")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.errors import InputError
-from elinfer.inference.augmentation import augment
+from elinfer.inference.augmentation import augment, extended_masses
 from elinfer.inference.calibrations import BY_NAME, Calibration
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.crossings import RayStatistics
@@ -117,9 +117,9 @@ class MeanProfile(Profile):
         """Return the conditions for hypotheses at the given offsets from the estimate."""
         sizes = 1.0 if self.sizes is None else self.sizes[:, None]
         matrices = centred - sizes * offsets[:, None, :]
-        if self.options.augment is None:
+        if (kind := self.options.augment) is None:
             return matrices, masses
-        return augment(self.options.augment, matrices, masses)
+        return augment(kind, matrices, masses), extended_masses(kind, masses)
 
     def _solve(self, offsets: Array, masses: Array | None, **settings: Any) -> Batch:
         """Solve a batch in whitened coordinates."""
@@ -170,9 +170,7 @@ class MeanProfile(Profile):
 
     def restrict(self, contrast: Contrast) -> Profile:
         if not isinstance(contrast, Linear):
-            from elinfer.inference.model_profile import profile_of_mean
-
-            return profile_of_mean(self).restrict(contrast)
+            return self._as_equations().restrict(contrast)
         matrix = contrast.matrix
 
         def project(block: Matrix, mass: Array | None) -> tuple[Array, Array | None]:
@@ -187,6 +185,12 @@ class MeanProfile(Profile):
         if data.is_local and data.n_rows * len(matrix) <= 2**24:
             data = InMemory(*data.whole())
         return MeanProfile(data, self.options, self.pooling)
+
+    def _as_equations(self) -> Profile:
+        """Hand over to the general engine, which can profile along a curved hypothesis."""
+        from elinfer.inference.equations.group_means import profile_of_mean
+
+        return profile_of_mean(self.data, self.pooling, self.options)
 
     def defaults(self) -> list[Calibration] | None:
         return [BY_NAME["f"]] if isinstance(self.pooling, Blocks) else None

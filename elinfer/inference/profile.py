@@ -9,6 +9,7 @@ from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.crossings import RayStatistics, find_crossings
+from elinfer.inference.laws import Fisher, Law
 from elinfer.inference.options import Options
 from elinfer.program.divergences import CHI2
 from elinfer.program.solution import Solution
@@ -104,6 +105,13 @@ class Profile(ABC):
     def errors(self) -> Array:
         """The standard errors."""
         return np.hypot.reduce(self.root, axis=0, initial=0.0)
+
+    def fisher_law(self, df: int) -> Law:
+        """Return Hotelling's law for a statistic of this model with `df` degrees of freedom."""
+        if self.residual_df <= 0:
+            raise InputError("calibration='f' needs more independent rows than conditions")
+        is_uncentred = self.options.divergence == CHI2 and self.options.augment is None
+        return Fisher(df, self.residual_df, self.n, is_uncentred)
 
     def along(self, directions: Array, criticals: Array) -> RayStatistics:
         """Return the statistics on rays from the estimate. Override it to use warm starts."""

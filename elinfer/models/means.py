@@ -1,17 +1,19 @@
 """The mean of a vector."""
 
+from dataclasses import replace
 from typing import Any
 
 from elinfer.arrays import to_dense
 from elinfer.errors import InputError
 from elinfer.inference.automatic import is_wide
-from elinfer.inference.fit import Description, Fit
+from elinfer.inference.fit import Fit
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options, check_options
-from elinfer.inference.pooling import Pooling, pooling_for
+from elinfer.inference.pooling import pooling_for
+from elinfer.models.calls import Call, complete_rows, describe, margin_columns
 from elinfer.program.divergences import DivergenceLike
 from elinfer.program.sources import source_of
-from elinfer.sample import Sample, as_sample
+from elinfer.sample import Sample, as_frame, as_matrix
 
 
 def mean(
@@ -29,6 +31,7 @@ def mean(
     rng: Any = 0,
     scale: Any = None,
     margins: Any = None,
+    subsample: int | None = None,
 ) -> Fit:
     """Estimate the mean of each column, for any number of rows and columns.
 
@@ -63,8 +66,11 @@ def mean(
         The seed for resampling. The default is fixed, so a call always gives the same answer.
     scale : array_like or "estimate", optional
         The columns' scales, for the penalized test.
-    margins : Margins, optional
-        Known means of other variables, which tighten the intervals.
+    margins : mapping, optional
+        Known means or category shares of other columns, as in `reweight`, which tighten the
+        intervals. For data without names, give a pair: a table of those columns, and the mapping.
+    subsample : int, optional
+        Use only this many rows, drawn at random: an approximate answer on a budget.
 
     Returns
     -------
@@ -82,24 +88,46 @@ def mean(
     (2, 2)
     """
     options = check_options(divergence, penalty, calibration, augment, solver, rng)
-    sample = as_sample(x, "x", freq_weights=freq_weights, clusters=clusters, missing=missing)
-    source = source_of(sample)
+    call = Call(options, freq_weights, clusters, missing, blocks, margins, subsample)
     if margins is not None:
-        from elinfer.models.side_information import mean_with_margins
-
-        return mean_with_margins(sample, options, margins, blocks)
-    n = source.total if sample.clusters is None else sample.clusters.max() + 1
-    if needs_penalty(options, n, source.n_columns, scale):
-        if blocks is not None:
-            raise InputError("blocks cannot be combined with the penalized test; use clusters")
+        return _with_margins(x, call)
+    sample = call.thinned(call.sample(x, "x"))
+    source = source_of(sample)
+    if needs_penalty(options, independent_rows(sample), source.n_columns, scale):
+        call.refuse("the penalized test", "it needs independent rows or clusters", "blocks")
         from elinfer.inference.wide import wide_mean
 
         return wide_mean(sample, options, scale)
     pooling = pooling_for(sample, blocks, lambda: to_dense(sample.matrix))
     profile = MeanProfile(source, options, pooling)
-    if profile.size >= profile.n - 1 and profile.df >= max(profile.n - 1, 2):
+    if profile.size >= profile.n and profile.df >= profile.n - 1:
         raise InputError(too_few_rows(profile.n, profile.size))
     return Fit(profile, describe("Mean", sample, source.total, pooling))
+
+
+def _with_margins(x: Any, call: Call) -> Fit:
+    """Fit the columns that the margins do not speak of, with the margins as further conditions."""
+    from elinfer.inference.equations.group_means import mean_equations
+    from elinfer.models.fitting import fit_equations
+
+    if isinstance(call.margins, tuple):
+        sample = call.sample(x, "x")
+    else:
+        frame, known = as_frame(x, "x (for margins)"), margin_columns(call.margins)
+        taken = known + [
+            each for each in (call.freq_weights, call.clusters) if isinstance(each, str)
+        ]
+        own = [label for label in frame.columns if label not in taken]
+        call = call.with_columns_of(frame)
+        complete, sample = complete_rows(frame, own + known, call)
+        matrix, labels = as_matrix(complete[own], "x, without the margins' columns,")
+        sample = replace(sample, matrix=matrix, labels=labels)
+    equations = mean_equations(source_of(call.thinned(sample)))
+    return fit_equations("Mean", equations, sample, call, sample.labels.columns)
+
+
+def independent_rows(sample: Sample) -> float:
+    return source_of(sample).total if sample.clusters is None else float(sample.clusters.max() + 1)
 
 
 def needs_penalty(options: Options, n: float, d: int, scale: Any) -> bool:
@@ -116,10 +144,3 @@ def too_few_rows(n: float, d: int) -> str:
         f"{n:g} independent rows cannot support a test of {d} columns without a penalty; "
         "leave calibration, penalty and augment at their defaults to get the penalized test"
     )
-
-
-def describe(title: str, sample: Sample, nobs: float, pooling: Pooling | None) -> Description:
-    if pooling is None:
-        return Description(title, nobs, sample.labels, sample.n_dropped)
-    labels = sample.labels._replace(index=None)
-    return Description(title, nobs, labels, sample.n_dropped, {"units": pooling.description})

@@ -12,10 +12,11 @@ from elinfer.program.dispatch import check_solver, solve_program
 from elinfer.program.divergences import DivergenceLike, as_divergence
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.program.problem import pose
+from elinfer.program.reading import read_sample
 from elinfer.program.rows import Rows
 from elinfer.program.solution import Solution
 from elinfer.program.sources import source_of
-from elinfer.sample import as_sample, as_vector
+from elinfer.sample import as_vector
 
 
 def solve(
@@ -64,7 +65,7 @@ def solve(
     (inf, Status.OUTSIDE_HULL, array([1.]))
     """
     check_solver(solver)
-    sample = as_sample(G, "G", freq_weights=freq_weights, base_weights=base_weights)
+    sample = read_sample(G, "G", freq_weights=freq_weights, base_weights=base_weights)
     rows = Rows(source_of(sample))
     program = pose(rows, as_divergence(divergence), as_penalty(penalty), bool(probability))
     if start is not None:

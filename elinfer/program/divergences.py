@@ -129,7 +129,9 @@ class CressieRead(Divergence):
         return -x - self.gain(x)
 
     def weight(self, x: Array) -> Array:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", divide="ignore"):
+            if self.alpha == 0:  # The commonest case needs no logarithm.
+                return 1 / np.maximum(1 - x, 0.0)
             return 1 + x if self.is_signed else np.exp(self._log_weight(x))
 
     def curvature(self, x: Array) -> Array:

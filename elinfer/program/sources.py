@@ -1,13 +1,15 @@
 """Where rows are kept. The solvers only ever ask a source for sums over its blocks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse
+from elinfer.progress import progress_bar
 from elinfer.resources import thread_map
 from elinfer.sample import Sample
 
@@ -19,11 +21,22 @@ _BLOCK_CELLS = 2**18
 _SPARSE_BLOCK_CELLS = 2**20
 # A fixed number of lanes makes the rounding independent of the number of threads.
 _LANES = 16
+_BLOCKS_WORTH_A_BAR = 500
 
 
 def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
     """Combine two tuples of sums."""
     return tuple(a + b for a, b in zip(left, right, strict=True))
+
+
+def fold_results(combine: Combine, results: Iterable[Any]) -> Any:
+    """Combine results in order. None is the result of a block without rows."""
+    present = (result for result in results if result is not None)
+    return reduce(combine, present, next(present, None))
+
+
+def take_rows(block: Any, rows: Any) -> Any:
+    return block.iloc[rows] if hasattr(block, "iloc") else block[rows]
 
 
 class Source(ABC):
@@ -36,6 +49,8 @@ class Source(ABC):
     is_sparse = False
     #: Whether all rows may be gathered into one matrix.
     is_local = True
+    #: False once a wrapper drops rows, so that per-row results have unknown lengths.
+    keeps_rows = True
     #: The mean and the covariance of the rows, if a pass has already found them.
     moments: tuple[Array, Array] | None = None
 
@@ -52,8 +67,8 @@ class Source(ABC):
         """Return all rows and masses as one block."""
 
     @abstractmethod
-    def subsample(self, size: int) -> "Source":
-        """Return about `size` rows from all over the source, in memory."""
+    def subsample(self, size: int, rng: np.random.Generator | None = None) -> "Source":
+        """Return about `size` rows in memory: a uniform draw given `rng`, else any cheap spread."""
 
 
 class InMemory(Source):
@@ -61,7 +76,7 @@ class InMemory(Source):
 
     def __init__(self, matrix: Matrix, mass: Array | None = None) -> None:
         self.matrix, self.mass = matrix, mass
-        self.n_rows, self.n_columns = matrix.shape
+        self.n_rows, self.n_columns = (*matrix.shape, 1)[:2]
         self.total = float(self.n_rows if mass is None else mass.sum())
         self.is_sparse = is_sparse(matrix)
 
@@ -74,36 +89,53 @@ class InMemory(Source):
         size = max(size, 4 * self.n_columns, 1)
         return [slice(start, start + size) for start in range(0, self.n_rows, size)]
 
-    def _run(self, task: Task, span: slice) -> Any:
-        return task(self.matrix[span], None if self.mass is None else self.mass[span])
+    def _run(self, task: Task, span: slice | Array) -> Any:
+        return task(take_rows(self.matrix, span), None if self.mass is None else self.mass[span])
 
     def fold(self, task: Task, combine: Combine = add) -> Any:
         spans = self._spans()
         if len(spans) <= 1:
-            return task(self.matrix, self.mass)
+            return task(*self.whole())
 
-        def run_lane(lane: list[slice]) -> Any:
-            return reduce(combine, (self._run(task, span) for span in lane))
+        size = -(-len(spans) // _LANES)
+        lanes = [spans[start : start + size] for start in range(0, len(spans), size)]
+        with self._progress(len(spans)) as advance:
 
-        lanes = [spans[start::_LANES] for start in range(min(_LANES, len(spans)))]
-        return reduce(combine, thread_map(run_lane, lanes))
+            def run(span: slice) -> Any:
+                advance()
+                return self._run(task, span)
+
+            parts = thread_map(lambda lane: fold_results(combine, map(run, lane)), lanes)
+        return fold_results(combine, parts)
+
+    @contextmanager
+    def _progress(self, n_blocks: int) -> Iterator[Callable[[], Any]]:
+        if n_blocks < _BLOCKS_WORTH_A_BAR:
+            yield lambda: None
+            return
+        with progress_bar(n_blocks, "pass over the data", "blocks") as bar:
+            yield bar.update
 
     def rowwise(self, task: Task) -> Array:
         spans = self._spans()
         if len(spans) <= 1:
-            return task(self.matrix, self.mass)
+            return task(*self.whole())
+        if not self.keeps_rows:
+            parts = thread_map(lambda span: self._run(task, span), spans)
+            return np.concatenate([part for part in parts if part is not None])
         values = np.empty(self.n_rows)
         thread_map(lambda span: np.copyto(values[span], self._run(task, span)), spans)
         return values
 
     def whole(self) -> tuple[Matrix, Array | None]:
-        return self.matrix, self.mass
+        is_view = not hasattr(self.matrix, "ndim")
+        return (self.matrix[:] if is_view else self.matrix), self.mass
 
-    def subsample(self, size: int) -> Source:
+    def subsample(self, size: int, rng: np.random.Generator | None = None) -> Source:
         # At random, because a stride can fall in step with a pattern in the rows.
-        rng = np.random.default_rng(0)
+        rng = rng or np.random.default_rng(0)
         picks = np.sort(rng.choice(self.n_rows, min(size, self.n_rows), replace=False))
-        return InMemory(self.matrix[picks], None if self.mass is None else self.mass[picks])
+        return InMemory(*self._run(lambda *rows: rows, picks))
 
 
 class Mapped(Source):
@@ -119,7 +151,12 @@ class Mapped(Source):
 
     def _after(self, task: Task) -> Task:
         function = self.function  # The task may be sent to a worker; the source must not be.
-        return lambda block, mass: task(*function(block, mass))
+
+        def run(block: Any, mass: Array | None) -> Any:
+            block, mass = function(block, mass)
+            return task(block, mass) if block.shape[0] else None
+
+        return run
 
     def fold(self, task: Task, combine: Combine = add) -> Any:
         return self.source.fold(self._after(task), combine)
@@ -130,8 +167,8 @@ class Mapped(Source):
     def whole(self) -> tuple[Matrix, Array | None]:
         return self.function(*self.source.whole())
 
-    def subsample(self, size: int) -> Source:
-        return InMemory(*self.function(*self.source.subsample(size).whole()))
+    def subsample(self, size: int, rng: np.random.Generator | None = None) -> Source:
+        return InMemory(*self.function(*self.source.subsample(size, rng).whole()))
 
 
 def source_of(sample: Sample) -> Source:

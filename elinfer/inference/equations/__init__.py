@@ -1,0 +1,1 @@
+"""The profiling engine for estimating equations. A model supplies g; the rest is here."""

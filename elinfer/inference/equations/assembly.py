@@ -1,0 +1,125 @@
+"""From a model and its data to a profile."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.equations import estimation
+from elinfer.inference.equations.model import Model, Stencil
+from elinfer.inference.equations.profile import ModelProfile, Setting
+from elinfer.inference.equations.surface import ChunkedSurface, MemorySurface, Surface
+from elinfer.inference.options import Options
+from elinfer.inference.pooling import Blocks, Pooling
+from elinfer.program.basis import whiten
+from elinfer.program.sources import Source
+
+#: Past this many values, rows are visited in blocks.
+MEMORY_CELLS = 2**22
+
+
+@dataclass
+class Equations:
+    """A model on its data, as an entry point states it."""
+
+    #: The data, and the model of a block of them.
+    source: Source
+    build: Callable[[Any], Model]
+    #: One or more consistent estimates, as rows; or one guess, if `is_guess`.
+    starts: Array
+    #: The parameters of interest; all of them by default.
+    contrast: Contrast | None = None
+    is_guess: bool = False
+    #: The internal parameters' names, for error messages.
+    names: Sequence[Any] | None = None
+    bounds: tuple[Array, Array] | None = None
+    #: Takes a multiplier to the user's conditions, if the model has whitened them.
+    condition_basis: Array | None = None
+    #: Whether each row's conditions depend on that row alone, so that blocks can be visited.
+    is_rowwise: bool = True
+    #: The sample that each independent unit belongs to, if there are several.
+    strata: Array | None = None
+
+
+def surface_of(equations: Equations, options: Options, is_pooled: bool) -> Surface:
+    source, theta = equations.source, equations.starts[0]
+    lower, upper = equations.bounds or (np.full(len(theta), -np.inf), np.full(len(theta), np.inf))
+    steps = (
+        1e-4 * np.maximum(np.abs(theta), 1e-2)
+        if equations.is_guess
+        else np.full(len(theta), 2.0**-13)
+    )
+    stencil = Stencil(np.minimum(steps, (upper - lower) / 4), lower, upper)
+    is_tall = source.n_rows * source.n_columns > MEMORY_CELLS and equations.is_rowwise
+    if not source.is_local or (is_tall and not is_pooled and options.augment is None):
+        if options.augment:
+            raise InputError("augment needs the rows in memory; at this size it changes nothing")
+        return ChunkedSurface(source, equations.build, theta, options, stencil)
+    data, mass = source.whole()
+    return MemorySurface(equations.build(data), mass, theta, options, stencil)
+
+
+def first_estimates(equations: Equations, surface: Surface) -> Array:
+    """Return consistent estimates, and fit the surface's numerical steps to them."""
+    if not equations.is_guess:
+        return equations.starts
+    local = surface.local().varied(augment=None)
+    if local.n_conditions < equations.starts.shape[1]:
+        raise InputError(
+            f"too few conditions: g gives {local.n_conditions} for "
+            f"{equations.starts.shape[1]} parameters"
+        )
+    theta = estimation.method_of_moments(local, equations.starts[0])
+    surface.stencil, is_smooth = estimation.adapt_steps(local, theta)
+    if not is_smooth.all():
+        name = _names(equations)[int(is_smooth.argmin())]
+        raise InputError(
+            f"g does not change smoothly with parameter {name!r} near {theta}: it ignores it, jumps "
+            "(as an indicator does; see elinfer.quantile), or the search ran off from a poor start"
+        )
+    local.model.check(theta, surface.stencil)
+    return theta[None]
+
+
+def _names(equations: Equations) -> Sequence[Any]:
+    return equations.names or range(equations.starts.shape[1])
+
+
+def profile_of(
+    equations: Equations, surface: Surface, starts: Array, pooling: Pooling | None
+) -> ModelProfile:
+    """Estimate the parameters, and return the profile of those of interest."""
+    size, basis = starts.shape[1], equations.condition_basis
+    if surface.n <= surface.n_conditions:
+        raise InputError(
+            f"{surface.n:g} independent rows or clusters cannot support "
+            f"{surface.n_conditions} conditions; more are needed"
+        )
+    if basis is None or basis.shape[1] != surface.n_conditions:
+        rotation = _independent_conditions(surface, starts[0])
+        if basis is not None:  # Known margins follow the model's own conditions.
+            own = basis.shape[1]
+            basis = np.vstack([basis @ rotation[:own], rotation[own:]])
+        surface, basis = surface.rotated(rotation), rotation if basis is None else basis
+    if surface.n_conditions < size:
+        raise InputError(
+            f"too few conditions: {surface.n_conditions} independent ones for {size} parameters"
+        )
+    fitted = estimation.estimate(surface, starts, _names(equations))
+    calibrations = ("f",) if isinstance(pooling, Blocks) else None
+    setting = Setting(fitted, basis, equations.strata, calibrations)
+    return ModelProfile(setting, equations.contrast or Linear(np.eye(size)))
+
+
+def _independent_conditions(surface: Surface, theta: Array) -> Array:
+    """Whiten the conditions, dropping those that are redundant at the estimate and beside it."""
+    plain, stencil = surface.varied(augment=None), surface.stencil
+    here = whiten(plain.rows(theta))
+    if here.rank == surface.n_conditions:
+        return here.basis
+    nudge = 100 * stencil.steps * np.cos(np.arange(len(theta)))
+    return whiten(plain.rows(stencil.centres(theta + nudge))).basis

@@ -1,0 +1,216 @@
+"""The point estimate: from a user's start to the minimum of the statistic."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import ConvergenceError, InputError
+from elinfer.inference.contrasts import Linear
+from elinfer.inference.equations.model import Stencil
+from elinfer.inference.equations.surface import MemorySurface, State, Surface, implied
+from elinfer.inference.equations.walk import Hypotheses, Walker
+from elinfer.program.basis import whiten
+from elinfer.program.divergences import CHI2, CressieRead
+from elinfer.program.rows import Rows
+
+# A numerical derivative's step changes the conditions by about this share of their size.
+_RELATIVE_CHANGE = 1e-4
+
+
+class Estimate(NamedTuple):
+    """The minimum, and a walker whose coordinates have unit covariance there."""
+
+    state: State
+    walker: Walker
+
+    @property
+    def theta(self) -> Array:
+        return self.state.thetas[0]
+
+    @property
+    def minimum(self) -> float:
+        return float(self.state.statistics[0])
+
+
+def adapt_steps(surface: MemorySurface, theta: Array) -> tuple[Stencil, Array]:
+    """Find steps that suit each parameter's own scale, and say for which one was found."""
+    stencil = surface.stencil
+    steps, is_smooth = stencil.steps.copy(), np.zeros(len(theta), dtype=bool)
+    with np.errstate(all="ignore"):
+        centre = surface.model.moments(theta[None])[0]
+        sizes = np.hypot.reduce(centre, axis=1)
+        sizes[sizes == 0] = np.inf
+        for j, axis in enumerate(np.eye(len(theta))):
+            step, widest = steps[j], (stencil.upper[j] - stencil.lower[j]) / 4
+            side = 1.0 if stencil.upper[j] - theta[j] >= theta[j] - stencil.lower[j] else -1.0
+            for _ in range(25):
+                step = np.exp2(np.floor(np.log2(min(step, widest))))  # So that θ + step is exact.
+                moved = surface.model.moments((theta + side * step * axis)[None])[0]
+                change = np.max(np.hypot.reduce(moved - centre, axis=1) / sizes) / _RELATIVE_CHANGE
+                if 0.2 < change < 5 or (0 < change < 1 and 2 * step > widest):
+                    steps[j], is_smooth[j] = step, True
+                    break
+                step /= np.clip(change, 1e-3, 1e3) if np.isfinite(change) else 1e3
+    return stencil._replace(steps=steps), is_smooth
+
+
+def method_of_moments(surface: MemorySurface, start: Array) -> Array:
+    """Return an iterated GMM estimate, by a trust-region search that tolerates a poor start."""
+    from scipy.optimize import least_squares
+
+    theta, stencil = start, surface.stencil
+    for _ in range(3):
+        surface.stencil = stencil = adapt_steps(surface, theta)[0]
+        weighting = np.sqrt(surface.n) * _weighting(surface.rows(theta), len(theta))
+        units = stencil.steps / _RELATIVE_CHANGE
+
+        def misses(
+            moves: Array, origin: Array = theta, units: Array = units, weighting: Array = weighting
+        ) -> Array:
+            with np.errstate(all="ignore"):
+                inside = np.clip(origin + moves * units, stencil.lower, stencil.upper)
+                return surface.rows(inside).mean() @ weighting
+
+        bounds = (stencil.lower - theta) / units, (stencil.upper - theta) / units
+        method = "dogbox" if np.isfinite(bounds).any() else "trf"
+        try:
+            found = least_squares(
+                misses, 0 * theta, bounds=bounds, method=method, diff_step=None, jac="3-point",
+                xtol=1e-10, ftol=1e-10, gtol=1e-10,
+            )  # fmt: skip
+        except (ValueError, np.linalg.LinAlgError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise ConvergenceError(
+                f"g is not finite close to {theta}; give another start, or bounds"
+            ) from error
+        theta = np.clip(theta + found.x * units, stencil.lower, stencil.upper)
+    return theta
+
+
+def _weighting(rows: Rows, n_parameters: int) -> Array:
+    """Whiten the conditions if the rows can support that, and scale them if not."""
+    if rows.n_rows > 5 * rows.n_columns and (whitening := whiten(rows)).rank >= n_parameters:
+        return whitening.basis
+    sizes = np.sqrt(rows.mean_squares())
+    return np.diag(1 / np.where(sizes > 0, sizes, 1.0))
+
+
+def covariance_basis(
+    surface: Surface, theta: Array, multiplier: Array, names: Sequence[Any]
+) -> Array:
+    """Return W with WW′ the estimate's covariance, or name the parameters that have none."""
+    _, (second_moment,), (jacobian,) = implied(surface, theta[None], multiplier[None])
+    if not (np.isfinite(second_moment).all() and np.isfinite(jacobian).all()):
+        raise InputError("the conditions or their derivatives are not finite at the estimate")
+    values, vectors = np.linalg.eigh(second_moment)
+    if values[0] <= 1e-13 * values[-1]:
+        raise InputError(
+            "the conditions are linearly dependent at the estimate, so some combination of the "
+            "parameters has no error to measure. Look for a level, dummy or group that has one row "
+            "or no spread, or for too few rows or clusters"
+        )
+    whitened = (vectors / np.sqrt(values)).T @ jacobian
+    sizes = np.hypot.reduce(whitened, axis=0)
+    _, values, vectors = np.linalg.svd(
+        whitened / np.where(sizes > 0, sizes, 1), full_matrices=False
+    )
+    if values[-1] <= 1e-7 * values[0]:
+        loose = [
+            repr(name) for name, share in zip(names, vectors[-1], strict=True) if abs(share) > 0.05
+        ]
+        raise InputError(
+            f"the conditions do not identify {', '.join(loose)}: their Jacobian is singular"
+        )
+    return vectors.T / values / sizes[:, None] / np.sqrt(surface.n)
+
+
+def estimate(surface: Surface, starts: Array, names: Sequence[Any]) -> Estimate:
+    """Minimize the statistic from each of some consistent estimates, and keep the best."""
+    plain, zero = surface.varied(augment=None), np.zeros(surface.n_conditions)
+    theta, is_exact = starts[0], surface.n_conditions == starts.shape[1]
+    basis = covariance_basis(plain, theta, zero, names)
+    if is_exact:
+        # Where the conditions have a root, every divergence has the same estimate.
+        theta = _root(plain, theta, basis)
+        basis = basis if theta is starts[0] else covariance_basis(plain, theta, zero, names)
+        state = plain.varied(solver="auto").evaluate(theta[None])
+        is_on_bound = np.any((theta <= surface.stencil.lower) | (theta >= surface.stencil.upper))
+        if state.statistics[0] < 1e-9:
+            state.statistics[0] = 0.0
+            return Estimate(state, Walker(surface, theta, basis))
+        if not is_on_bound:
+            raise ConvergenceError(
+                "no parameters were found at which the conditions average zero. They may have no "
+                "root, or the start may be too far from it"
+            )
+        starts = theta[None]
+    state = _minimum(Walker(surface, theta, basis), starts)
+    theta, multiplier = state.thetas[0], state.multipliers[0]
+    try:
+        basis = covariance_basis(surface, theta, multiplier, names)
+    except InputError:
+        if surface.options.divergence.weight_range[0] >= 0:
+            raise
+        # Negative weights can leave the implied second moment indefinite.
+        basis = covariance_basis(plain, theta, zero, names)
+    return Estimate(state, Walker(surface, theta, basis))
+
+
+def _root(surface: Surface, theta: Array, basis: Array) -> Array:
+    """Polish a root by Newton's method."""
+    zero, inverse = np.zeros((1, surface.n_conditions)), np.linalg.inv(basis)
+    for _ in range(20):
+        (mean,), _, (jacobian,) = implied(surface, theta[None], zero)
+        change = np.linalg.solve(jacobian, mean) if np.isfinite(jacobian).all() else np.nan * mean
+        if not np.linalg.norm(inverse @ change) > 1e-9:
+            break
+        moved = np.clip(theta - change, surface.stencil.lower, surface.stencil.upper)
+        if not np.array_equal(moved, theta - change) or np.array_equal(moved, theta):
+            break
+        theta = moved
+    return theta
+
+
+def no_hypotheses(count: int, size: int) -> Hypotheses:
+    return Hypotheses(Linear(np.eye(size)), np.empty((count, 0, size)), np.empty((count, 0)))
+
+
+def enter(walker: Walker, thetas: Array, hypotheses: Hypotheses, masses: Array | None) -> State:
+    """Evaluate at points on their hypotheses; those without weights first look for some.
+
+    The χ² statistic is finite everywhere, and its minimum is a likely place to find weights.
+    """
+    surface = walker.surface
+    state = surface.evaluate(thetas, None, masses)
+    lost = np.flatnonzero(np.isinf(state.statistics))
+    if lost.size and thetas.shape[1] > hypotheses.values.shape[1]:
+        own = None if masses is None else masses[lost]
+        relaxed = surface.varied(divergence=CHI2, solver="auto")
+        found = relaxed.evaluate(thetas[lost], None, own)
+        Walker(relaxed, walker.centre, walker.basis).descend(
+            found, hypotheses.take(lost), own, 1e-3
+        )
+        state.put(lost, surface.evaluate(found.thetas, None, own))
+    return state
+
+
+def _minimum(walker: Walker, starts: Array) -> State:
+    free = no_hypotheses(*starts.shape)
+    state = enter(walker, starts, free, None)
+    if np.isinf(state.statistics).all():
+        divergence = walker.surface.options.divergence
+        other = "" if divergence == CressieRead(2) else ", divergence='chi2'"
+        raise ConvergenceError(
+            "no parameters were found at which weights meet all the conditions. The data may "
+            f"contradict them; with many conditions, try a penalty{other} or augment='adjusted'"
+        )
+    minima = walker.descend(state, free, None, 1e-17)
+    if not np.isfinite(minima).any():
+        raise ConvergenceError(
+            "the statistic has no minimum near the start: it keeps falling as the parameters "
+            "move away. They are barely identified, as with very weak instruments"
+        )
+    return state.take([np.nanargmin(minima)])

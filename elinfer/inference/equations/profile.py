@@ -1,0 +1,307 @@
+"""The profile of any function of a model's parameters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.inference.calibrations import BY_NAME, Calibration, Resampling
+from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.crossings import RayStatistics, find_crossings
+from elinfer.inference.equations.estimation import Estimate, enter, no_hypotheses
+from elinfer.inference.equations.surface import MemorySurface, State, implied, solve_each
+from elinfer.inference.equations.walk import Hypotheses
+from elinfer.inference.laws import ChiSquare, Resampled
+from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.inference.results import Test
+from elinfer.program.dispatch import solve_program
+from elinfer.program.problem import Program
+from elinfer.program.solution import Solution
+from elinfer.program.status import Status
+
+_RANDOM_STARTS, _DESCENTS = 200, 8
+# In standard errors: far enough for the statistic to be near its limit.
+_FAR = 1e4
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the profiles of one fitted model share."""
+
+    fitted: Estimate
+    #: Takes a multiplier from the engine's conditions to the user's, if they differ.
+    condition_basis: Array | None = None
+    strata: Array | None = None
+    #: The calibrations that "auto" must use.
+    calibrations: tuple[str, ...] | None = None
+
+
+class ModelProfile(Profile):
+    """The statistic minimized over all parameters with a given value of a contrast."""
+
+    def __init__(self, setting: Setting, contrast: Contrast) -> None:
+        self.setting, self.contrast = setting, contrast
+        self.fitted, self.walker = setting.fitted, setting.fitted.walker
+        self.surface = surface = self.walker.surface
+        self.options, self.n, self.size = surface.options, surface.n, len(self.estimate)
+        self.n_overidentifying = surface.n_conditions - len(self.fitted.theta)
+        self._is_local = isinstance(surface, MemorySurface)
+        self.is_thread_safe = isinstance(contrast, Linear) and surface.local().model.is_thread_safe
+        self.may_jump = bool(np.isfinite(surface.stencil[1:]).any())
+        sizes = np.where(self.errors > 0, self.errors, 1.0)
+        if (
+            not np.isfinite(sizes).all()
+            or np.linalg.matrix_rank(self._spread / sizes, 1e-9) < self.size
+        ):
+            raise InputError(
+                "the function's derivative at the estimate is singular or not finite, so it has "
+                "no likelihood-ratio test; drop outputs that the others determine"
+            )
+
+    @cached_property
+    def estimate(self) -> Array:
+        return self.contrast.value(self.fitted.state.thetas)[0]
+
+    @cached_property
+    def _spread(self) -> Array:
+        return (self.contrast.jacobian(self.fitted.state.thetas)[0] @ self.walker.basis).T
+
+    @cached_property
+    def root(self) -> Array:
+        return np.linalg.qr(self._spread, mode="r")
+
+    @property
+    def errors(self) -> Array:
+        return np.hypot.reduce(self._spread, axis=0, initial=0.0)
+
+    @property
+    def df(self) -> int:
+        return self.size
+
+    @property
+    def residual_df(self) -> float:
+        if self.setting.strata is None:
+            return self.n - self.n_conditions
+        # Welch's degrees of freedom are never below those of the smallest group.
+        sizes = np.bincount(self.setting.strata, self.surface.local().mass)
+        return float(sizes.min()) - self.n_conditions / len(sizes)
+
+    @property
+    def n_conditions(self) -> int:
+        return self.surface.n_conditions
+
+    @property
+    def n_resampled_rows(self) -> float:
+        # Each resample needs a few outer steps, each as dear as some inner solves.
+        return 4 * self.surface.n_rows if self._is_local else np.inf
+
+    def restrict(self, contrast: Contrast) -> Profile:
+        return ModelProfile(self.setting, self.contrast.then(contrast))
+
+    def _hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:
+        rows = np.tile(np.eye(self.size), (len(values), 1, 1)) if rows is None else rows
+        return Hypotheses(self.contrast, rows, values)
+
+    def _from_estimate(self, count: int) -> State:
+        return self.fitted.state.take(np.zeros(count, dtype=int))
+
+    def at(self, value: Array) -> Evaluation:
+        hypothesis, state = self._hypotheses(value[None]), self._from_estimate(1)
+        nearest, is_allowed = self.walker.restore(state.thetas, hypothesis)
+        is_linear = isinstance(self.contrast, Linear)
+        if is_linear and not is_allowed[0] and self.may_jump:
+            raise InputError(f"the hypothesis {value} lies outside the parameters' bounds")
+        if is_linear and self.size == len(nearest[0]):
+            return self._at_point(nearest[0])
+        minimum = self.walker.walk(state, hypothesis)[0]
+        if not np.isfinite(minimum):
+            reached = max(float(state.statistics[0]) - self.fitted.minimum, 0.0)
+            starts = self._starts(nearest[0], hypothesis)
+            if not len(starts):
+                return Evaluation(np.inf, Status.OUTSIDE_HULL, self.df)
+            minimum, state, status = self._best_of(starts, value)
+            if not np.isfinite(minimum):
+                return Evaluation(np.nan, status, self.df, lower_bound=reached)
+        statistic = max(float(minimum) - self.fitted.minimum, 0.0)
+        return Evaluation(statistic, Status.OPTIMAL, self.df, self._solution(state))
+
+    def _at_point(self, theta: Array) -> Evaluation:
+        rows = self.surface.rows(theta)
+        with np.errstate(all="ignore"):
+            is_defined = np.isfinite(rows.mean_squares()).all()
+        if not is_defined:
+            raise InputError("the conditions are not finite at the hypothesis")
+        solution = solve_program(Program(rows, self.options.divergence), self.options.solver)
+        statistic = np.maximum(solution.statistic - self.fitted.minimum, 0.0)
+        return Evaluation(float(statistic), solution.status, self.df, self._restated(solution))
+
+    def _starts(self, nearest: Array, hypothesis: Hypotheses) -> Array:
+        """Return places to search again after a failed walk; none if the model proves it futile."""
+        free = self.walker.basis @ self.walker.split(nearest[None], hypothesis)[1][0]
+        needs_hull = self.options.divergence.weight_range[0] >= 0 and not self.options.augment
+        if isinstance(self.contrast, Linear) and needs_hull and self._is_local:
+            starts = self.surface.local().model.feasible_starts(nearest, free)
+            if starts is not None:
+                return starts
+        count = _RANDOM_STARTS if self._is_local else 1
+        spreads = np.linspace(0, 3 + self.walker.distances(nearest[None])[0], count)[:, None]
+        noise = self.options.generator(2**30).standard_normal((count, free.shape[1]))
+        return np.nan_to_num(nearest + spreads * noise @ free.T)
+
+    def _best_of(self, starts: Array, value: Array) -> tuple[float, State, Status]:
+        hypotheses = self._hypotheses(np.tile(value, (len(starts), 1)))
+        thetas, is_there = self.walker.restore(starts, hypotheses)
+        state = self.surface.evaluate(thetas)
+        state.statistics[~is_there] = np.inf
+        best = np.argsort(state.statistics)[:_DESCENTS]
+        state = state.take(best)
+        minima = np.nan_to_num(
+            self.walker.descend(state, hypotheses.take(best)), nan=np.inf, posinf=np.inf
+        )
+        was_found = np.isfinite(state.statistics).any()
+        status = Status.NOT_CONVERGED if was_found else Status.NO_FEASIBLE_POINT_FOUND
+        return minima.min(), state.take([minima.argmin()]), status
+
+    def _solution(self, state: State) -> Solution:
+        program = Program(self.surface.rows(state.thetas[0]), self.options.divergence)
+        solution = Solution(
+            float(state.statistics[0]), Status.OPTIMAL, self.options.solver, self.n_conditions,
+            program, state.multipliers[0],
+        )  # fmt: skip
+        return self._restated(solution)
+
+    def _restated(self, solution: Solution) -> Solution:
+        """Express a solution in the conditions as the user knows them."""
+        if (basis := self.setting.condition_basis) is None:
+            return solution
+        sizes = np.hypot.reduce(basis, axis=1)
+        sizes[sizes == 0] = 1.0
+        rows = solution.program.rows.transformed(np.linalg.pinv(basis / sizes[:, None]) / sizes)
+        point, direction = (
+            None if each is None else basis @ each for each in (solution.point, solution.direction)
+        )
+        program = replace(solution.program, rows=rows)
+        return replace(solution, program=program, point=point, direction=direction)
+
+    def _rays(self, rows: Array, directions: Array, criticals: Array) -> RayStatistics:
+        origins, last = rows @ self.estimate, self._from_estimate(len(rows))
+        ceilings = self.fitted.minimum + 2 * criticals + 5
+
+        def statistics(rays: Array, distances: Array) -> Array:
+            values = origins[rays] + distances[:, None] * directions[rays]
+            hypotheses, state = self._hypotheses(values, rows[rays]), last.take(rays)
+            minima = np.full(len(rays), np.inf)
+            is_allowed = np.ones(len(rays), dtype=bool)
+            if self.may_jump:
+                is_allowed = self.walker.restore(state.thetas, hypotheses)[1]
+            rays, state = rays[is_allowed], state.take(is_allowed)
+            minima[is_allowed] = found = self.walker.walk(
+                state, hypotheses.take(is_allowed), ceilings[rays]
+            )
+            is_near = found < ceilings[rays]
+            last.put(rays[is_near], state.take(is_near))
+            return minima - self.fitted.minimum
+
+        return statistics
+
+    def along(self, directions: Array, criticals: Array) -> RayStatistics:
+        return self._rays(self._hypotheses(directions).rows, directions, criticals)
+
+    def intervals(self, rows: Array, criticals: Array) -> Array:
+        """Search all ends as one batch."""
+        errors = np.hypot.reduce(self._spread @ rows.T, axis=0, initial=0.0)
+        directions = np.column_stack([-errors, errors]).reshape(-1, 1)
+        both, criticals = np.repeat(rows, 2, axis=0)[:, None], np.repeat(criticals, 2)
+        search = self._rays(both, directions, criticals)
+        distances = find_crossings(search, criticals, may_jump=self.may_jump)
+        # With weak identification the set can be two half-lines, joined through infinity.
+        is_open = np.isinf(distances)
+        suspects = np.flatnonzero(~is_open & is_open.reshape(-1, 2)[:, ::-1].ravel())
+        if suspects.size:
+            far = self._rays(both, directions, np.full(len(both), np.inf))
+            is_accepted = far(suspects, np.full(len(suspects), _FAR)) < criticals[suspects]
+            distances[suspects[is_accepted]] = np.inf
+        return (rows @ self.estimate)[:, None] + (distances * directions[:, 0]).reshape(-1, 2)
+
+    def defaults(self) -> list[Calibration] | None:
+        names = self.setting.calibrations
+        return None if names is None else [BY_NAME[name] for name in names]
+
+    def units(self) -> Units:
+        if not self._is_local:
+            return super().units()
+        surface = self.surface.local()
+        mass = surface.mass
+        if self.n_overidentifying:  # The conditions hold under the implied probabilities only.
+            shares = np.maximum(self._solution(self.fitted.state).weights[: surface.n_rows], 0)
+            mass = shares * self.n / shares.sum()
+        return Units(surface.n_rows, mass, self.setting.strata)
+
+    def _minimize(self, thetas: Array, hypotheses: Hypotheses, masses: Array) -> State:
+        """Minimize in resamples. A search that stalls leaves a value too large, which is safe."""
+        state = enter(self.walker, thetas, hypotheses, masses)
+        minima = self.walker.descend(state, hypotheses, masses, 1e-3)
+        state.statistics[np.isfinite(minima)] = minima[np.isfinite(minima)]
+        return state
+
+    def resample(self, masses: Array) -> Array:
+        count, thetas = len(masses), np.tile(self.fitted.theta, (len(masses), 1))
+        if self.size == thetas.shape[1] and not self.n_overidentifying:
+            starts = np.zeros((count, self.n_conditions))
+            batch = self.surface.solve(thetas[:1], starts, masses)
+            return np.where(batch.has_weights, batch.statistics, np.inf)
+        hypotheses = self._hypotheses(np.tile(self.estimate, (count, 1)))
+        state = self._minimize(thetas, hypotheses, masses)
+        if not self.n_overidentifying:
+            return state.statistics
+        lowest = self._minimize(state.thetas, hypotheses.unconstrained(), masses).statistics
+        return np.maximum(state.statistics - np.where(np.isinf(state.statistics), 0, lowest), 0)
+
+    def conditions(self) -> tuple[Array, Array | None]:
+        return self.surface.local().varied(augment=None).rows(self.fitted.theta).source.whole()
+
+    def influence(self) -> tuple[Array, Array | None]:
+        if not self._is_local:
+            return super().influence()
+        thetas, (matrix, mass) = self.fitted.state.thetas, self.conditions()
+        plain = self.surface.varied(augment=None)
+        _, (second_moment,), (jacobian,) = implied(plain, thetas, 0 * self.fitted.state.multipliers)
+        jacobian = jacobian @ self.walker.basis
+        weighted = np.linalg.solve(second_moment, jacobian)
+        return -matrix @ weighted @ np.linalg.solve(jacobian.T @ weighted, self._spread), mass
+
+    def overidentification(self, kind: str, calibration: Calibration) -> Test:
+        if not self.n_overidentifying:
+            return super().overidentification(kind, calibration)
+        measure = self._misfit(kind)
+
+        def resampled(masses: Array) -> Array:
+            thetas = np.tile(self.fitted.theta, (len(masses), 1))
+            return measure(self._minimize(thetas, no_hypotheses(*thetas.shape), masses), masses)
+
+        df, state = self.n_overidentifying, self.fitted.state
+        evaluation = Evaluation(
+            float(measure(state, None)[0]), Status.OPTIMAL, df, self._solution(state)
+        )
+        title = f"{kind.upper()} test of the over-identifying conditions"
+        if isinstance(calibration, Resampling):
+            law = Resampled(calibration.run(self, resampled))
+            return Test.of(evaluation, law, calibration.name, title=title)
+        if calibration.name == "f":
+            return Test.of(evaluation, self.fisher_law(df), "f", title=title)
+        return Test.of(evaluation, ChiSquare(df), "chi2", title=title)
+
+    def _misfit(self, kind: str) -> Callable[[State, Array | None], Array]:
+        def measure(state: State, masses: Array | None) -> Array:
+            if kind == "lr":
+                return state.statistics
+            mean, second_moment, _ = implied(self.surface, state.thetas, state.multipliers, masses)
+            vectors = (state.multipliers if kind == "lm" else mean)[..., None]
+            image = second_moment @ vectors if kind == "lm" else solve_each(second_moment, vectors)
+            statistics = self.n * (vectors.mT @ image)[:, 0, 0]
+            return np.where(np.isfinite(state.statistics), statistics, np.inf)
+
+        return measure

@@ -1,0 +1,307 @@
+"""The statistic over the whole parameter space, with its gradient and Hessian."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.inference.augmentation import extended_masses
+from elinfer.inference.equations.model import Augmented, Model, Pooled, Rotated, Stencil
+from elinfer.inference.options import Options
+from elinfer.inference.pooling import Pooling
+from elinfer.program.batch import Batch, solve_batch
+from elinfer.program.dispatch import solve_program
+from elinfer.program.divergences import Divergence
+from elinfer.program.problem import Program
+from elinfer.program.rows import Rows
+from elinfer.program.sources import Mapped, Source
+from elinfer.program.warm_start import SUBSAMPLE_SIZE
+
+_CELLS_PER_BATCH = 2**17
+
+#: Takes a model and masses for its rows (None for one each), and returns a tuple of sums.
+ModelTask = Callable[[Model, Array | None], tuple[Any, ...]]
+
+
+class State(NamedTuple):
+    """A batch of parameter vectors, with the inner solution at each. Derivatives are of β."""
+
+    thetas: Array
+    multipliers: Array
+    #: 2β; infinite where no weights were found.
+    statistics: Array
+    gradients: Array
+    hessians: Array
+    #: dλ/dθ.
+    sensitivities: Array
+
+    def take(self, chosen: Any) -> "State":
+        return State(*(values[chosen] for values in self))
+
+    def put(self, chosen: Any, other: "State") -> None:
+        for values, new in zip(self, other, strict=True):
+            values[chosen] = new
+
+
+class Surface(ABC):
+    """A model on its data."""
+
+    options: Options
+    stencil: Stencil
+    #: The number of independent observations, of rows visited, and of conditions.
+    n: float
+    n_rows: int
+    n_conditions: int
+
+    @abstractmethod
+    def fold(self, task: ModelTask, masses: Array | None = None) -> tuple[Any, ...]:
+        """Add up a task's sums over all rows."""
+
+    @abstractmethod
+    def solve(self, thetas: Array, starts: Array, masses: Array | None) -> Batch:
+        """Solve the inner program at each parameter vector."""
+
+    @abstractmethod
+    def rows(self, theta: Array) -> Rows:
+        """Return the conditions at one parameter vector."""
+
+    @abstractmethod
+    def wrapped(self, wrap: Callable[[Model], Model], n_conditions: int) -> Self:
+        """Return the same surface with a wrapper around its model."""
+
+    @abstractmethod
+    def local(self) -> "MemorySurface":
+        """Return the surface of some rows, or of all, in memory."""
+
+    def varied(self, **options: Any) -> Self:
+        other = copy(self)
+        other.options = self.options._replace(**options)
+        return other
+
+    def rotated(self, basis: Array) -> Self:
+        return self.wrapped(partial(Rotated, basis=basis), basis.shape[1])
+
+    def evaluate(
+        self, thetas: Array, starts: Array | None = None, masses: Array | None = None
+    ) -> State:
+        """Return the state at each parameter vector, under its own masses if they are given."""
+        (count, p), d = thetas.shape, self.n_conditions
+        starts = np.zeros((count, d)) if starts is None else starts
+        state = State(
+            thetas.copy(), np.zeros((count, d)), np.empty(count),
+            np.zeros((count, p)), np.zeros((count, p, p)), np.zeros((count, d, p)),
+        )  # fmt: skip
+        size = max(_CELLS_PER_BATCH // (self.n_rows * d), 1)
+        with np.errstate(all="ignore"):
+            for start in range(0, count, size):
+                part = slice(start, start + size)
+                self._fill(state.take(part), starts[part], take_masses(masses, part))
+        return state
+
+    def _fill(self, state: State, starts: Array, masses: Array | None) -> None:
+        batch = self.solve(state.thetas, starts, masses)
+        state.statistics[:], found = np.inf, np.flatnonzero(batch.has_weights)
+        if not found.size:
+            return
+        points = batch.points[found]
+        task = partial(
+            _second_order_sums, thetas=state.thetas[found], multipliers=points,
+            divergence=self.options.divergence, stencil=self.stencil,
+        )  # fmt: skip
+        inner, mixed, outer, gradients = self.fold(task, take_masses(masses, found))
+        sensitivities = -solve_each(inner, mixed)
+        hessians = -mixed.mT @ sensitivities - outer
+        is_sound = np.isfinite(hessians).all(axis=(1, 2)) & np.isfinite(gradients).all(axis=1)
+        sound = State(
+            state.thetas[found], points, batch.statistics[found], gradients, hessians, sensitivities
+        )
+        state.put(found[is_sound], sound.take(is_sound))
+
+
+def take_masses(masses: Array | None, chosen: Any) -> Array | None:
+    return None if masses is None else masses[chosen]
+
+
+def solve_each(matrices: Array, right: Array) -> Array:
+    """Solve a batch of systems, in the least-squares sense if one of them is singular."""
+    try:
+        return np.linalg.solve(matrices, right)
+    except np.linalg.LinAlgError:
+        return np.linalg.pinv(np.nan_to_num(matrices, posinf=0, neginf=0)) @ right
+
+
+def _weigh(
+    conditions: Array, multipliers: Array, masses: Array | None, divergence: Divergence
+) -> tuple[Array, Array]:
+    """Return the rows' weights and curvatures, times their masses."""
+    scores = (multipliers[:, None] @ conditions)[:, 0]
+    if masses is None:
+        return divergence.weight(scores), divergence.curvature(scores)
+    scores = np.where(masses > 0, scores, 0.0)  # A row without mass may lie outside φ's domain.
+    return masses * divergence.weight(scores), masses * divergence.curvature(scores)
+
+
+def _second_order_sums(
+    model: Model,
+    masses: Array | None,
+    thetas: Array,
+    multipliers: Array,
+    divergence: Divergence,
+    stencil: Stencil,
+) -> tuple[Array, ...]:
+    """Return the dual's negated second derivatives (λλ, λθ, θθ), and its gradient in θ."""
+    conditions = model.moments(thetas)
+    weights, curvatures = _weigh(conditions, multipliers, masses, divergence)
+    slopes, jacobian, curvature = model.derivatives(thetas, multipliers, weights, stencil)
+    bent = conditions * curvatures[:, None]
+    return (
+        bent @ conditions.mT,
+        jacobian + bent @ slopes.mT,
+        (slopes * curvatures[:, None]) @ slopes.mT + curvature,
+        -(multipliers[:, None] @ jacobian)[:, 0],
+    )
+
+
+class Implied(NamedTuple):
+    """The conditions' plain mean, and their moments under the implied probabilities."""
+
+    mean: Array
+    second_moment: Array
+    jacobian: Array
+
+
+def implied(
+    surface: Surface, thetas: Array, multipliers: Array, masses: Array | None = None
+) -> Implied:
+    """Return the moments behind standard errors and the LM and J statistics, for a batch."""
+    divergence, stencil = surface.options.divergence, surface.stencil
+
+    def sums(model: Model, masses: Array | None) -> tuple[Array, ...]:
+        conditions = model.moments(thetas)
+        weights = _weigh(conditions, multipliers, masses, divergence)[0]
+        plain = np.broadcast_to(1.0 if masses is None else masses, weights.shape)
+        return (
+            plain.sum(axis=1)[:, None],
+            weights.sum(axis=1)[:, None, None],
+            (conditions @ plain[..., None])[..., 0],
+            (conditions * weights[:, None]) @ conditions.mT,
+            model.derivatives(thetas, 0 * multipliers, weights, stencil).jacobian,
+        )
+
+    with np.errstate(all="ignore"):
+        count, total, first, second, jacobian = surface.fold(sums, masses)
+        return Implied(first / count, second / total, jacobian / total)
+
+
+class MemorySurface(Surface):
+    """All rows at once, and many parameter vectors at a time."""
+
+    def __init__(
+        self, model: Model, mass: Array | None, theta: Array, options: Options, stencil: Stencil
+    ) -> None:
+        self.model, self.mass, self.options, self.stencil = model, mass, options, stencil
+        with np.errstate(all="ignore"):
+            self.n_conditions, self.n_rows = model.moments(theta[None]).shape[1:]
+        self.n = float(self.n_rows if mass is None else mass.sum())
+
+    def _with_masses(self, masses: Array | None) -> tuple[Model, Array | None]:
+        if masses is None and self.mass is not None:
+            masses = self.mass[None]
+        if (kind := self.options.augment) is None:
+            return self.model, masses
+        return Augmented(self.model, kind, masses), extended_masses(kind, masses)
+
+    def fold(self, task: ModelTask, masses: Array | None = None) -> tuple[Any, ...]:
+        return task(*self._with_masses(masses))
+
+    def solve(self, thetas: Array, starts: Array, masses: Array | None) -> Batch:
+        model, masses = self._with_masses(masses)
+        conditions = model.moments(thetas)
+        is_defined = np.isfinite(conditions.sum(axis=(1, 2)))
+        if not is_defined.all():  # Rows of ones have no weights, whatever the solver.
+            conditions = np.where(is_defined[:, None, None], conditions, 1.0)
+        batch = solve_batch(
+            conditions.mT, self.options.divergence, masses=masses, starts=starts,
+            solver=self.options.solver, is_careful=False,
+        )  # fmt: skip
+        return batch._replace(has_weights=batch.has_weights & is_defined)
+
+    def rows(self, theta: Array) -> Rows:
+        model, masses = self._with_masses(None)
+        with np.errstate(all="ignore"):
+            return Rows.of(model.moments(theta[None])[0].T, take_masses(masses, 0))
+
+    def wrapped(self, wrap: Callable[[Model], Model], n_conditions: int) -> Self:
+        other = copy(self)
+        other.model, other.n_conditions = wrap(self.model), n_conditions
+        return other
+
+    def local(self) -> "MemorySurface":
+        return self
+
+    def pooled(self, pooling: Pooling) -> "MemorySurface":
+        other = self.wrapped(partial(Pooled, pooling=pooling), self.n_conditions)
+        other.mass, other.n_rows = pooling.mass, pooling.count
+        other.n = float(pooling.count if pooling.mass is None else pooling.mass.sum())
+        return other
+
+
+class ChunkedSurface(Surface):
+    """One block of rows at a time. `build` makes the model of a block."""
+
+    def __init__(
+        self,
+        source: Source,
+        build: Callable[[Any], Model],
+        theta: Array,
+        options: Options,
+        stencil: Stencil,
+    ) -> None:
+        self.source, self.build, self.options, self.stencil = source, build, options, stencil
+        self.n, self.n_rows, self._theta = source.total, source.n_rows, theta
+        self._some_rows = source.subsample(SUBSAMPLE_SIZE).whole()
+        self.n_conditions = self.local().n_conditions
+
+    def fold(self, task: ModelTask, masses: Array | None = None) -> tuple[Any, ...]:
+        build = self.build
+
+        def run(block: Any, mass: Array | None) -> tuple[Any, ...]:
+            with np.errstate(all="ignore"):
+                return task(build(block), None if mass is None else mass[None])
+
+        return self.source.fold(run)
+
+    def rows(self, theta: Array) -> Rows:
+        build = self.build
+
+        def conditions(block: Any, mass: Array | None) -> tuple[Array, Array | None]:
+            with np.errstate(all="ignore"):
+                return build(block).moments(theta[None])[0].T, mass
+
+        return Rows(Mapped(self.source, conditions, self.n_conditions))
+
+    def solve(self, thetas: Array, starts: Array, masses: Array | None) -> Batch:
+        batch = Batch(np.full(len(thetas), np.inf), 0 * starts, np.zeros(len(thetas), dtype=bool))
+        for b, theta in enumerate(thetas):
+            program = Program(self.rows(theta), self.options.divergence)
+            try:
+                solution = solve_program(program, self.options.solver, starts[b])
+            except np.linalg.LinAlgError:  # The conditions are undefined there.
+                continue
+            if solution.point is not None:
+                batch.statistics[b], batch.points[b] = solution.statistic, solution.point
+                batch.has_weights[b] = True
+        return batch
+
+    def wrapped(self, wrap: Callable[[Model], Model], n_conditions: int) -> Self:
+        other, build = copy(self), self.build
+        other.build, other.n_conditions = lambda block: wrap(build(block)), n_conditions
+        return other
+
+    def local(self) -> MemorySurface:
+        block, mass = self._some_rows
+        return MemorySurface(self.build(block), mass, self._theta, self.options, self.stencil)

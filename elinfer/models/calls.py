@@ -1,0 +1,149 @@
+"""The options of a call, and the steps from checked data to a fit that all models share."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.inference.fit import Description
+from elinfer.inference.options import Options, check_options
+from elinfer.inference.pooling import Pooling
+from elinfer.program.divergences import DivergenceLike
+from elinfer.program.reading import read_sample
+from elinfer.program.sources import source_of
+from elinfer.sample import Labels, Sample, as_frame, column_of
+
+
+class Keywords(TypedDict, total=False):
+    """The options of every entry point. `elinfer.mean` describes them."""
+
+    divergence: DivergenceLike
+    penalty: Any
+    calibration: Any
+    augment: str | None
+    solver: str
+    rng: Any
+    freq_weights: Any
+    clusters: Any
+    missing: str
+    blocks: int | str | None
+    margins: Any
+    subsample: int | None
+
+
+class Call(NamedTuple):
+    """The options, checked as far as they can be without the data."""
+
+    options: Options
+    freq_weights: Any = None
+    clusters: Any = None
+    missing: str = "raise"
+    blocks: int | str | None = None
+    margins: Any = None
+    subsample: int | None = None
+
+    @classmethod
+    def of(cls, keywords: Any) -> "Call":
+        if unknown := set(keywords) - set(Keywords.__annotations__):
+            known = ", ".join(Keywords.__annotations__)
+            raise TypeError(f"there is no option {min(unknown)!r}; the options are {known}")
+        own = {name: value for name, value in keywords.items() if name in cls._fields}
+        shared = {name: value for name, value in keywords.items() if name not in own}
+        return cls(check_options(**shared), **own)
+
+    def refuse(self, what: str, reason: str, *names: str) -> None:
+        """Raise if one of the named options, which have no meaning here, was given."""
+        given = self._asdict() | {"augment": self.options.augment}
+        given["penalty"] = self.options.penalty if self.options.has_penalty else None
+        for name in names:
+            if given[name] is not None:
+                raise InputError(f"{what} takes no {name}: {reason}")
+
+    def sample(self, data: Any, name: str) -> Sample:
+        """Check the data with their weights and clusters."""
+        return read_sample(
+            data, name, freq_weights=self.freq_weights, clusters=self.clusters, missing=self.missing
+        )
+
+    def with_columns_of(self, data: Any) -> "Call":
+        """Look up the weights, clusters and margins that name columns of the data."""
+        named = {
+            role: column_of(as_frame(data, "data"), label, role)
+            for role in ("freq_weights", "clusters")
+            if isinstance(label := getattr(self, role), str)
+        }
+        if self.margins is not None and not isinstance(self.margins, tuple):
+            named["margins"] = (as_frame(data, "data (for margins)"), self.margins)
+        return self._replace(**named)
+
+    def thinned(self, sample: Sample) -> Sample:
+        """Keep only as many rows as the budget allows, drawn at random."""
+        if self.subsample is None:
+            return sample
+        if not isinstance(self.subsample, Integral) or self.subsample < 2:
+            raise InputError(f"subsample must be a number of rows, got {self.subsample!r}")
+        self.refuse("subsample", "it draws single rows", "clusters", "blocks", "margins")
+        source = source_of(sample)
+        if self.subsample >= source.n_rows:
+            return sample
+        matrix, mass = source.subsample(self.subsample, self.options.generator(2**29)).whole()
+        note = (
+            f"An approximation from {matrix.shape[0]:,} of {source.n_rows:,} rows, drawn at random. "
+            "The intervals are valid, and wider than all rows would give."
+        )
+        labels = sample.labels._replace(index=None)
+        return replace(sample, matrix=matrix, mass=mass, labels=labels, notes=(note,))
+
+
+def complete_rows(frame: Any, columns: list[Any], call: Call) -> tuple[Any, Sample]:
+    """Check the columns in use, of any type, for missing values, before anything is built on them."""
+    import pandas as pd
+
+    marks = {}
+    for label in dict.fromkeys(columns):
+        column = column_of(frame, label, "data")
+        marks[label] = column if column.dtype.kind in "fiub" else np.where(column.isna(), np.nan, 0)
+    sample = call.sample(pd.DataFrame(marks, index=frame.index), "data")
+    return (frame if sample.kept is None else frame[sample.kept]), sample
+
+
+def margin_columns(margins: Any) -> list[Any]:
+    """Return the columns that known margins speak of."""
+    if not hasattr(margins, "keys"):
+        return []
+    return [label for key in margins for label in (key if isinstance(key, tuple) else [key])]
+
+
+def known_columns(call: Call, sample: Sample) -> Array | None:
+    """Return x − its known mean for the rows in use, if the call has margins."""
+    if call.margins is None:
+        return None
+    from elinfer.models.margins import known_conditions
+
+    if not isinstance(call.margins, tuple) or len(call.margins) != 2:
+        raise InputError(
+            "margins needs named columns: pass a table as the data, or margins=(table, {...})"
+        )
+    if not source_of(sample).is_local:
+        raise InputError("margins needs the rows in memory; for chunks, use elinfer.reweight")
+    frame, n = as_frame(call.margins[0], "margins"), sample.matrix.shape[0] + sample.n_dropped
+    if len(frame) != n:
+        raise InputError(f"margins: the table has {len(frame)} rows, and the data {n}")
+    frame = frame if sample.kept is None else frame[sample.kept]
+    known, used = known_conditions(frame, call.margins[1])
+    complete_rows(frame, list(used), Call(call.options))
+    return known if known.shape[1] else None
+
+
+def describe(
+    title: str, sample: Sample, nobs: float, pooling: Pooling | None, labels: Labels | None = None
+) -> Description:
+    labels = sample.labels if labels is None else labels
+    described = partial(Description, title, nobs, n_dropped=sample.n_dropped, notes=sample.notes)
+    if pooling is None:
+        return described(labels)
+    return described(labels._replace(index=None), facts={"units": pooling.description})

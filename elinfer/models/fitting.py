@@ -1,0 +1,63 @@
+"""From equations and checked data to a fit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from elinfer.errors import InputError
+from elinfer.inference.automatic import is_wide
+from elinfer.inference.equations import assembly
+from elinfer.inference.equations.assembly import Equations
+from elinfer.inference.equations.model import Extended
+from elinfer.inference.fit import Fit
+from elinfer.inference.options import PENALIZED_CALIBRATIONS
+from elinfer.inference.pooling import pooling_for
+from elinfer.models.calls import Call, describe, known_columns
+from elinfer.sample import Labels, Sample
+
+
+def fit_equations(
+    title: str, equations: Equations, sample: Sample, call: Call, names: Sequence[Any] | None
+) -> Fit:
+    """Fit any model. `names` labels the parameters of interest."""
+    options = call.options
+    if options.calibration_name in PENALIZED_CALIBRATIONS:
+        raise InputError(
+            f"calibration={options.calibration_name!r} tests a mean or two; for a model use "
+            "'auto', 'chi2', 'f' or 'bootstrap'"
+        )
+    if (known := known_columns(call, sample)) is not None:
+        build = equations.build
+        equations = replace(
+            equations, build=lambda block: Extended(build(block), known.T), is_rowwise=False
+        )
+    surface = assembly.surface_of(equations, options, _is_pooled(sample, call))
+    starts = assembly.first_estimates(equations, surface)
+    plain = surface.varied(augment=None)
+    pooling = pooling_for(sample, call.blocks, lambda: plain.rows(starts[0]).whole().dense)
+    if pooling is not None:
+        surface = surface.local().pooled(pooling)
+    labels = Labels(None if names is None else tuple(names), sample.labels.index)
+    description = describe(title, sample, equations.source.total, pooling, labels)
+    if known is not None:
+        description = description._replace(
+            facts={**description.facts, "known margins": known.shape[1]}
+        )
+
+    is_overidentified = surface.n_conditions > starts.shape[1]
+    if options.has_penalty and not is_overidentified:
+        raise InputError(
+            "a penalty relaxes over-identifying conditions, and this model has none; leave it out"
+        )
+    is_many = options.penalty is not None and is_wide(surface.n, surface.n_conditions)
+    if is_overidentified and (
+        options.has_penalty or (is_many and options.calibration == "auto" and not options.augment)
+    ):
+        from elinfer.models.many_conditions import fit_many
+
+        return fit_many(equations, surface, starts[0], pooling, description)
+    return Fit(assembly.profile_of(equations, surface, starts, pooling), description)
+
+
+def _is_pooled(sample: Sample, call: Call) -> bool:
+    return sample.clusters is not None or call.blocks is not None

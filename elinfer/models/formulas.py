@@ -1,0 +1,137 @@
+"""Design matrices from formulas. A formula may do arithmetic on columns, and nothing else."""
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+
+_ROWWISE = {"C", "I", "Q", "abs", "exp", "exp2", "exp10", "log", "log2", "log10", "sqrt"}
+_ROWWISE |= {"Treatment", "Sum", "Helmert", "Diff", "Poly"}
+#: These learn from the whole column, so they cannot work on one chunk at a time.
+_STATEFUL = {"bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize"}
+_SYNTAX = (
+    ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.Tuple,
+    ast.keyword, ast.operator, ast.unaryop, ast.cmpop, ast.Load,
+)  # fmt: skip
+_CONTEXT = {"np": np, "abs": np.abs, "sqrt": np.sqrt}
+
+
+class Terms:
+    """One side of a formula, checked against a table's columns."""
+
+    def __init__(self, terms: Any, columns: list[Any]) -> None:
+        from formulaic.parser.types import Factor
+
+        self.terms, self._known = terms, columns
+        self.columns: list[str] = []
+        #: The columns that the formula turns into categories, and whether it needs all rows.
+        self.categorical: list[str] = []
+        self.is_stateful = False
+        for factor in (factor for term in terms for factor in term.factors):
+            if factor.eval_method is Factor.EvalMethod.LITERAL:
+                continue
+            if factor.expr in columns or factor.eval_method is Factor.EvalMethod.LOOKUP:
+                factor.eval_method = Factor.EvalMethod.LOOKUP
+                self.columns.append(factor.expr)
+            else:
+                self._check(factor.expr)
+
+    def _check(self, code: str) -> None:
+        from formulaic.utils.code import sanitize_variable_names
+
+        aliases: dict[str, str] = {}
+        tree = ast.parse(sanitize_variable_names(code, {}, aliases).strip(), mode="eval")
+        self.columns += [aliases.get(name, name) for name in self._names(tree, code, aliases)]
+
+    def _names(self, node: ast.AST, code: str, aliases: dict[str, str]) -> Iterator[str]:
+        """Yield the columns that an expression reads, and refuse anything but arithmetic."""
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Name):
+            yield from [] if node.id in _ROWWISE and node.id not in self._known else [node.id]
+            return
+        if isinstance(node, ast.Call) and (function := _function(node.func)):
+            children, self.is_stateful = children[1:], self.is_stateful or function in _STATEFUL
+            first = node.args[0] if node.args else None
+            if function == "Q" and isinstance(first, ast.Constant):
+                yield str(first.value)
+            if function == "C" and isinstance(first, ast.Name):
+                self.categorical.append(aliases.get(first.id, first.id))
+            elif function == "C":
+                self.is_stateful = True
+        elif not isinstance(node, _SYNTAX):
+            raise InputError(
+                f"the formula's term {code!r} is not arithmetic on columns. Terms may use operators, "
+                f"NumPy's element-wise functions as np.log, and {', '.join(sorted(_ROWWISE | _STATEFUL))}. "
+                "Put a column's name in backticks if it has other characters"
+            )
+        for child in children:
+            yield from self._names(child, code, aliases)
+
+    def matrix(self, frame: Any) -> tuple[Array, list[str]]:
+        """Return the design matrix of a pandas frame, and its columns' names."""
+        import pandas as pd
+        from formulaic.errors import FormulaicError
+
+        frame = frame[list(dict.fromkeys(self.columns))].reset_index(drop=True)
+        for label, dtype in frame.dtypes.items():
+            if dtype.kind in "mM":
+                raise InputError(f"data: column {label!r} holds dates or times; make it a number")
+            if dtype.kind in "iub" and label not in self.categorical:  # Powers would overflow.
+                frame[label] = frame[label].astype(float)
+            elif dtype.kind == "O" and not isinstance(dtype, pd.CategoricalDtype):
+                frame[label] = frame[label].astype("category")
+        try:
+            with np.errstate(all="ignore"):
+                design = self.terms.get_model_matrix(
+                    frame, context=_CONTEXT, na_action="ignore", output="numpy"
+                )
+        except FormulaicError as error:
+            raise InputError(f"cannot evaluate the formula: {_first_line(error)}") from None
+        return np.asarray(design, dtype=float), list(design.model_spec.column_names)
+
+
+def _function(node: ast.AST) -> str | None:
+    """Return the name of a function that formulas may call."""
+    if isinstance(node, ast.Name):
+        return node.id if node.id in _ROWWISE | _STATEFUL else None
+    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+        is_elementwise = isinstance(vars(np).get(node.attr), np.ufunc) or node.attr in (
+            "where",
+            "clip",
+        )
+        return node.attr if node.value.id == "np" and is_elementwise else None
+    return None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().splitlines()[0]
+
+
+def _parse(text: str, columns: list[Any]) -> Any:
+    from formulaic import Formula
+    from formulaic.errors import FormulaicError
+
+    try:
+        return Formula(text, _context={"__formulaic_variables_available__": columns})
+    except (FormulaicError, SyntaxError) as error:
+        raise InputError(f"cannot read the formula {text!r}: {_first_line(error)}") from None
+
+
+def parse_model(formula: str, columns: list[Any]) -> tuple[Terms, Terms]:
+    """Return the response and the regressors of "y ~ a + b"."""
+    parsed = _parse(formula, columns)
+    if not hasattr(parsed, "lhs") or isinstance(parsed.rhs, tuple) or not len(parsed.lhs):
+        raise InputError(f"the formula must have the form 'y ~ a + b', got {formula!r}")
+    return Terms(parsed.lhs, columns), Terms(parsed.rhs, columns)
+
+
+def parse_side(text: str, columns: list[Any]) -> Terms:
+    """Return the terms of "a + b", which have an intercept."""
+    parsed = _parse(text, columns)
+    if hasattr(parsed, "lhs") or not hasattr(parsed, "differentiate") or isinstance(parsed, tuple):
+        raise InputError(f"instruments must have the form 'a + z1 + z2', got {text!r}")
+    return Terms(parsed, columns)

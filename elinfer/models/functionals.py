@@ -1,0 +1,237 @@
+"""Variance, skewness, kurtosis and correlation, with the lower moments profiled out."""
+
+from abc import abstractmethod
+from typing import Any, Unpack
+
+import numpy as np
+
+from elinfer.arrays import Array, to_dense
+from elinfer.errors import InputError
+from elinfer.inference.contrasts import Linear, selector
+from elinfer.inference.equations.assembly import Equations
+from elinfer.inference.equations.model import Model
+from elinfer.inference.fit import Fit
+from elinfer.models.calls import Call, Keywords
+from elinfer.models.fitting import fit_equations
+from elinfer.program.rows import Rows
+from elinfer.program.sources import source_of
+from elinfer.sample import Sample, as_matrix, check_aligned
+
+
+class Functional(Model):
+    """Conditions on standardized columns. The last parameter is the one of interest."""
+
+    #: The other parameters' estimates, which standardizing makes known.
+    nuisance: tuple[float, ...]
+    #: The power of the data's unit that the functional has.
+    dimension = 0
+
+    def __init__(self, columns: Array) -> None:
+        self.columns = columns
+
+    @abstractmethod
+    def conditions(self, *thetas: Array) -> list[Array]:
+        """Return the conditions for parameters that are columns. The last is linear in the last."""
+
+    def attainable(self) -> tuple[float, float]:
+        """Return an open interval that holds the functional under all positive weights."""
+        return -np.inf, np.inf
+
+    def moments(self, thetas: Array) -> Array:
+        return np.stack(self.conditions(*thetas.T[..., None]), axis=1)
+
+    def feasible_starts(self, anchor: Array, basis: Array) -> Array | None:
+        low, high = self.attainable()
+        return None if low + 1e-12 < anchor[-1] < high - 1e-12 else np.empty((0, len(anchor)))
+
+
+class Variance(Functional):
+    nuisance, dimension = (0.0,), 2
+
+    def conditions(self, *thetas: Array) -> list[Array]:
+        centred = self.columns[0] - thetas[0]
+        return [centred, centred * centred - thetas[1]]
+
+    def attainable(self) -> tuple[float, float]:
+        return 0.0, float(np.ptp(self.columns)) ** 2 / 4
+
+
+class Skewness(Functional):
+    nuisance = (0.0, 1.0)
+
+    def conditions(self, *thetas: Array) -> list[Array]:
+        centre, spread, skew = thetas
+        centred = self.columns[0] - centre
+        squares = centred * centred
+        return [centred, squares - spread, squares * centred / spread**1.5 - skew]
+
+
+class Kurtosis(Functional):
+    nuisance = (0.0, 1.0)
+
+    def conditions(self, *thetas: Array) -> list[Array]:
+        centre, spread, excess = thetas
+        centred = self.columns[0] - centre
+        squares = centred * centred
+        return [centred, squares - spread, (squares / spread) ** 2 - 3 - excess]
+
+    def attainable(self) -> tuple[float, float]:
+        return -2.0, np.inf
+
+
+class Correlation(Functional):
+    nuisance = (0.0, 0.0, 1.0, 1.0)
+
+    def conditions(self, *thetas: Array) -> list[Array]:
+        centre_x, centre_y, spread_x, spread_y, rho = thetas
+        x, y = self.columns[0] - centre_x, self.columns[1] - centre_y
+        return [
+            x,
+            y,
+            x * x - spread_x,
+            y * y - spread_y,
+            x * y / np.sqrt(spread_x * spread_y) - rho,
+        ]
+
+    def attainable(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+
+def one_column(x: Any, call: Call, what: str) -> Sample:
+    sample = call.thinned(call.sample(x, "x"))
+    if (width := source_of(sample).n_columns) != 1:
+        raise InputError(f"{what} takes one column, and x has {width}")
+    return sample
+
+
+def _fit(kind: type[Functional], sample: Sample, call: Call) -> Fit:
+    source = source_of(sample)
+    centre = Rows(source).mean()
+    scale = np.sqrt(Rows(source, centre).mean_squares())
+    if (is_flat := scale <= 1e-14 * np.abs(centre)).any():
+        raise InputError(
+            f"{sample.labels.column(int(is_flat.argmax()))} is constant, so its {kind.__name__.lower()} has no error to measure"
+        )
+
+    def build(block: Array) -> Functional:
+        return kind(np.ascontiguousarray(((to_dense(block) - centre) / scale).T))
+
+    start = np.array([[*kind.nuisance, 0.0]])
+    start[0, -1] = Rows(source).average(lambda b: b.mass @ build(b.dense).moments(start)[0, -1])
+    interest = Linear(selector([start.size - 1], start.size) * scale[0] ** kind.dimension)
+    names = None if sample.labels.columns is None else [kind.__name__.lower()]
+    return fit_equations(
+        kind.__name__, Equations(source, build, start, interest), sample, call, names
+    )
+
+
+def variance(x: Any, **options: Unpack[Keywords]) -> Fit:
+    """Estimate the variance (with divisor n), without assuming normality.
+
+    Parameters
+    ----------
+    x : array_like
+        One column.
+    **options
+        Those of `mean`.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> elinfer.variance(range(1, 11)).params
+    array([8.25])
+    """
+    call = Call.of(options)
+    return _fit(Variance, one_column(x, call, "variance"), call)
+
+
+def skewness(x: Any, **options: Unpack[Keywords]) -> Fit:
+    """Estimate the skewness, the third standardized moment.
+
+    Parameters
+    ----------
+    x : array_like
+        One column.
+    **options
+        Those of `mean`.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> x = np.random.default_rng(0).exponential(size=200)
+    >>> elinfer.skewness(x, calibration="chi2").test(0).pvalue < 0.001
+    True
+    """
+    call = Call.of(options)
+    return _fit(Skewness, one_column(x, call, "skewness"), call)
+
+
+def kurtosis(x: Any, **options: Unpack[Keywords]) -> Fit:
+    """Estimate the excess kurtosis, which is zero for the normal distribution.
+
+    Parameters
+    ----------
+    x : array_like
+        One column.
+    **options
+        Those of `mean`.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> elinfer.kurtosis(range(1000)).params.round(2)
+    array([-1.2])
+    """
+    call = Call.of(options)
+    return _fit(Kurtosis, one_column(x, call, "kurtosis"), call)
+
+
+def correlation(x: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
+    """Estimate Pearson's correlation, without assuming normality.
+
+    Parameters
+    ----------
+    x, y : array_like
+        One column each, of the same length.
+    **options
+        Those of `mean`.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> x = np.arange(30.0)
+    >>> elinfer.correlation(x, x**2).params.round(3)
+    array([0.966])
+    """
+    import pandas as pd
+
+    call = Call.of(options)
+    (first, labels), (second, _) = as_matrix(x, "x"), as_matrix(y, "y")
+    if first.shape[1] != 1 or second.shape != first.shape:
+        raise InputError(
+            f"x and y must be columns of one length, got {first.shape} and {second.shape}"
+        )
+    if np.ndim(y) == 1:
+        check_aligned(y, "y", len(first), labels.index)
+    sample = call.thinned(
+        call.sample(pd.DataFrame({"x": first[:, 0], "y": second[:, 0]}, labels.index), "the data")
+    )
+    if labels.is_empty:
+        sample.labels = labels
+    return _fit(Correlation, sample, call)

@@ -1,0 +1,279 @@
+"""Generalized linear models, through the score equations of a statsmodels family."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import ConvergenceError, InputError
+from elinfer.inference.contrasts import Linear
+from elinfer.inference.equations.assembly import Equations
+from elinfer.inference.fit import Fit
+from elinfer.models.calls import Call, Keywords
+from elinfer.models.design import OFFSET, RESPONSE, Design, design_of
+from elinfer.models.fitting import fit_equations
+from elinfer.models.index_model import IndexModel, Residual
+from elinfer.program.dispatch import solve_program
+from elinfer.program.divergences import EL
+from elinfer.program.problem import Program
+from elinfer.program.rows import Rows
+from elinfer.program.sources import Mapped, Source, source_of
+
+_FAMILIES = (
+    "Binomial",
+    "Gamma",
+    "Gaussian",
+    "InverseGaussian",
+    "NegativeBinomial",
+    "Poisson",
+    "Tweedie",
+)
+_LINKS = (
+    "Cauchy",
+    "CLogLog",
+    "Identity",
+    "InversePower",
+    "InverseSquared",
+    "Log",
+    "LogC",
+    "Logit",
+    "LogLog",
+    "Probit",
+    "Sqrt",
+)
+_MAX_SCORING_STEPS = 100
+
+
+class Score(Residual):
+    """(y − μ) μ′(η) / V(μ), for any family and link."""
+
+    def __init__(self, family: Any) -> None:
+        self.family, kind = family, type(family).__name__
+        self.low = -np.inf if kind == "Gaussian" else 0.0
+        self.high = 1.0 if kind == "Binomial" else np.inf
+
+    def mean_and_slope(self, eta: Array) -> tuple[Array, Array]:
+        """Return μ, with NaN where the family forbids it, and μ′(η)."""
+        link = self.family.link
+        mean = link.inverse(eta)
+        return np.where((mean >= self.low) & (mean <= self.high), mean, np.nan), link.inverse_deriv(
+            eta
+        )
+
+    def value(self, y: Array, eta: Array) -> Array:
+        mean, slope = self.mean_and_slope(eta)
+        return (y - mean) * slope / self.family.variance(mean)
+
+    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        step = 1e-4 * np.maximum(np.abs(eta), np.abs(eta).mean() + 1e-300)
+        ahead, behind = self.value(y, eta + step), self.value(y, eta - step)
+        return (ahead - behind) / (2 * step), (ahead - 2 * self.value(y, eta) + behind) / step**2
+
+
+class Logistic(Score):
+    def value(self, y: Array, eta: Array) -> Array:
+        return y - 1 / (1 + np.exp(-eta))
+
+    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        mean = 1 / (1 + np.exp(-eta))
+        first = mean * (mean - 1)
+        return first, first * (1 - 2 * mean)
+
+    def roots(self, y: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(y) - np.log1p(-y)
+
+
+class LogLinear(Score):
+    def value(self, y: Array, eta: Array) -> Array:
+        return y - np.exp(eta)
+
+    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        first = -np.exp(eta)
+        return first, first
+
+    def roots(self, y: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(y)
+
+
+_CANONICAL = {("Binomial", "Logit"): Logistic, ("Poisson", "Log"): LogLinear}
+
+
+def glm(
+    formula: Any,
+    data: Any = None,
+    family: Any = "gaussian",
+    *,
+    link: Any = None,
+    offset: Any = None,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Fit a generalized linear model, with inference that needs only its mean to be right.
+
+    Parameters
+    ----------
+    formula : str or array_like
+        A formula such as ``"y ~ a + b"``, or the response.
+    data : data frame or array_like
+        The formula's table, or the regressors, to which no intercept is added.
+    family : str or statsmodels family
+        ``"binomial"``, ``"poisson"``, ``"gamma"``, ``"gaussian"``, ``"inverse-gaussian"``,
+        ``"negative-binomial"``, ``"tweedie"``, or an object.
+    link : str or statsmodels link, optional
+        Such as ``"probit"`` or ``"log"``; the family's default otherwise.
+    offset : str or array_like, optional
+        Added to the linear predictor: a column, a term such as ``"log(exposure)"``, or values.
+    **options
+        Those of `mean`.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> from statsmodels.datasets import spector
+    >>> fit = elinfer.glm("GRADE ~ GPA + PSI", spector.load_pandas().data, family="binomial")
+    >>> fit.params.round(3).tolist()
+    [-11.602, 3.063, 2.338]
+    """
+    family = _as_family(family, link)
+    kinds = type(family).__name__, type(family.link).__name__
+    score = _CANONICAL.get(kinds, Score)(family)
+    design = design_of(formula, data, Call.of(options), offset=offset)
+    own, source = design.regressors, source_of(design.sample)
+    basis = design.whitening(own, "regressors").basis
+
+    def build(block: Array) -> IndexModel:
+        x = basis.T @ block[:, own].T
+        return IndexModel(block[:, RESPONSE], block[:, OFFSET], x, x, score)
+
+    _check_response(design, score)
+    theta, is_extreme = _fisher_scoring(source, build, score)
+    if is_extreme:
+        _check_separation(design, basis, score)
+    if theta is None:
+        raise ConvergenceError(
+            f"Fisher scoring found no estimate for the {kinds[0]} family with the {kinds[1]} link; "
+            "a link that keeps the mean in its range, such as log or logit, may"
+        )
+    names = design.names[own]
+    equations = Equations(
+        source, build, theta[None], Linear(basis), names=names, condition_basis=basis
+    )
+    title = f"Generalized linear model: {kinds[0]} family, {kinds[1]} link"
+    return fit_equations(
+        title, equations, design.sample, design.call, names if design.has_labels else None
+    )
+
+
+def _lookup(name: str, choices: tuple[str, ...], role: str) -> str:
+    key = "".join(filter(str.isalnum, name)).lower()
+    for choice in choices:
+        if choice.lower() == {"inverse": "inversepower", "normal": "gaussian"}.get(key, key):
+            return choice
+    raise InputError(f"{role} {name!r} is unknown: use one of {', '.join(choices).lower()}")
+
+
+def _as_family(family: Any, link: Any) -> Any:
+    from statsmodels.genmod import families
+
+    if isinstance(link, str):
+        link = getattr(families.links, _lookup(link, _LINKS, "link"))()
+    if isinstance(family, str):
+        with warnings.catch_warnings():  # About defaults, which the documentation states.
+            warnings.simplefilter("ignore")
+            return getattr(families, _lookup(family, _FAMILIES, "family"))(link)
+    if not isinstance(family, families.Family):
+        raise TypeError(f"family must be a name or a statsmodels family, got {family!r}")
+    if link is not None:
+        raise InputError("a family object brings its own link; leave link out")
+    return family
+
+
+def _check_response(design: Design, score: Score) -> None:
+    low, high = source_of(design.sample).fold(
+        lambda block, _: (block[:, RESPONSE].min(), block[:, RESPONSE].max()),
+        lambda a, b: (min(a[0], b[0]), max(a[1], b[1])),
+    )
+    kind = type(score.family).__name__
+    if low < score.low or high > score.high:
+        raise InputError(
+            f"the {kind} family needs {design.names[RESPONSE]!r} between {score.low:g} and "
+            f"{score.high:g}, but it runs from {low:g} to {high:g}"
+        )
+    if low == high:
+        raise InputError(f"the response {design.names[RESPONSE]!r} is {low:g} in every row")
+
+
+def _fisher_scoring(
+    source: Source, build: Callable[[Array], IndexModel], score: Score
+) -> tuple[Array | None, bool]:
+    """Return the estimate, if one is found, and whether fitted means run to the family's limits."""
+    family = score.family
+    centre = source.fold(lambda x, _: (x[:, RESPONSE].sum(),))[0] / source.n_rows
+
+    def sums(block: Array, mass: Array | None, theta: Array | None) -> tuple[Array, ...]:
+        model = build(block)
+        with np.errstate(all="ignore"):
+            eta = (
+                family.link((model.y + centre) / 2)
+                if theta is None
+                else theta @ model.x + model.offset
+            )
+            mean, slope = score.mean_and_slope(eta)
+            weights = slope / family.variance(mean) * (1.0 if mass is None else mass)
+            working = weights * (slope * (eta - model.offset) + model.y - mean)
+            room = np.minimum(mean - score.low, score.high - mean)
+            return (
+                (model.x * weights * slope) @ model.x.T,
+                model.x @ working,
+                np.sum(room < 1e-7 * centre),
+            )
+
+    theta = last = None
+    for _ in range(_MAX_SCORING_STEPS):
+        information, carried, n_extreme = source.fold(lambda x, mass, at=theta: sums(x, mass, at))  # type: ignore[misc]
+        if not np.isfinite(carried).all() or not np.isfinite(information).all():
+            if theta is None:
+                break
+            if last is None:  # The constant mean is always in range.
+                last = (
+                    source.fold(lambda x, _: (build(x).x.sum(axis=1),))[0]
+                    / source.n_rows
+                    * family.link(centre)
+                )
+            theta = (theta + last) / 2
+            continue
+        last, theta = theta, np.linalg.lstsq(information, carried)[0]
+        if last is not None and np.abs(theta - last).max() <= 1e-8 * np.abs(theta).max() + 1e-14:
+            return theta, bool(n_extreme)
+    return None, True
+
+
+def _check_separation(design: Design, basis: Array, score: Score) -> None:
+    """The estimate exists unless a direction moves only the rows at a limit, and all towards it."""
+    own = design.regressors
+
+    def pulls(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
+        block = block if mass is None else block[mass > 0]
+        x, y = block[:, own] @ basis, block[:, RESPONSE]
+        return np.vstack([x[y < score.high], -x[y > score.low]]), None
+
+    rows = Rows(Mapped(source_of(design.sample), pulls, basis.shape[1]))
+    if (direction := solve_program(Program(rows, EL), "newton").direction) is None:
+        return
+    shares = np.abs(basis @ direction) * np.sqrt(design.rows(own).mean_squares())
+    names = [
+        repr(name)
+        for name, share in zip(design.names[own], shares, strict=True)
+        if share > 1e-3 * shares.max()
+    ]
+    raise InputError(
+        f"separation: a combination of {', '.join(names)} predicts {design.names[RESPONSE]!r} "
+        "perfectly in some or all rows, so the estimate is infinite. Drop or merge such terms"
+    )

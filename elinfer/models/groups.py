@@ -1,0 +1,244 @@
+"""Comparing the means of independent samples, whose sizes and covariances may differ."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+
+from elinfer.arrays import Array, to_dense
+from elinfer.errors import InputError
+from elinfer.inference.contrasts import Linear, selector
+from elinfer.inference.equations.assembly import Equations
+from elinfer.inference.equations.group_means import GroupMeans
+from elinfer.inference.fit import Fit
+from elinfer.inference.multiple import Comparisons
+from elinfer.inference.results import Test
+from elinfer.models.calls import Call, Keywords
+from elinfer.models.fitting import fit_equations
+from elinfer.models.means import independent_rows, needs_penalty, too_few_rows
+from elinfer.program.basis import whiten
+from elinfer.program.rows import Rows
+from elinfer.program.sources import InMemory, source_of
+from elinfer.sample import Labels, Sample, as_groups, as_matrix, check_aligned, missing_message
+
+_MOST_GROUPS = 200
+_SEPARATE = "the samples are separate, and in memory"
+
+
+def _fit_groups(
+    title: str,
+    sample: Sample,
+    groups: Array,
+    labels: list[str],
+    combine: Array,
+    call: Call,
+    names: Any,
+) -> Fit:
+    """Fit the groups' means. Those of interest are ``combine`` times them, for each column."""
+    x, count = to_dense(sample.matrix), len(labels)
+    members = [
+        Rows.of(x[groups == k], None if sample.mass is None else sample.mass[groups == k])
+        for k in range(count)
+    ]
+    for rows, label in zip(members, labels, strict=True):
+        if rows.total < 2 or whiten(rows.centred()).rank < x.shape[1]:
+            flat = "has no spread" if x.shape[1] == 1 else "has constant or collinear columns"
+            raise InputError(f"{label} {'has fewer than 2 rows' if rows.total < 2 else flat}")
+    means = np.array([rows.mean() for rows in members])
+    basis, root = whiten(Rows.of(x - means[groups], sample.mass))
+    table = np.column_stack([groups, (x - means[groups]) @ basis])
+    equations = Equations(
+        InMemory(table, sample.mass),
+        lambda block: GroupMeans(
+            np.ascontiguousarray(block[:, 1:].T), block[:, 0].astype(int), count
+        ),
+        np.zeros((1, means.size)),
+        Linear(np.kron(combine, root.T), (combine @ means).ravel()),
+        condition_basis=np.kron(np.eye(count), basis),
+        is_rowwise=False,
+        strata=_strata(groups, sample),
+    )
+    return fit_equations(title, equations, sample, call, names)
+
+
+def _strata(groups: Array, sample: Sample) -> Array | None:
+    """Return each unit's group, unless a cluster spans groups."""
+    if sample.clusters is None:
+        return groups
+    has_mass = np.ones(len(groups), dtype=bool) if sample.mass is None else sample.mass > 0
+    pairs = np.unique(np.column_stack([sample.clusters, groups])[has_mass], axis=0)
+    return pairs[:, 1] if len(np.unique(pairs[:, 0])) == len(pairs) else None
+
+
+def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]) -> Fit:
+    """Estimate the mean of x minus the mean of y, for any numbers of rows and columns.
+
+    Parameters
+    ----------
+    x, y : array_like, data frame or sparse matrix
+        Independent samples with the same columns. For paired rows, use ``mean(x - y)``.
+    scale : array_like or "estimate", optional
+        The columns' scales, for the penalized test.
+    **options
+        Those of `mean`. `freq_weights` and `clusters` are a pair, or a column's name.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> rng = np.random.default_rng(0)
+    >>> fit = elinfer.two_sample(rng.exponential(2, 40), rng.exponential(1, 70))
+    >>> fit.test(0).pvalue < 0.05
+    True
+    """
+    call = Call.of(options)
+    call.refuse("two_sample", _SEPARATE, "blocks", "margins", "subsample")
+    first, second = (
+        _side(call, side).sample(data, name)
+        for side, (data, name) in enumerate([(x, "x"), (y, "y")])
+    )
+    second = _matched(first, second)
+    n, d = min(independent_rows(first), independent_rows(second)), first.matrix.shape[1]
+    if needs_penalty(call.options, n, d, scale):
+        from elinfer.inference.wide import unpenalized, wide_two_sample
+        from elinfer.models.difference import LazyDifference
+
+        plain = Call(unpenalized(call.options))
+        profile = LazyDifference(first, second, plain.options, partial(_difference, call=plain))
+        return wide_two_sample(first, second, call.options, scale, profile)
+    if d >= n:
+        raise InputError(too_few_rows(n, d))
+    return _difference(first, second, Call(call.options))
+
+
+def _side(call: Call, side: int) -> Call:
+    chosen = {}
+    for role in ("freq_weights", "clusters"):
+        if (value := getattr(call, role)) is not None and not isinstance(value, str):
+            if not isinstance(value, tuple | list) or len(value) != 2 or np.isscalar(value[side]):
+                raise InputError(f"{role} must be a pair: one array (or None) for x, one for y")
+            chosen[role] = value[side]
+    return call._replace(**chosen)
+
+
+def _matched(first: Sample, second: Sample) -> Sample:
+    """Return the second sample with its columns in the order of the first."""
+    for sample in (first, second):
+        if not source_of(sample).is_local:
+            raise InputError(f"two_sample needs {sample.name} in memory")
+    if first.matrix.shape[1] != second.matrix.shape[1]:
+        raise InputError(
+            f"x has {first.matrix.shape[1]} columns, but y has {second.matrix.shape[1]}"
+        )
+    ours, theirs = first.labels.columns, second.labels.columns
+    if ours is None or theirs is None or ours == theirs or len(ours) == 1:
+        return second
+    if set(ours) != set(theirs) or len(set(ours)) < len(ours):
+        odd = next((label for label in ours if label not in theirs), None)
+        raise InputError(f"x and y must have the same columns, but {odd!r} is only in x")
+    places = {label: place for place, label in enumerate(theirs)}
+    matrix = second.matrix[:, [places[label] for label in ours]]
+    return replace(second, matrix=matrix, labels=second.labels._replace(columns=ours))
+
+
+def _difference(first: Sample, second: Sample, call: Call) -> Fit:
+    sizes = first.matrix.shape[0], second.matrix.shape[0]
+    both = Sample(
+        np.vstack([to_dense(first.matrix), to_dense(second.matrix)]),
+        n_dropped=first.n_dropped + second.n_dropped,
+    )
+    pairs = list(zip((first, second), sizes, strict=True))
+    if first.mass is not None or second.mass is not None:
+        both.mass = np.concatenate(
+            [np.ones(n) if each.mass is None else each.mass for each, n in pairs]
+        )
+    if first.clusters is not None or second.clusters is not None:
+        own, other = (np.arange(n) if each.clusters is None else each.clusters for each, n in pairs)
+        both.clusters = np.concatenate([own, other + own.max() + 1])
+    groups, combine = np.repeat([0, 1], sizes), np.array([[1.0, -1.0]])
+    return _fit_groups(
+        "Mean of x minus mean of y", both, groups, ["x", "y"], combine, call, first.labels.columns
+    )
+
+
+class Anova(Test):
+    """The test that all groups have one mean.
+
+    Attributes
+    ----------
+    fit : Fit
+        The groups' means, for intervals and further hypotheses.
+
+    Examples
+    --------
+    See `anova`.
+    """
+
+    fit: Fit
+    title = "Test of equal means"
+
+    def pairwise(self, alpha: float = 0.05) -> Comparisons:
+        """Compare all pairs of groups, with the family-wise error held at alpha."""
+        return self.fit.pairwise(alpha)
+
+
+def anova(y: Any, groups: Any, **options: Unpack[Keywords]) -> Anova:
+    """Test that all groups have the same mean, without assuming equal variances.
+
+    Parameters
+    ----------
+    y : array_like
+        One column.
+    groups : array_like
+        Each row's group, of at most 200.
+    **options
+        Those of `mean`.
+
+    Returns
+    -------
+    Anova
+        A test, with the groups' `fit` and their `pairwise` comparisons.
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> y = np.random.default_rng(0).normal(np.repeat([0, 0, 2], 30))
+    >>> test = elinfer.anova(y, np.repeat(["a", "b", "c"], 30))
+    >>> test.df, test.pvalue < 0.01, test.pairwise().names
+    (2, True, ['b - a', 'c - a', 'c - b'])
+    """
+    import pandas as pd
+
+    call = Call.of(options)
+    call.refuse("anova", "it compares separate groups", "blocks", "penalty", "margins", "subsample")
+    values, labels = as_matrix(y, "y")
+    if values.shape[1] != 1:
+        raise InputError(f"anova takes one column, and y has {values.shape[1]}")
+    check_aligned(groups, "groups", len(values), labels.index)
+    is_absent = as_groups(groups, "groups")[1]
+    if is_absent.any() and call.missing == "raise":
+        raise InputError(missing_message("groups", labels.row(int(is_absent.argmax()))))
+    sample = call.sample(
+        pd.Series(np.where(is_absent, np.nan, values[:, 0]), labels.index, name="y"), "y"
+    )
+    sample.labels = Labels(index=None if labels.index is None else sample.labels.index)
+    column = pd.Series(groups.to_numpy() if hasattr(groups, "to_numpy") else groups)
+    codes, levels = column[slice(None) if sample.kept is None else sample.kept].factorize(sort=True)
+    if not 2 <= (count := len(levels)) <= _MOST_GROUPS:
+        raise InputError(f"groups must have 2 to {_MOST_GROUPS} different values, got {count}")
+    names = levels.tolist()
+    fit = _fit_groups(
+        "Group means",
+        sample,
+        codes,
+        [f"group {name!r}" for name in names],
+        np.eye(count),
+        call,
+        names,
+    )
+    test = fit.test(lhs=selector(range(1, count), count) - selector([0], count))
+    return Anova(**vars(test), fit=fit)

@@ -1,0 +1,88 @@
+"""Conditions z·r(y, x′b): the common form of linear, generalized linear and instrumental models."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.inference.equations.model import Derivatives, Model, Stencil
+from elinfer.program.batch import solve_batch
+from elinfer.program.divergences import EL
+
+#: Checking every sign pattern takes time in proportion to the square of the rows.
+_MOST_ROWS_FOR_PROOF = 5000
+_PATTERNS_AT_ONCE = 64
+
+
+class Residual(ABC):
+    """The scalar r(y, η) that multiplies the instruments. Its sign is that of y − μ(η), or the opposite."""
+
+    @abstractmethod
+    def value(self, y: Array, eta: Array) -> Array:
+        """Return r."""
+
+    @abstractmethod
+    def slopes(self, y: Array, eta: Array) -> tuple[Array | float, Array | None]:
+        """Return the first and second derivatives in η; the second is None if it is zero."""
+
+    def roots(self, y: Array) -> Array | None:
+        """Return the η at which each r changes sign (infinite if never), or None if unknown."""
+        return None
+
+
+class Difference(Residual):
+    """y − η."""
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return y - eta
+
+    def slopes(self, y: Array, eta: Array) -> tuple[float, None]:
+        return -1.0, None
+
+    def roots(self, y: Array) -> Array:
+        return y
+
+
+class IndexModel(Model):
+    """Regressors (p×n) and instruments (d×n) are stored as rows, and should be whitened."""
+
+    def __init__(self, y: Array, offset: Array, x: Array, z: Array, residual: Residual) -> None:
+        self.y, self.offset = np.ascontiguousarray(y), np.ascontiguousarray(offset)
+        self.x, self.z, self.residual = x, z, residual
+
+    def moments(self, thetas: Array) -> Array:
+        return self.residual.value(self.y, thetas @ self.x + self.offset)[:, None] * self.z
+
+    def derivatives(
+        self, thetas: Array, multipliers: Array, weights: Array, stencil: Stencil
+    ) -> Derivatives:
+        first, second = self.residual.slopes(self.y, thetas @ self.x + self.offset)
+        projected = multipliers @ self.z
+        jacobian = self.z @ ((weights * first)[:, None] * self.x).mT
+        if second is None:
+            curvature = np.zeros((len(thetas), len(self.x), len(self.x)))
+        else:
+            curvature = self.x @ ((weights * second * projected)[:, None] * self.x).mT
+        return Derivatives((first * projected)[:, None] * self.x, jacobian, curvature)
+
+    def feasible_starts(self, anchor: Array, basis: Array) -> Array | None:
+        """With one free parameter, check each pattern of the residuals' signs: only they matter."""
+        roots = self.residual.roots(self.y)
+        if basis.shape[1] != 1 or roots is None or len(self.y) > _MOST_ROWS_FOR_PROOF:
+            return None
+        gaps, speeds = roots - anchor @ self.x - self.offset, basis[:, 0] @ self.x
+        speeds[np.abs(speeds) < 1e-12 * np.abs(speeds).max()] = 0.0
+        with np.errstate(all="ignore"):
+            turns = gaps / speeds
+        does_turn = np.isfinite(turns)
+        ends = np.unique(np.append(turns[does_turn], 0.0))
+        between = (np.append(ends[0] - 2, ends) + np.append(ends, ends[-1] + 2)) / 2
+        places = np.concatenate([between, ends])
+        is_feasible = np.empty(len(places), dtype=bool)
+        for start in range(0, len(places), _PATTERNS_AT_ONCE):
+            part = slice(start, start + _PATTERNS_AT_ONCE)
+            with np.errstate(invalid="ignore"):
+                signs = np.sign(np.where(does_turn, (turns - places[part, None]) * speeds, gaps))
+            batch = solve_batch((signs[:, None] * self.z).mT, EL)
+            is_feasible[part] = batch.statistics != np.inf
+        return anchor + places[is_feasible, None] * basis[:, 0]

@@ -1,0 +1,161 @@
+"""Linear regression, with and without instruments."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.inference.automatic import is_wide
+from elinfer.inference.contrasts import Linear
+from elinfer.inference.equations.assembly import Equations
+from elinfer.inference.fit import Fit
+from elinfer.models.calls import Call, Keywords
+from elinfer.models.design import OFFSET, RESPONSE, Design, design_of
+from elinfer.models.fitting import fit_equations
+from elinfer.models.index_model import Difference, IndexModel
+from elinfer.program.blocks import Block
+from elinfer.program.rows import Rows
+from elinfer.program.sources import Mapped, source_of
+
+
+def lm(formula: Any, data: Any = None, *, offset: Any = None, **options: Unpack[Keywords]) -> Fit:
+    """Fit a linear regression, with inference that allows any error distribution and variance.
+
+    Parameters
+    ----------
+    formula : str or array_like
+        A formula such as ``"y ~ a + log(b) + C(group)"``, or the response.
+    data : data frame or array_like
+        The formula's table, or the regressors, to which no intercept is added.
+    offset : str or array_like, optional
+        A term whose coefficient is fixed at one.
+    **options
+        Those of `mean`.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> from statsmodels.datasets import stackloss
+    >>> data = stackloss.load_pandas().data
+    >>> fit = elinfer.lm("STACKLOSS ~ AIRFLOW + WATERTEMP + ACIDCONC", data, calibration="chi2")
+    >>> round(fit.test("ACIDCONC = 0").statistic, 3)
+    3.537
+    """
+    return _fit("Linear regression", design_of(formula, data, Call.of(options), offset=offset))
+
+
+def iv(formula: Any, data: Any = None, instruments: Any = None, **options: Unpack[Keywords]) -> Fit:
+    """Fit a linear regression with instrumental variables.
+
+    Parameters
+    ----------
+    formula : str or array_like
+        A formula such as ``"y ~ a + b"``, or the response.
+    data : data frame or array_like
+        The formula's table, or the regressors, to which no intercept is added.
+    instruments : str or array_like
+        All instruments, the exogenous regressors among them: ``"b + z1 + z2"``, or a matrix.
+    **options
+        Those of `mean`.
+
+    Returns
+    -------
+    Fit
+        Weak instruments give unbounded intervals.
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> z1, z2, u, v = np.random.default_rng(1).normal(size=(4, 500))
+    >>> x = z1 + z2 + u + v
+    >>> data = {"y": 2 * x + u, "x": x, "z1": z1, "z2": z2}
+    >>> fit = elinfer.iv("y ~ x", data, instruments="z1 + z2")
+    >>> fit.test("x = 2").pvalue > 0.05, fit.overid_test("j").df
+    (True, 1)
+    """
+    if instruments is None:
+        raise TypeError("iv needs instruments, such as instruments='b + z1 + z2'")
+    design = design_of(formula, data, Call.of(options), instruments)
+    p, d = len(design.names[design.regressors]), len(design.names[design.instruments])
+    if d < p:
+        raise InputError(
+            f"too few conditions: {d} instruments for {p} coefficients. List the exogenous "
+            "regressors among the instruments too"
+        )
+    return _fit("Instrumental variables", design)
+
+
+def _fit(title: str, design: Design) -> Fit:
+    own, others, source = design.regressors, design.instruments, source_of(design.sample)
+    x_basis = design.whitening(own, "regressors").basis
+    z_basis = x_basis if others == own else _instrument_basis(design)
+
+    def carried(block: Block) -> Array:
+        response = block.dense[:, RESPONSE] - block.dense[:, OFFSET]
+        return np.append(
+            (block.mass * response) @ block.dense[:, own] @ x_basis, block.mass @ response**2
+        )
+
+    *fitted, square = Rows(source).average(carried)
+    # Working on the least-squares residuals keeps a large mean from costing digits.
+    anchor = x_basis @ fitted
+
+    def build(block: Array) -> IndexModel:
+        x = x_basis.T @ block[:, own].T
+        z = x if others == own else z_basis.T @ block[:, others].T
+        residuals = block[:, RESPONSE] - block[:, OFFSET] - block[:, own] @ anchor
+        return IndexModel(residuals, np.zeros(1), x, z, Difference())
+
+    def columns(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
+        model = build(block)
+        return np.vstack([model.y, model.x, model.z]).T, mass
+
+    p = len(anchor)
+    products = Rows(Mapped(source, columns, 1 + p + z_basis.shape[1])).second_moment()
+    if products[0, 0] - products[0, 1 : 1 + p] @ products[0, 1 : 1 + p] <= 1e-27 * square:
+        raise InputError("the regressors fit the response exactly, so there is no error to measure")
+    names = design.names[own]
+    equations = Equations(
+        source, build, _starts(products, p, names), Linear(x_basis, anchor), names=names,
+        condition_basis=z_basis,
+    )  # fmt: skip
+    return fit_equations(
+        title, equations, design.sample, design.call, names if design.has_labels else None
+    )
+
+
+def _instrument_basis(design: Design) -> Array:
+    rows, options = design.rows(design.instruments), design.call.options
+    if options.has_penalty:
+        return np.eye(rows.n_columns)
+    if (
+        options.penalty is not None
+        and options.calibration == "auto"
+        and is_wide(rows.total, rows.n_columns)
+    ):
+        sizes = np.sqrt(rows.mean_squares())
+        return np.diag(1 / np.where(sizes > 0, sizes, 1.0))
+    return design.whitening(design.instruments, "instruments").basis
+
+
+def _starts(products: Array, p: int, names: list[Any]) -> Array:
+    """Return two-stage least squares and, if it differs, limited-information maximum likelihood."""
+    cross = products[1 + p :, : 1 + p]
+    if np.linalg.svd(cross[:, 1:], compute_uv=False)[-1] < 1e-9 * np.abs(cross[:, 1:]).max(
+        initial=1e-300
+    ):
+        raise InputError(
+            f"the instruments do not identify all of {', '.join(map(repr, names))}: some "
+            "combination of these is uncorrelated with every instrument"
+        )
+    two_stage = np.linalg.lstsq(cross[:, 1:], cross[:, 0])[0]
+    if len(cross) == p:
+        return two_stage[None]
+    scale = np.append(np.sqrt(products[0, 0]), np.ones(p))
+    ratio = np.linalg.svd(cross / scale)[2][-1] / scale
+    return np.array([two_stage, -ratio[1:] / ratio[0]])

@@ -1,0 +1,118 @@
+"""Models with more conditions than the sample supports.
+
+Minimizing the penalized statistic would be biased, because each row takes part in choosing the
+multiplier that it is judged by. So the penalized program is solved on the other rows. Its
+multipliers combine the d conditions into p, which are then treated like any others.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import ConvergenceError, InputError
+from elinfer.inference.equations.assembly import Equations, profile_of
+from elinfer.inference.equations.model import Model
+from elinfer.inference.equations.surface import MemorySurface, Surface
+from elinfer.inference.fit import Description, Fit
+from elinfer.inference.pooling import Blocks, Pooling
+from elinfer.inference.results import Test
+from elinfer.inference.wide import wide_mean
+from elinfer.program.dispatch import solve_program
+from elinfer.program.divergences import CHI2
+from elinfer.program.penalties import Penalty, Ridge
+from elinfer.program.problem import pose
+from elinfer.program.rows import Rows
+from elinfer.sample import Sample
+
+_FOLDS = 10
+
+
+class Combined(Model):
+    """Each row's conditions, combined with the d×p matrix of its fold."""
+
+    def __init__(self, inner: Model, folds: Array, combinations: Array) -> None:
+        self.inner, self.folds, self.combinations = inner, folds, combinations
+        self.is_thread_safe = inner.is_thread_safe
+
+    def moments(self, thetas: Array) -> Array:
+        conditions = self.inner.moments(thetas)
+        combined = np.empty((*thetas.shape, conditions.shape[2]))
+        for fold, combination in enumerate(self.combinations):
+            combined[..., self.folds == fold] = combination.T @ conditions[..., self.folds == fold]
+        return combined
+
+
+class ManyConditionsFit(Fit):
+    """A fit whose over-identification test is the penalized test of all conditions."""
+
+    _conditions: Sample
+
+    def overid_test(self, kind: str = "lr") -> Test:
+        if kind != "lr":
+            raise InputError("with a penalty the over-identification test has one kind, 'lr'")
+        options = self._profile.options._replace(calibration="auto", augment=None)
+        return wide_mean(self._conditions, options, None).test()
+
+
+def fit_many(
+    equations: Equations,
+    surface: Surface,
+    theta: Array,
+    pooling: Pooling | None,
+    description: Description,
+) -> Fit:
+    if isinstance(pooling, Blocks) or not isinstance(surface, MemorySurface):
+        raise InputError("a penalty needs independent rows or clusters, in memory")
+    plain, options = surface.varied(augment=None), surface.options
+    folds = options.generator(2**28).permutation(surface.n_rows) % min(_FOLDS, surface.n_rows)
+    combinations = np.array(
+        [_combination(plain, theta, folds != k) for k in range(folds.max() + 1)]
+    )
+    combined = surface.wrapped(
+        partial(Combined, folds=folds, combinations=combinations), len(theta)
+    )
+    profile = profile_of(replace(equations, condition_basis=None), combined, theta[None], pooling)
+    # The bootstrap would hold the combinations fixed, so it has nothing to add to F.
+    profile.setting = replace(profile.setting, calibrations=("f",))
+    note = (
+        f"{surface.n_conditions:,} conditions were combined into {len(theta)} by the penalized "
+        f"program ({options.penalty if options.has_penalty else Ridge()!r}), cross-fitted."
+    )
+    conditions = Sample(
+        np.ascontiguousarray(plain.rows(profile.fitted.theta).whole().dense), _kept(surface.mass)
+    )
+    described = description._replace(notes=(*description.notes, note))
+    return ManyConditionsFit(profile, described, _conditions=conditions)
+
+
+def _kept(mass: Array | None) -> Array | None:
+    return None if mass is None else mass[mass > 0]
+
+
+def _combination(surface: MemorySurface, theta: Array, is_used: Array) -> Array:
+    """Return, for each parameter, the multiplier that answers a shift along its Jacobian."""
+    mass = is_used * (1.0 if surface.mass is None else surface.mass)
+    zero, options = np.zeros((1, surface.n_conditions)), surface.options
+    jacobian = surface.model.derivatives(theta[None], zero, mass[None], surface.stencil).jacobian[0]
+    rows = Rows.of(surface.rows(theta).source.whole()[0], mass).centred()
+    # A penalty of the user's speaks of their units; the default should not depend on them.
+    sizes = np.ones(rows.n_columns) if options.has_penalty else np.sqrt(rows.mean_squares())
+    sizes[sizes == 0] = 1.0
+    block = rows.whole()
+    rows, jacobian = Rows.of(block.dense / sizes, block.mass), jacobian / sizes[:, None]
+    penalty: Penalty | None = (options.penalty if options.has_penalty else Ridge()).resolve(rows)
+    if isinstance(penalty, Ridge) and np.all(penalty.rho == math.inf):
+        return jacobian / np.linalg.norm(jacobian, axis=0) / sizes[:, None]
+    length, multipliers = math.sqrt(rows.mean_squares().sum()), []
+    for slope in jacobian.T:
+        shifted = rows.shifted(slope * length / np.linalg.norm(slope))
+        solution = solve_program(pose(shifted, CHI2, penalty), options.solver)
+        if solution.point is None or not solution.statistic > 1e-8:
+            raise ConvergenceError(
+                f"{options.penalty!r} leaves no condition; use a smaller penalty"
+            )
+        multipliers.append(solution.point / np.linalg.norm(solution.point))
+    return np.column_stack(multipliers) / sizes[:, None]

@@ -1,0 +1,171 @@
+"""Quantiles. The statistic is a step function, so the interval's ends are data values."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Unpack
+
+import numpy as np
+from scipy import special
+
+from elinfer.arrays import Array, to_dense
+from elinfer.errors import InputError
+from elinfer.inference.calibrations import BY_NAME, Calibration
+from elinfer.inference.contrasts import Contrast
+from elinfer.inference.fit import Fit
+from elinfer.inference.laws import ChiSquare, Discrete, Law
+from elinfer.inference.mean_profile import MeanProfile
+from elinfer.inference.options import Options
+from elinfer.inference.pooling import Pooling, pooling_for
+from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.models.calls import Call, Keywords, describe
+from elinfer.models.functionals import one_column
+from elinfer.program.batch import solve_batch
+from elinfer.program.sources import InMemory, source_of
+from elinfer.sample import check_level
+
+#: Past this many rows the binomial law and χ² agree.
+_MOST_ROWS_FOR_EXACT = 20_000
+
+
+class Exact(Calibration):
+    """The statistic depends only on a count, which is binomial. Ties make this conservative."""
+
+    name = "exact"
+
+    def law(self, profile: Profile) -> Law:
+        from scipy.stats import binom
+
+        assert isinstance(profile, QuantileProfile)
+        n, prob = round(profile.n), profile.prob
+        counts = np.arange(n + 1.0)
+        chances = binom.pmf(counts, n, prob)
+        counts, chances = counts[chances > 1e-300], chances[chances > 1e-300]
+        rows = np.array([[[1 - prob], [-prob]]])
+        masses = np.column_stack([counts, n - counts])
+        return Discrete(
+            solve_batch(rows, profile.options.divergence, masses=masses).statistics, chances
+        )
+
+
+class QuantileProfile(Profile):
+    """θ is a p-quantile if F(θ−) ≤ p ≤ F(θ). Only the side that the sample breaks is tested."""
+
+    size = 1
+
+    def __init__(
+        self, x: Array, mass: Array | None, prob: float, options: Options, pooling: Pooling | None
+    ) -> None:
+        self.x, self.mass, self.prob, self.options, self.pooling = x, mass, prob, options, pooling
+        self.values = np.unique(x if mass is None else x[mass > 0])
+        self.n = self._shares(x <= self.estimate[0]).n
+
+    def _shares(self, is_below: Array) -> MeanProfile:
+        return MeanProfile(
+            InMemory(is_below[:, None].astype(float), self.mass), self.options, self.pooling
+        )
+
+    @cached_property
+    def estimate(self) -> Array:
+        return np.quantile(self.x, [self.prob], method="inverted_cdf", weights=self.mass)
+
+    @property
+    def df(self) -> int:
+        return 1
+
+    @cached_property
+    def root(self) -> Array:
+        """Read the standard error off the interval's length, since no density is at hand."""
+        ends = self.intervals(np.eye(1), np.array([ChiSquare(1).critical(0.05)]))
+        return np.diff(ends) / (2 * special.ndtri(0.975))
+
+    def at(self, value: Array) -> Evaluation:
+        shares = self._shares(
+            self.x <= value[0] if value[0] <= self.estimate[0] else self.x < value[0]
+        )
+        share = shares.estimate[0]
+        is_met = share >= self.prob if value[0] <= self.estimate[0] else share <= self.prob
+        return shares.at(np.array([share if is_met else self.prob]))._replace(df=1)
+
+    def intervals(self, rows: Array, criticals: Array) -> Array:
+        if rows[0, 0] != 1 or len(rows) > 1:
+            self.restrict(None)
+        centre, critical = int(np.searchsorted(self.values, self.estimate[0])), criticals[0]
+        below = np.append(self.values[centre::-1], -np.inf)
+        above = np.append(self.values[centre:], np.inf)
+        return np.array([[self._last_accepted(side, critical) for side in (below, above)]])
+
+    def _last_accepted(self, outward: Array, critical: float) -> float:
+        is_rejected: Callable[[float], bool] = lambda value: (
+            self.at(np.array([value])).statistic > critical
+        )  # noqa: E731
+        return float(outward[max(bisect_left(outward, True, key=is_rejected) - 1, 0)])
+
+    def reach(self, directions: Array, criticals: Array) -> Array:
+        ends = self.intervals(np.eye(1), criticals)[0] - self.estimate[0]
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(
+                ends[(directions[:, 0] > 0).astype(int)] / directions[:, 0], posinf=np.inf
+            )
+
+    def restrict(self, contrast: Contrast | None) -> Profile:
+        raise InputError("a quantile is tested as it is; transform the data instead")
+
+    def defaults(self) -> list[Calibration]:
+        if self.pooling is not None:
+            return [BY_NAME["f"]]
+        is_countable = self.n <= _MOST_ROWS_FOR_EXACT and self.n == round(self.n)
+        return [Exact() if is_countable and not self.options.augment else BY_NAME["chi2"]]
+
+    @cached_property
+    def _at_estimate(self) -> MeanProfile:
+        # Ranks stand in for values, so that ties do not make the resampled count degenerate.
+        order = np.argsort(self.x, kind="stable")
+        weights = np.ones(len(order)) if self.mass is None else self.mass[order]
+        is_below = np.empty(len(order), dtype=bool)
+        is_below[order] = np.cumsum(weights) - weights / 2 <= self.prob * weights.sum()
+        return self._shares(is_below)
+
+    def units(self) -> Units:
+        return self._at_estimate.units()
+
+    def resample(self, masses: Array) -> Array:
+        shares = self._at_estimate
+        return shares.resample(masses) if shares.df else np.full(len(masses), np.inf)
+
+
+def quantile(x: Any, prob: float = 0.5, **options: Unpack[Keywords]) -> Fit:
+    """Estimate a quantile. Ties are allowed, and the default calibration is exact.
+
+    Parameters
+    ----------
+    x : array_like
+        One column.
+    prob : float
+        The share of the distribution below the quantile.
+    **options
+        Those of `mean`.
+
+    Returns
+    -------
+    Fit
+        The estimate is the smallest value at which the distribution function reaches `prob`. An
+        end of the interval is infinite if the sample is too small to bound that side.
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> elinfer.quantile(range(1, 100), 0.5).conf_int()
+    array([[40., 60.]])
+    """
+    call, prob = Call.of(options), check_level(prob, "prob")
+    call.refuse("quantile", "it has one condition, which is not smooth", "penalty", "margins")
+    sample = one_column(x, call, "quantile")
+    source = source_of(sample)
+    matrix, mass = source.whole()
+    values = np.asarray(to_dense(matrix), dtype=float)[:, 0]
+    pooling = pooling_for(
+        sample, call.blocks, lambda: 1.0 * (values <= np.quantile(values, prob))[:, None]
+    )
+    profile = QuantileProfile(values, mass, prob, call.options, pooling)
+    return Fit(profile, describe(f"Quantile at {prob:g}", sample, source.total, pooling))

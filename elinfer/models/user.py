@@ -1,0 +1,252 @@
+"""The user's own estimating equations."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from elinfer.arrays import Array, is_chunked
+from elinfer.errors import InputError
+from elinfer.inference.contrasts import by_name, positions
+from elinfer.inference.equations.assembly import Equations
+from elinfer.inference.equations.model import Derivatives, Model, Stencil
+from elinfer.inference.fit import Fit
+from elinfer.models.calls import Call, Keywords
+from elinfer.models.fitting import fit_equations
+from elinfer.program.reading import checked_blocks
+from elinfer.program.sources import source_of, take_rows
+from elinfer.sample import Labels, Sample, as_vector
+
+Function = Callable[[Any, Array], Any]
+
+
+class UserModel(Model):
+    """g(data, θ), called once for each parameter vector."""
+
+    is_thread_safe = False
+
+    def __init__(
+        self,
+        data: Any,
+        g: Function,
+        jacobian: Function | None,
+        names: Sequence[Any],
+        kept: Any = None,
+    ) -> None:
+        self.kept = slice(None) if kept is None else kept
+        self._g = by_name(lambda theta: g(data, theta), names)
+        self._jacobian = jacobian and by_name(lambda theta: jacobian(data, theta), names)
+        self._shape: tuple[int, ...] | None = None
+
+    def conditions(self, theta: Array) -> Array:
+        """Return the n×d conditions of all rows."""
+        with np.errstate(all="ignore"):
+            values = self._g(theta.copy())
+        try:
+            matrix = np.asarray(values, dtype=float)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"g must return an n×d array of numbers, got {type(values).__name__}"
+            ) from None
+        if matrix.ndim not in (1, 2):
+            raise InputError(f"g must return an n×d array, one row each, got shape {matrix.shape}")
+        self._shape = self._shape or matrix.shape
+        if matrix.shape != self._shape:
+            raise InputError(f"g returned shape {matrix.shape}, after {self._shape} before")
+        return matrix[:, None] if matrix.ndim == 1 else matrix
+
+    def moments(self, thetas: Array) -> Array:
+        return np.array([self.conditions(theta)[self.kept].T for theta in thetas])
+
+    def jacobians(self, theta: Array) -> Array:
+        """Return the n×d×p derivatives."""
+        assert self._jacobian is not None
+        assert self._shape is not None
+        values = np.asarray(self._jacobian(theta.copy()), dtype=float)
+        shape = (*self._shape, 1)[:2] + theta.shape
+        if np.squeeze(values).shape != tuple(size for size in shape if size != 1):
+            raise InputError(
+                f"jacobian must return shape {shape}: rows × conditions × parameters, "
+                f"got {values.shape}"
+            )
+        return values.reshape(shape)[self.kept]
+
+    def derivatives(
+        self, thetas: Array, multipliers: Array, weights: Array, stencil: Stencil
+    ) -> Derivatives:
+        if self._jacobian is None:
+            return super().derivatives(thetas, multipliers, weights, stencil)
+        parts = [
+            self._exact(*each, stencil) for each in zip(thetas, multipliers, weights, strict=True)
+        ]
+        return Derivatives(*map(np.array, zip(*parts, strict=True)))
+
+    def _exact(
+        self, theta: Array, multiplier: Array, weights: Array, stencil: Stencil
+    ) -> tuple[Array, ...]:
+        jacobians = self.jacobians(theta)
+        total = np.tensordot(weights, jacobians, 1)
+        curvature = np.zeros((len(theta), len(theta)))
+        if multiplier.any():
+            steps = np.where(theta + stencil.steps > stencil.upper, -1, 1) * stencil.steps
+            for j, move in enumerate(np.diag(steps)):
+                moved = np.tensordot(weights, self.jacobians(theta + move), 1)
+                curvature[j] = multiplier @ (moved - total) / steps[j]
+        return (multiplier @ jacobians).T, total, (curvature + curvature.T) / 2
+
+    def check(self, theta: Array, stencil: Stencil) -> None:
+        """Compare the Jacobian with differences: a wrong one would give wrong intervals silently."""
+        if self._jacobian is None:
+            return
+        theta = stencil.centres(theta)
+        sizes = np.hypot.reduce(self.moments(theta[None])[0], axis=1)
+        for j, move in enumerate(np.diag(stencil.steps)):
+            ahead, behind = self.moments(np.array([theta + move, theta - move]))
+            stated = 2 * stencil.steps[j] * self.jacobians(theta)[:, :, j].T
+            is_wrong = ~(np.hypot.reduce(ahead - behind - stated, axis=1) <= 1e-6 * sizes)
+            if is_wrong.any():
+                raise InputError(
+                    f"jacobian disagrees with g for condition {is_wrong.argmax()} and parameter {j}; "
+                    "correct it, or leave it out"
+                )
+
+
+def moments(
+    g: Function,
+    data: Any,
+    start: Any,
+    *,
+    jacobian: Function | None = None,
+    names: Sequence[Any] | None = None,
+    bounds: Any = None,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Fit the model E g(data, θ) = 0, with at least as many conditions as parameters.
+
+    Parameters
+    ----------
+    g : callable
+        ``g(data, theta)`` returns n×d conditions, smooth in θ. `theta` can be indexed by position
+        or by name. With a memory-mapped array or a Dask collection it gets one block at a time.
+    data : object
+        Passed to `g` as it is.
+    start : array_like or mapping
+        A guess at θ. A mapping also names the parameters.
+    jacobian : callable, optional
+        ``jacobian(data, theta)`` returns the n×d×p derivatives. It is checked against `g`.
+    names : list, optional
+        The parameters' names.
+    bounds : list or mapping, optional
+        A pair (low, high) for each parameter, or for some by name. None stands for no bound.
+    **options
+        Those of `mean`.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    A Poisson count's mean is also its variance, which gives two conditions for one parameter.
+
+    >>> import numpy as np, elinfer
+    >>> counts = np.random.default_rng(0).poisson(3, size=400)
+    >>> def g(x, theta):
+    ...     return np.column_stack([x - theta["rate"], (x - theta["rate"]) ** 2 - theta["rate"]])
+    >>> fit = elinfer.moments(g, counts, start={"rate": 1}, calibration="chi2")
+    >>> fit.test("rate = 3").pvalue > 0.05, fit.overid_test().df
+    (True, 1)
+    """
+    call = Call.of(options)
+    if not callable(g) or not (jacobian is None or callable(jacobian)):
+        raise TypeError("g and jacobian must be functions of (data, theta)")
+    if isinstance(start, Mapping) or hasattr(start, "iloc"):
+        names, start = names or list(start.keys()), [start[key] for key in list(start.keys())]
+    theta = as_vector(start, "start", None if names is None else len(names))
+    known_as = list(names or (f"x{j}" for j in range(len(theta))))
+    box = _box(bounds, theta, known_as)
+
+    def build(block: Any, kept: Any = None) -> UserModel:
+        return UserModel(block, g, jacobian, known_as, kept)
+
+    def unpacked(block: Any) -> UserModel:
+        """Hand a vector to g as a vector, though its chunks are columns."""
+        is_column = data.ndim == 1 and block.ndim == 2
+        return build(block.squeeze(axis=1) if is_column else block)
+
+    is_rowwise = is_chunked(data) or isinstance(data, np.memmap) or call.subsample is not None
+    if is_rowwise:
+        sample = call.thinned(
+            _in_blocks(data, call, lambda block: unpacked(block).conditions(theta))
+        )
+        model: Callable[[Any], Model] = unpacked
+    else:
+        call = call.with_columns_of(data)
+        sample = _in_one_piece(data, call, build(data).conditions(theta))
+        model = lambda _: build(data, sample.kept)  # noqa: E731
+    equations = Equations(
+        source_of(sample), model, theta[None], is_guess=True, names=known_as, bounds=box,
+        is_rowwise=is_rowwise,
+    )  # fmt: skip
+    return fit_equations("Estimating equations", equations, sample, call, names)
+
+
+def _box(bounds: Any, theta: Array, names: list[Any]) -> tuple[Array, Array]:
+    box = np.tile([-np.inf, np.inf], (len(theta), 1))
+    if isinstance(bounds, Mapping):
+        pairs = dict(zip(positions(list(bounds), names), bounds.values(), strict=True))
+    else:
+        pairs = dict(enumerate([] if bounds is None else bounds))
+        if bounds is not None and len(pairs) != len(theta):
+            raise InputError(f"bounds needs a pair (low, high) for each of {len(theta)} parameters")
+    for j, pair in pairs.items():
+        if np.shape(pair) != (2,):
+            raise InputError(f"bounds of {names[j]!r} must be a pair (low, high), got {pair!r}")
+        box[j] = [
+            default if end is None else end for end, default in zip(pair, box[j], strict=True)
+        ]
+        if not box[j, 0] <= theta[j] <= box[j, 1] or box[j, 0] == box[j, 1]:
+            raise InputError(
+                f"bounds of {names[j]!r} are {pair}, and must enclose its start {theta[j]:g}"
+            )
+    return box[:, 0], box[:, 1]
+
+
+def _in_one_piece(data: Any, call: Call, conditions: Array) -> Sample:
+    import pandas as pd
+
+    n, d = conditions.shape
+    is_table = hasattr(data, "shape") and len(data.shape) > 0
+    # Lags may cost a few rows, but far fewer means sums, or rows and columns swapped.
+    if is_table and not data.shape[0] / 2 < n <= data.shape[0] and n not in data.shape:
+        raise InputError(
+            f"g must return one row for each of the {data.shape[0]} observations, got shape {(n, d)}"
+        )
+    index = data.index if hasattr(data, "iloc") and len(data) == n else None
+    sample = call.sample(pd.DataFrame(conditions, index=index), "g(data, start)")
+    if is_table and data.shape[0] == n:
+        is_complete = ~pd.isna(np.asarray(data)).reshape(n, -1).any(axis=1)
+        if (is_undefined := is_complete & np.isnan(conditions).any(axis=1)).any():
+            raise InputError(
+                f"g(data, start) is NaN in row {is_undefined.argmax()}, whose data are complete"
+            )
+    return replace(sample, labels=Labels(index=None if index is None else sample.labels.index))
+
+
+def _in_blocks(data: Any, call: Call, conditions: Callable[[Any], Array]) -> Sample:
+    call.refuse("a g that is evaluated in blocks", "rows would be split", "clusters", "blocks")
+    if not hasattr(data, "shape"):
+        raise InputError("subsample needs the data as one array or table")
+    sample = checked_blocks(
+        data, "g(data, start)", call.freq_weights, call.missing, conditions, keep_blocks=True
+    )
+    block = source_of(sample).subsample(100).whole()[0]
+    half = len(block) // 2
+    if not np.allclose(
+        conditions(block)[:half], conditions(take_rows(block, slice(half))), rtol=1e-9, atol=0
+    ):
+        raise InputError(
+            "g is evaluated in blocks here, so a row's conditions must depend on that row alone"
+        )
+    return sample

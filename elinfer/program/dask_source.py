@@ -1,0 +1,215 @@
+"""Rows in a Dask array or frame. Each pass is one computation, and only sums come back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array, is_chunked
+from elinfer.errors import InputError, TooLargeError
+from elinfer.program.sources import Combine, InMemory, Source, Task, add, fold_results, take_rows
+from elinfer.program.warm_start import SUBSAMPLE_SIZE
+from elinfer.progress import progress_bar
+
+# A partition is visited in pieces, so that temporaries stay far below a worker's memory.
+_PIECE_CELLS = 2**19
+Rows = tuple[Any, Array | None]
+
+
+class DaskSource(Source):
+    """Blocks are NumPy arrays or pandas frames, as the partitions are."""
+
+    is_local = False
+
+    def __init__(self, collection: Any, weights: Any = None) -> None:
+        is_frame = hasattr(collection, "npartitions") and not hasattr(collection, "chunks")
+        if is_frame:
+            collection = collection.to_frame() if collection.ndim == 1 else collection
+        else:
+            collection = as_dask_matrix(collection)
+        self.n_columns = collection.shape[1]
+        self._parts = list(np.ravel(collection.to_delayed()))
+        self._weights = [None] * len(self._parts)
+        if weights is not None:
+            self._weights = list(np.ravel(_aligned(weights, collection, is_frame).to_delayed()))
+        self._survey: list[tuple[int, float, Rows]] | None = None
+
+    def _compute(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        import dask
+
+        call = dask.delayed(function, pure=False)
+        tasks = [call(*each) for each in zip(self._parts, self._weights, *arguments, strict=True)]
+        return _run(tasks)
+
+    def fold(self, task: Task, combine: Combine = add) -> Any:
+        if self._survey is not None:
+            return fold_results(combine, self._compute(partial(_fold_part, task, combine)))
+        # The first pass also counts the rows and keeps a few, to save two passes later.
+        share = -(-SUBSAMPLE_SIZE // len(self._parts))
+        results = self._compute(partial(_survey_part, task, combine, share))
+        self._survey = [survey for _, survey in results]
+        return fold_results(combine, [result for result, _ in results])
+
+    @property
+    def _surveyed(self) -> list[tuple[int, float, Rows]]:
+        if self._survey is None:
+            self.fold(lambda block, mass: ())
+        assert self._survey is not None
+        return self._survey
+
+    @cached_property
+    def n_rows(self) -> int:  # type: ignore[override]
+        return sum(count for count, _, _ in self._surveyed)
+
+    @cached_property
+    def total(self) -> float:  # type: ignore[override]
+        return sum(total for _, total, _ in self._surveyed)
+
+    def rowwise(self, task: Task) -> Any:
+        """Return a lazy Dask array."""
+        import dask
+        import dask.array as da
+
+        call = dask.delayed(partial(_rowwise_part, task), pure=False)
+        lengths = [count if self.keeps_rows else np.nan for count, _, _ in self._surveyed]
+        parts = zip(self._parts, self._weights, lengths, strict=True)
+        return da.concatenate([da.from_delayed(call(x, w), (n,), float) for x, w, n in parts])
+
+    def whole(self) -> Rows:
+        raise TooLargeError(
+            "this needs all rows in memory, and they are in chunks; "
+            "use subsample=, or pass data.compute() if it fits"
+        )
+
+    def subsample(self, size: int, rng: np.random.Generator | None = None) -> Source:
+        drawn = [rows for _, _, rows in self._surveyed]
+        if rng is not None:
+            counts = np.array([count for count, _, _ in self._surveyed])
+            picks = np.sort(rng.choice(self.n_rows, min(size, self.n_rows), replace=False))
+            ends = np.cumsum(counts)
+            own = np.split(picks, np.searchsorted(picks, ends[:-1]))
+            drawn = self._compute(
+                _take, [each - first for each, first in zip(own, ends - counts, strict=True)]
+            )
+        return InMemory(*_join(drawn)).subsample(size)
+
+
+def as_dask_matrix(array: Any) -> Any:
+    """Return a Dask array with two dimensions, whose chunks hold whole rows."""
+    if array.ndim not in (1, 2) or array.dtype.kind not in "fiub":
+        raise InputError(f"a Dask array must be a numeric vector or matrix, got {array!r}")
+    if array.ndim == 1:
+        return array[:, None]
+    return array if len(array.chunks[1]) == 1 else array.rechunk({1: -1})
+
+
+def _aligned(weights: Any, collection: Any, is_frame: bool) -> Any:
+    import dask.array as da
+
+    if is_frame and is_chunked(weights) and weights.npartitions == collection.npartitions:
+        return weights
+    if is_frame or np.shape(weights) != collection.shape[:1]:
+        raise InputError("weights for chunked data must be one of its columns, or match its rows")
+    return da.asarray(weights).rechunk(collection.chunks[:1])
+
+
+def _run(tasks: list[Any]) -> list[Any]:
+    """Compute on the scheduler that the user has set up, and show progress if it takes long."""
+    import dask
+    from dask.callbacks import Callback
+
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    with progress_bar(len(tasks), "pass over the data", "partitions") as bar:
+        if hasattr(client, "gather"):
+            from distributed import as_completed
+
+            futures = client.compute(tasks)  # type: ignore[union-attr]
+            for future in as_completed(futures):
+                if future.status == "error":
+                    future.result()
+                bar.update()
+            return list(client.gather(futures))  # type: ignore[union-attr]
+        keys = {task.key for task in tasks}
+        with Callback(posttask=lambda key, *_: bar.update(key in keys)):
+            return list(dask.compute(*tasks))
+
+
+def _mass(weights: Any) -> Array | None:
+    return None if weights is None else np.asarray(weights, dtype=float)
+
+
+def _take(part: Any, weights: Any, picks: Any) -> Rows:
+    return take_rows(part, picks), None if weights is None else _mass(take_rows(weights, picks))
+
+
+def _pieces(part: Any, weights: Any) -> Iterator[Rows]:
+    size = max(_PIECE_CELLS // max(part.shape[1], 1), 4 * part.shape[1])
+    for start in range(0, len(part), size):
+        yield _take(part, weights, slice(start, start + size))
+
+
+def _fold_part(task: Task, combine: Combine, part: Any, weights: Any) -> Any:
+    return fold_results(combine, (task(*piece) for piece in _pieces(part, weights)))
+
+
+def _survey_part(task: Task, combine: Combine, share: int, part: Any, weights: Any) -> Any:
+    count = len(part)
+    picks = np.random.default_rng(count).choice(count, min(share, count), replace=False)
+    total = float(count if weights is None else np.nansum(_mass(weights)))  # type: ignore[arg-type]
+    return _fold_part(task, combine, part, weights), (
+        count,
+        total,
+        _take(part, weights, np.sort(picks)),
+    )
+
+
+def _rowwise_part(task: Task, part: Any, weights: Any) -> Array:
+    values = (task(*piece) for piece in _pieces(part, weights))
+    return np.concatenate([np.empty(0), *(each for each in values if each is not None)])
+
+
+def _join(drawn: list[Rows]) -> Rows:
+    blocks, masses = zip(*drawn, strict=True)
+    mass = None if masses[0] is None else np.concatenate(masses)
+    if isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks), mass
+    import pandas as pd
+
+    return pd.concat(blocks), mass
+
+
+def stack_columns(parts: Sequence[Any]) -> Any:
+    """Put arrays side by side, in the chunks of the first one that has some."""
+    import dask.array as da
+
+    arrays = [
+        each.to_dask_array(lengths=True) if hasattr(each, "to_dask_array") else each
+        for each in parts
+    ]
+    chunks = next(each.chunks[0] for each in arrays if is_chunked(each))
+    if np.isnan(chunks).any():
+        raise InputError("the Dask array's chunks have unknown sizes; call compute_chunk_sizes()")
+    if len({len(each) for each in arrays}) > 1:
+        raise InputError(f"the arrays have different lengths: {[len(each) for each in arrays]}")
+    return da.hstack([as_dask_matrix(da.asarray(each)).rechunk({0: chunks}) for each in arrays])
+
+
+def with_known_categories(frame: Any, used: list[Any], categorical: list[Any]) -> Any:
+    """Find each category's levels in one pass, so that all partitions get the same dummies."""
+    import dask
+    import pandas as pd
+
+    from elinfer.sample import column_of
+
+    unknown = [
+        label
+        for label in used
+        if (column_of(frame, label, "data").dtype.kind == "O" or label in categorical)
+    ]
+    seen = dask.compute(*(frame[label].dropna().drop_duplicates() for label in unknown))
+    kinds = {}
+    for label, values in zip(unknown, seen, strict=True):
+        levels = values.astype("category").cat.remove_unused_categories().cat.categories
+        kinds[label] = pd.CategoricalDtype(levels)
+    return frame.astype(kinds)

@@ -1,0 +1,199 @@
+"""Reading data of any size. Chunks are checked and summarized in one pass."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array, is_chunked
+from elinfer.errors import InputError
+from elinfer.program.sources import InMemory, Mapped, Source, take_rows
+from elinfer.resources import require_memory
+from elinfer.sample import (
+    Labels,
+    Sample,
+    as_matrix,
+    as_sample,
+    check_missing,
+    check_size,
+    column_of,
+    missing_message,
+)
+
+#: Up to this width, the checking pass also finds the covariance.
+_WIDEST_SUMMARY = 500
+
+
+def read_sample(
+    data: Any,
+    name: str,
+    *,
+    freq_weights: Any = None,
+    base_weights: Any = None,
+    clusters: Any = None,
+    missing: str = "raise",
+) -> Sample:
+    """Check data that are in memory, or in chunks."""
+    if not is_chunked(data):
+        return as_sample(
+            data, name, freq_weights=freq_weights, base_weights=base_weights, clusters=clusters,
+            missing=missing,
+        )  # fmt: skip
+    if clusters is not None:
+        raise InputError("clusters needs the rows in memory; sum each cluster's rows beforehand")
+    if freq_weights is not None and base_weights is not None:
+        raise InputError("chunked data take freq_weights or base_weights, not both")
+    weights = base_weights if freq_weights is None else freq_weights
+    data = data.to_frame() if hasattr(data, "to_frame") else data
+    if hasattr(data, "columns") and isinstance(weights, str):
+        data, weights = data.drop(columns=[column_of(data, weights, "weights").name]), data[weights]
+    columns = tuple(data.columns) if hasattr(data, "columns") else None
+    sample = checked_blocks(data, name, weights, missing, partial(_numbers, name=name), columns)
+    sample.labels, source = Labels(columns), sample.matrix
+    if base_weights is not None:
+        scale = source.n_rows / source.total
+        sample.matrix = Mapped(
+            source, lambda x, mass: (x, mass * scale), source.n_columns, source.n_rows
+        )
+    return sample
+
+
+def _numbers(block: Any, name: str) -> Array:
+    return block if isinstance(block, np.ndarray) else as_matrix(block, name)[0]
+
+
+class _Fault(NamedTuple):
+    position: int
+    label: Any
+    column: int | None
+    value: float
+
+
+class _Summary(NamedTuple):
+    n_rows: int
+    n_dropped: int
+    total: float
+    mean: Array
+    scatter: Array | None
+    fault: _Fault | None = None
+
+
+def checked_blocks(
+    data: Any,
+    name: str,
+    weights: Any,
+    missing: str,
+    convert: Callable[[Any], Array],
+    columns: Sequence[Any] | None = None,
+    keep_blocks: bool = False,
+) -> Sample:
+    """Check ``convert(block)`` for every block. Return those matrices, or the blocks, as a source."""
+    check_missing(missing)
+    raw = _raw_source(data, weights)
+    summary = raw.fold(partial(_summarize, convert, missing), _merge)
+    if summary is None:
+        raise InputError(f"{name} is empty: it has no rows")
+    if summary.fault is not None:
+        raise InputError(_explain(summary.fault, name, Labels(columns and tuple(columns))))
+
+    def prepare(block: Any, mass: Array | None) -> tuple[Any, Array | None]:
+        matrix = convert(block) if drops or not keep_blocks else block
+        result = block if keep_blocks else matrix
+        if not drops:
+            return result, mass
+        is_kept = ~_is_absent(matrix, mass)
+        return take_rows(result, is_kept), None if mass is None else mass[is_kept]
+
+    drops = summary.n_dropped > 0
+    source = Mapped(
+        raw, prepare, raw.n_columns if keep_blocks else len(summary.mean), summary.total
+    )
+    source.n_rows, raw.keeps_rows = summary.n_rows - summary.n_dropped, not drops
+    sample = Sample(source, n_dropped=summary.n_dropped, name=name, missing=missing)
+    check_size(summary.total, sample)
+    if summary.scatter is not None and not keep_blocks:
+        source.moments = summary.mean, summary.scatter / summary.total
+    return sample
+
+
+def _raw_source(data: Any, weights: Any) -> Source:
+    if is_chunked(data):
+        from elinfer.program.dask_source import DaskSource
+
+        return DaskSource(
+            data, column_of(data, weights, "weights") if isinstance(weights, str) else weights
+        )
+    if weights is not None and np.shape(weights) != data.shape[:1]:
+        raise InputError(f"freq_weights needs one value for each of {data.shape[0]} rows")
+    return InMemory(data, None if weights is None else np.asarray(weights, dtype=float))
+
+
+def _is_absent(matrix: Array, mass: Array | None) -> Array:
+    is_absent = np.isnan(matrix).any(axis=1)
+    return is_absent if mass is None else is_absent | np.isnan(mass)
+
+
+def _summarize(
+    convert: Callable[[Any], Array], missing: str, block: Any, mass: Array | None
+) -> _Summary:
+    matrix = np.asarray(convert(block), dtype=float)
+    count, width = matrix.shape
+    weights = np.ones(count) if mass is None else mass
+    with np.errstate(all="ignore"):
+        sums = weights @ matrix
+    if not np.isfinite(sums).all() or weights.min() < 0:
+        both = np.column_stack([matrix, weights])
+        is_bad = np.isinf(both) if missing == "drop" else ~np.isfinite(both)
+        is_bad[:, -1] |= weights < 0
+        if is_bad.any():
+            row, column = np.argwhere(is_bad)[0]
+            label = block.index[row] if hasattr(block, "iloc") else None
+            fault = _Fault(row, label, None if column == width else column, both[row, column])
+            return _Summary(count, 0, 0.0, np.zeros(width), None, fault)
+        is_kept = ~_is_absent(matrix, weights)
+        matrix, weights = matrix[is_kept], weights[is_kept]
+        sums = weights @ matrix
+    total = float(weights.sum())
+    mean, scatter = sums / (total or 1), None
+    if width <= _WIDEST_SUMMARY:
+        centred = matrix - mean
+        mean = mean + weights @ centred / (total or 1)
+        centred *= 1.0 if mass is None else np.sqrt(weights)[:, None]
+        scatter = centred.T @ centred
+    return _Summary(count, count - len(matrix), total, mean, scatter)
+
+
+def _merge(left: _Summary, right: _Summary) -> _Summary:
+    fault = left.fault or (
+        right.fault and right.fault._replace(position=right.fault.position + left.n_rows)
+    )
+    total, gap = left.total + right.total, right.mean - left.mean
+    share, scatter = right.total / (total or 1), None
+    if left.scatter is not None and right.scatter is not None:
+        scatter = left.scatter + right.scatter + np.outer(gap, gap) * left.total * share
+    counts = left.n_rows + right.n_rows, left.n_dropped + right.n_dropped
+    return _Summary(*counts, total, left.mean + share * gap, scatter, fault or None)
+
+
+def _explain(fault: _Fault, name: str, labels: Labels) -> str:
+    row = f"row {fault.position}" + (
+        f" (labelled {fault.label})" if fault.label not in (None, fault.position) else ""
+    )
+    where = "the weights" if fault.column is None else f"{name}: {labels.column(fault.column)}"
+    if np.isnan(fault.value):
+        return missing_message(where, row)
+    return f"{where} has {'an infinite' if np.isinf(fault.value) else 'a negative'} value in {row}"
+
+
+class SideBySide:
+    """Memory-mapped matrices that are joined only block by block."""
+
+    def __init__(self, matrices: Sequence[Array]) -> None:
+        self.matrices = matrices
+        self.shape = len(matrices[0]), sum(each.shape[1] for each in matrices)
+
+    def __getitem__(self, rows: Any) -> Array:
+        parts = [each[rows] for each in self.matrices]
+        require_memory(len(parts[0]), self.shape[1], "joining the memory-mapped arrays", copies=2)
+        return np.hstack(parts, dtype=float)
