@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import elinfer
 from elinfer.cli.estimation import add_estimation_arguments, design_columns, estimation_options
-from elinfer.cli.options import TABLE_HELP, add_table_arguments
+from elinfer.cli.options import TABLE_HELP, add_table_arguments, count
 from elinfer.cli.results import add_result_arguments, run_test, show
 from elinfer.errors import InputError
 
@@ -39,10 +39,11 @@ def add_parser(subparsers: Any) -> None:
     model.add_argument("--family", metavar="NAME", help="binomial, poisson, gamma, gaussian, ...")
     model.add_argument("--instruments", metavar="TERMS", help='all of them, such as "b + z1 + z2"')
     add("--link", metavar="NAME", help="the family's link, such as probit or log")
-    add("--offset", metavar="COLUMN", help="added to the linear predictor")
-    add("--exposure", metavar="COLUMN", help="its logarithm is added to the linear predictor")
+    add("--offset", metavar="TERM", help='a column, or a term such as "log(years)", with slope 1')
     add_result_arguments(parser)
-    add_estimation_arguments(parser)
+    add_estimation_arguments(parser).add_argument(
+        "--subsample", type=count, metavar="ROWS", help="fit only so many rows, drawn at random"
+    )
     add_table_arguments(parser)
     parser.set_defaults(run=run)
 
@@ -51,20 +52,23 @@ def run(arguments: argparse.Namespace) -> None:
     """Read the columns that the model uses, and show its fit."""
     from elinfer.cli.tables import read_table
 
-    given = {name: getattr(arguments, name) for name in ("link", "offset", "exposure")}
-    of_family = {name: value for name, value in given.items() if value is not None}
-    if of_family and not arguments.family:
-        raise InputError(f"--{next(iter(of_family))} needs --family")
+    if arguments.link and not arguments.family:
+        raise InputError("--link needs --family")
+    if arguments.offset and arguments.instruments is not None:
+        raise InputError("--offset cannot be combined with --instruments")
     if "~" not in arguments.formula:
         raise InputError(
             f'the formula {arguments.formula!r} has no ~; put it in quotes: "y ~ a + b"'
         )
     options = estimation_options(arguments)
+    for name in ("link", "offset", "subsample"):
+        if getattr(arguments, name) is not None:
+            options[name] = getattr(arguments, name)
     data = _frame(read_table(arguments.file, arguments), arguments)
     if arguments.instruments is not None:
         fit = elinfer.iv(arguments.formula, data, instruments=arguments.instruments, **options)
     elif arguments.family:
-        fit = elinfer.glm(arguments.formula, data, family=arguments.family, **of_family, **options)
+        fit = elinfer.glm(arguments.formula, data, family=arguments.family, **options)
     else:
         fit = elinfer.lm(arguments.formula, data, **options)
     show(fit, run_test(fit, arguments), arguments)
@@ -75,7 +79,8 @@ def _frame(table: "Table", arguments: argparse.Namespace) -> Any:
     formulas = [arguments.formula, arguments.instruments or ""]
     used, categorical = _variables(" + ".join(formulas), table)
     numeric, text = design_columns(arguments)
-    numeric += [name for name in (arguments.offset, arguments.exposure) if name]
+    if offset := arguments.offset:
+        numeric += [offset] if table.has(offset) else _variables(offset, table)[0]
     names = list(dict.fromkeys([*used, *numeric, *text]))
     if any(map(_ALL_OTHERS.search, formulas)):
         taken = {table.column(name).name for name in names}

@@ -14,6 +14,9 @@ import numpy as np
 from validation.benchmarks.measure import Task, duration, hardware, interleave, peak_memory
 from validation.output import Output
 
+# Ten times the time for ten times the size, with room for data that outgrow the processor's cache.
+LINEAR_GROWTH = 20
+
 
 @dataclass
 class Bench(Output):

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import optimize, stats
 
 import elinfer
-from validation.benchmarks.bench import Bench, relative_difference
+from validation.benchmarks.bench import LINEAR_GROWTH, Bench, relative_difference
 from validation.benchmarks.measure import Task
 
 RESAMPLES = 10_000
@@ -108,8 +108,7 @@ def run(bench: Bench) -> None:
         x = sample(n, d)
         bench.memory(f"one test, {n:,}×{d}", our_test(x), x.nbytes, limit=x.nbytes)
 
-    # Linear growth, with room for data that no longer fit in the processor's cache.
-    limit, rows = 20, bench.size(full=10**5, quick=10**4)
+    limit, rows = LINEAR_GROWTH, bench.size(full=10**5, quick=10**4)
     small = sample(100, 2)
     bench.growth("one test, n×10", lambda n: our_test(sample(n, 10)), rows, limit=limit)
     bench.growth("B resamples, 100×2", lambda count: our_bootstrap(small, count), 2000, limit=limit)

@@ -2,6 +2,8 @@
 
 import subprocess
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import pandas as pd
 from scipy.special import expit
 
 import elinfer
-from validation.benchmarks.bench import Bench, relative_difference
+from validation.benchmarks.bench import LINEAR_GROWTH, Bench, relative_difference
 from validation.benchmarks.means import sample, their_test
 from validation.benchmarks.measure import Task, Timed
 
@@ -50,6 +52,10 @@ def instrumental_fit(data: pd.DataFrame) -> Task:
     return lambda: elinfer.iv(IV_FORMULA, data, instruments=INSTRUMENTS, calibration="chi2").params
 
 
+def on_regression_data(build: Callable[[pd.DataFrame], Task], n: int) -> Task:
+    return build(regression_data(n))
+
+
 def compare_linear(bench: Bench, data: pd.DataFrame) -> None:
     from statsmodels.regression.linear_model import OLS
 
@@ -61,7 +67,7 @@ def compare_linear(bench: Bench, data: pd.DataFrame) -> None:
         "statsmodels, one interval",
         target=60,
         # statsmodels profiles by Nelder–Mead, which stops a little short of the minimum.
-        tolerance=1e-3,
+        tolerance=1e-4,
         difference=lambda ours, theirs: relative_difference(np.asarray(ours)[1], theirs),
     )
 
@@ -70,7 +76,8 @@ def compare_with_gmm(bench: Bench, data: pd.DataFrame) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "data.csv"
         data.to_csv(path, index=False)
-        command = ["Rscript", Path(__file__).with_name("gel.R"), path, IV_FORMULA, INSTRUMENTS]
+        script = Path(__file__).with_name("gel.R")
+        command = ["Rscript", str(script), str(path), IV_FORMULA, INSTRUMENTS]
 
         def gel() -> Timed:
             printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -79,7 +86,7 @@ def compare_with_gmm(bench: Bench, data: pd.DataFrame) -> None:
 
         # gel's default search is also Nelder–Mead.
         task = f"instrumental fit, {len(data):,} rows"
-        bench.compare(task, instrumental_fit(data), gel, "R's gmm::gel", tolerance=1e-3)
+        bench.compare(task, instrumental_fit(data), gel, "R's gmm::gel", tolerance=1e-4)
 
 
 def run(bench: Bench) -> None:
@@ -107,9 +114,12 @@ def run(bench: Bench) -> None:
     if bench.has_r("gmm"):
         compare_with_gmm(bench, instrumental)
 
-    for task, build, draw, size in (
-        ("ten intervals, linear, n×10", linear_intervals, regression_data, len(regression)),
-        ("ten intervals, logistic, n×10", logistic_intervals, regression_data, len(regression)),
-        ("instrumental fit, n rows", instrumental_fit, instrumental_data, len(instrumental)),
-    ):
-        bench.growth(task, lambda n, build=build, draw=draw: build(draw(n)), size, limit=20)
+    for name, build in (("linear", linear_intervals), ("logistic", logistic_intervals)):
+        sized = partial(on_regression_data, build)
+        bench.growth(f"ten intervals, {name}, n×10", sized, len(regression), limit=LINEAR_GROWTH)
+    bench.growth(
+        "instrumental fit, n rows",
+        lambda n: instrumental_fit(instrumental_data(n)),
+        len(instrumental),
+        limit=LINEAR_GROWTH,
+    )

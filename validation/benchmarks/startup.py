@@ -26,7 +26,9 @@ def python(*arguments: str, **environment: str) -> Task:
     """Return the task of running Python anew; its answer is what was printed."""
 
     def task() -> str:
-        command, settings = [sys.executable, *arguments], os.environ | environment
+        command = [sys.executable, *arguments]
+        # An installed package has its bytecode; without it every start would compile the source.
+        settings = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
         return subprocess.run(
             command, env=settings, capture_output=True, text=True, check=True
         ).stdout

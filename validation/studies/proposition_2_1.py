@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 
 import elinfer
+from elinfer import Solution
+from elinfer.program.divergences import DivergenceLike
 from elinfer.simulation import Study, Value, exponential
 from validation.report import Report
 
@@ -25,7 +27,7 @@ def logit_weight(low: float, high: float, x: np.ndarray) -> np.ndarray:
 
 
 # The weights are written out here, apart from the package's own formulas.
-DIVERGENCES = {
+DIVERGENCES: dict[str, tuple[DivergenceLike, Callable]] = {
     "EL": ("el", lambda x: 1 / (1 - x)),
     "Hellinger": ("hellinger", lambda x: 4 / (2 - x) ** 2),
     "ET": ("et", np.exp),
@@ -54,9 +56,10 @@ PROGRAMS: dict[str, Callable[[np.ndarray], dict]] = {
     "LahiriMukhopadhyay": lambda rows: {"penalty": elinfer.LahiriMukhopadhyay(10)},
 }
 NEED_MORE_ROWS_THAN_COLUMNS = ("none", "none, Σq = 1", "Bartolucci")
+TALL, WIDE = "40×3", "20×30"
 SAMPLES = {
-    "40×3": exponential(40, 3, covariance="ar", shift=0.15),
-    "20×30": exponential(20, 30, covariance="ar", shift=0.15),
+    TALL: exponential(40, 3, covariance="ar", shift=0.15),
+    WIDE: exponential(20, 30, covariance="ar", shift=0.15),
 }
 
 
@@ -64,9 +67,9 @@ def relative_gap(first: float, second: float) -> float:
     return 0.0 if first == second else abs(first - second) / max(1.0, min(first, second))
 
 
-def weight_error(rows: np.ndarray, primal, dual, formula: Callable) -> float:
+def weight_error(rows: np.ndarray, primal: Solution, dual: Solution, formula: Callable) -> float:
     """Compare the primal's own weights with the formula at the dual's own multipliers."""
-    if primal.weights is None or dual.weights is None:
+    if primal.weights is None or dual.point is None:
         return 0.0 if primal.status is dual.status else np.inf
     offset = dual.point[rows.shape[1] :].sum()  # The multiplier of Σq = 1, if that is imposed.
     expected = formula(rows @ dual.multiplier + offset)
@@ -101,7 +104,7 @@ def run(report: Report) -> None:
     tables: dict[str, list[dict]] = {"gap": [], "weights": []}
     for shape, generate in SAMPLES.items():
         for program in PROGRAMS:
-            if generate.d > generate.n and program in NEED_MORE_ROWS_THAN_COLUMNS:
+            if shape == WIDE and program in NEED_MORE_ROWS_THAN_COLUMNS:
                 continue
             procedures = {name: partial(discrepancies, name, program) for name in DIVERGENCES}
             study = elinfer.simulate(generate, procedures, replications, n_jobs=n_jobs)
@@ -113,7 +116,7 @@ def run(report: Report) -> None:
                 value = np.max(list(worst.values()))
                 report.check(f"{label}, {shape}, penalty {program}", value, high=tolerance)
 
-    control = elinfer.simulate(SAMPLES["40×3"], mismatched, replications, n_jobs=1)
+    control = elinfer.simulate(SAMPLES[TALL], mismatched, replications, n_jobs=1)
     for measure, tolerance in (("gap", GAP_TOLERANCE), ("weights", WEIGHT_TOLERANCE)):
         value = control.values(f"mismatched {measure}").max()
         report.check(f"{measure}: EL's primal, ET's dual", value, high=tolerance, control=True)

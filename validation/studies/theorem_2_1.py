@@ -1,5 +1,8 @@
 """Theorem 2.1: 2β tends to χ²(d) for each divergence, and √n‖λ + S⁻¹ḡ‖ tends to zero."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from matplotlib import pyplot
 from scipy import stats
@@ -11,7 +14,13 @@ from validation.report import Report, kolmogorov_distance
 D = 3
 LIMIT = stats.chi2(D)
 LEVEL = 0.95
-DIVERGENCES = {"EL": "el", "Hellinger": "hellinger", "ET": "et", "χ²": "chi2", "α = −1": -1.0}
+DIVERGENCES: dict[str, Any] = {
+    "EL": "el",
+    "Hellinger": "hellinger",
+    "ET": "et",
+    "χ²": "chi2",
+    "α = −1": -1.0,
+}
 CURVED = [name for name in DIVERGENCES if name != "χ²"]
 LAWS = {"normal": normal, "exponential": exponential}
 SIZES = [25, 100, 400, 1600, 6400]
@@ -43,7 +52,7 @@ def values(study: Study, name: str, n: int) -> np.ndarray:
     return study.values(f"measure {name}", n)
 
 
-def coverage(statistics: np.ndarray, law=LIMIT) -> float:
+def coverage(statistics: np.ndarray, law: Any = LIMIT) -> float:
     return np.nan if np.isnan(statistics).any() else float(np.mean(statistics <= law.ppf(LEVEL)))
 
 
@@ -84,7 +93,7 @@ def check_multiplier(report: Report, law: str, study: Study) -> list[dict]:
     return rows
 
 
-def by_size(studies: dict[str, Study], summarize) -> list[dict]:
+def by_size(studies: dict[str, Study], summarize: Callable[[np.ndarray], float]) -> list[dict]:
     return [
         {"data": law, "divergence": name}
         | {f"n = {n:,}": summarize(values(study, name, n)) for n in SIZES}
