@@ -27,6 +27,7 @@ from .models.groups import anova as anova
 from .models.groups import two_sample as two_sample
 from .models.linear import iv as iv
 from .models.linear import lm as lm
+from .models.margins import MarginError as MarginError
 from .models.means import mean as mean
 from .models.quantiles import quantile as quantile
 from .models.user import moments as moments
@@ -47,7 +48,6 @@ from .program.penalties import Penalty as Penalty
 from .program.penalties import Ridge as Ridge
 from .program.solution import Solution as Solution
 from .program.status import Status as Status
-from .reweighting.diagnosis import MarginError as MarginError
 from .reweighting.effects import TreatmentEffect as TreatmentEffect
 from .reweighting.effects import treatment_effect as treatment_effect
 from .reweighting.reference import Reference as Reference

@@ -1,6 +1,6 @@
 """Known margins: how users state them, and the columns that they stand for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -16,6 +16,31 @@ from elinfer.sample import as_matrix, column_of
 SUM_TOLERANCE = 1e-8
 MISSING, UNLISTED = -1, -2
 _MOST_NAMED = 8
+
+
+class MarginError(InputError):
+    """No weights can meet the margins.
+
+    Attributes
+    ----------
+    margins : list of str
+        Margins that conflict with the sample or with each other.
+    nearest : dict
+        For each of their targets, its value under weights that come nearest to all of them.
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> try:
+    ...     elinfer.reweight({"age": [20, 30, 40]}, means={"age": 45})
+    ... except elinfer.MarginError as error:
+    ...     print(error.margins, error.nearest)
+    ['age'] {'age': 40.0}
+    """
+
+    def __init__(self, message: str, margins: Any = (), nearest: Any = ()) -> None:
+        super().__init__(message)
+        self.margins, self.nearest = list(margins), dict(nearest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +88,7 @@ def categories(frame: Any, columns: tuple[Any, ...]) -> tuple[Array, Any]:
     """Number the rows' categories, with -1 for a missing one, and return them with the labels."""
     import pandas as pd
 
-    parts = [frame[column].factorize() for column in columns]
+    parts = [_factorized(frame[column]) for column in columns]
     if len(parts) == 1:
         return parts[0][0], pd.Index(list(parts[0][1]), dtype=object, tupleize_cols=False)
     codes = np.zeros(len(frame), dtype=np.intp)
@@ -76,6 +101,16 @@ def categories(frame: Any, columns: tuple[Any, ...]) -> tuple[Array, Any]:
     return codes, pd.Index(list(cells), dtype=object, tupleize_cols=False)
 
 
+def _factorized(series: Any) -> tuple[Array, Any]:
+    if series.dtype.name != "category":
+        return series.factorize()
+    codes, levels = series.array.codes.astype(np.intp), series.dtype.categories
+    is_seen = np.bincount(codes + 1, minlength=len(levels) + 1)[1:] > 0
+    if not is_seen.all():
+        codes = np.append(np.cumsum(is_seen) - 1, MISSING)[codes]
+    return codes, levels[is_seen]
+
+
 def numbers(frame: Any, column: Any, role: str) -> Array:
     """Return a column as floats, which may be NaN but not infinite."""
     series = frame[column]
@@ -83,10 +118,16 @@ def numbers(frame: Any, column: Any, role: str) -> Array:
         values = series.to_numpy(dtype=float, na_value=np.nan)
     else:
         values = as_matrix(series.to_frame(), role)[0][:, 0].astype(float)
-    if (is_infinite := np.isinf(values)).any():
+    if not surely_finite(values) and (is_infinite := np.isinf(values)).any():
         row = frame.index[is_infinite.argmax()]
         raise InputError(f"{role}: column {column!r} has an infinite value in row {row}")
     return values
+
+
+def surely_finite(values: Array) -> bool:
+    """Say quickly that all values are finite. Huge ones may give a false alarm."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.einsum("i->", values.ravel(order="K"))))
 
 
 def listed(items: Iterable[Any]) -> str:
@@ -98,11 +139,17 @@ def listed(items: Iterable[Any]) -> str:
 
 def columns_of(key: Any, frame: Any, role: str) -> tuple[Any, ...]:
     """Return the columns that a key names: one, or several in a tuple."""
-    is_table = isinstance(key, tuple) and len(key) > 0 and key not in list(frame.columns)
+    is_table = isinstance(key, tuple) and len(key) > 0 and key not in frame.columns
     columns = key if is_table else (key,)
     for column in columns:
-        column_of(frame, column, role)
+        check_column(frame, column, role)
     return columns
+
+
+def check_column(frame: Any, label: Any, role: str) -> None:
+    """Check that a label names one column, without a search through all of them if it does."""
+    if not (isinstance(label, Hashable) and frame.columns.is_unique and label in frame.columns):
+        column_of(frame, label, role)
 
 
 def parse_margins(frame: Any, margins: Any, role: str) -> list[KnownMargin]:
@@ -155,7 +202,8 @@ def as_shares(margin: KnownMargin, role: str, advice: str = "") -> KnownMargin:
         return margin
     total = margin.values.sum()
     if abs(total - 1) > SUM_TOLERANCE:
-        raise InputError(f"{role}: the shares of {margin.name!r} sum to {total:.9g}, not 1{advice}")
+        message = f"{role}: the shares of {margin.name!r} sum to {total:.9g}, not 1{advice}"
+        raise MarginError(message, [margin.name])
     return margin.with_values(margin.values / total)
 
 
@@ -173,7 +221,9 @@ def check_categories(margin: KnownMargin, counts: Array, unlisted: list[Any]) ->
     if problems:
         advice = "Check the spelling, or merge categories"
         advice += "" if is_empty.any() else "; a target of 0 gives a category no weight"
-        raise InputError(f"margin {margin.name!r}: {', and '.join(problems)}. {advice}")
+        message = f"margin {margin.name!r}: {', and '.join(problems)}. {advice}"
+        labels = np.array(margin.labels, dtype=object)[is_empty]
+        raise MarginError(message, [margin.name], dict.fromkeys(labels, 0.0))
 
 
 def known_conditions(frame: Any, margins: Any) -> tuple[Array, list[Any]]:

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
-from elinfer.errors import InputError
-from elinfer.models.margins import listed
+from elinfer.models.margins import MarginError, listed
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import EL
 from elinfer.program.penalties import Penalty, Ridge
@@ -16,31 +15,6 @@ from elinfer.reweighting.table import Chunk
 _MOST_SHOWN = 6
 # Finding a smallest conflict takes a solve for each margin in it.
 _MOST_DELETIONS = 16
-
-
-class MarginError(InputError):
-    """No weights can meet the margins.
-
-    Attributes
-    ----------
-    margins : list of str
-        Margins that conflict with the sample or with each other.
-    nearest : dict
-        For each of their targets, its value under weights that come nearest to all of them.
-
-    Examples
-    --------
-    >>> import elinfer
-    >>> try:
-    ...     elinfer.reweight({"age": [20, 30, 40]}, means={"age": 45})
-    ... except elinfer.MarginError as error:
-    ...     print(error.margins, error.nearest)
-    ['age'] {'age': 40.0}
-    """
-
-    def __init__(self, message: str, margins: Any = (), nearest: Any = ()) -> None:
-        super().__init__(message)
-        self.margins, self.nearest = list(margins), dict(nearest)
 
 
 def refusal(problem: Problem, penalty: Penalty | None = None) -> MarginError:

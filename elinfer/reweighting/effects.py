@@ -13,13 +13,12 @@ from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import Options
-from elinfer.models.margins import KnownMargin, listed
+from elinfer.models.margins import KnownMargin, MarginError, listed
 from elinfer.program.dispatch import check_solver
 from elinfer.program.divergences import DivergenceLike
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.reweighting.balance import balance_table, plot_balance, printable
 from elinfer.reweighting.design import Design
-from elinfer.reweighting.diagnosis import MarginError
 from elinfer.reweighting.encoding import Encoding
 from elinfer.reweighting.problem import Problem
 from elinfer.reweighting.profile import DesignProfile, Part, design_calibration
@@ -256,9 +255,7 @@ def _balanced(
     problem = replace(target, mass=mass, spreads=np.sqrt(np.diagonal(target.covariance)))
     try:
         return find_weights(problem, options.penalty, options.solver)
-    except InputError as error:
-        if type(error) not in (InputError, MarginError):
-            raise
+    except MarginError as error:
         error.args = (f"the {name} rows cannot stand for {_TARGET_GROUPS[estimand]}: {error}",)
         raise
 

@@ -9,6 +9,7 @@ import pandas as pd
 from elinfer.arrays import Array, Matrix
 from elinfer.models.margins import UNLISTED, KnownMargin, check_categories, numbers
 from elinfer.program.blocks import Block
+from elinfer.program.rows import Rows
 from elinfer.resources import require_memory
 from elinfer.reweighting.table import Chunk, Reader, Table
 from elinfer.reweighting.targets import Targets
@@ -36,16 +37,16 @@ class Encoding:
         self._codes = [Codes(margin) for margin in self.margins]
         self._starts = np.cumsum([0, *(len(margin.values) for margin in self.margins)])
         self.width = int(self._starts[-1])
-        stays_sparse = [
-            each.is_categorical or isinstance(head[each.columns[0]].dtype, pd.SparseDtype)
-            for each in self.margins
-        ]
+        thin = {label for label, dtype in head.dtypes.items() if isinstance(dtype, pd.SparseDtype)}
+        stays_sparse = [each.is_categorical or each.columns[0] in thin for each in self.margins]
         stored = sum(
             margin.is_categorical or not sparse
             for margin, sparse in zip(self.margins, stays_sparse, strict=True)
         )
         self.is_sparse = self.width > max(_DENSE_RATIO * stored, _ALWAYS_DENSE)
         is_raw = targets.each(stays_sparse).astype(bool) & self.is_sparse | (not targets.has_size)
+        numeric = [each.columns[0] for each in self.margins if not each.is_categorical]
+        self._is_whole_table = numeric == list(head.columns) and len(numeric) == self.width
         self.origin = np.where(is_raw, 0.0, targets.values)
 
     def __call__(self, chunk: Chunk) -> Matrix:
@@ -53,6 +54,8 @@ class Encoding:
 
     def _dense(self, chunk: Chunk) -> Array:
         require_memory(len(chunk), self.width, "the margins' columns", copies=2)
+        if self._is_whole_table and chunk.finite_matrix is not None:
+            return chunk.finite_matrix - self.origin
         columns = np.empty((self.width, len(chunk)))
         for margin, codes, start in zip(self.margins, self._codes, self._starts, strict=False):
             span = slice(start, start + len(margin.values))
@@ -121,14 +124,16 @@ class Moments(NamedTuple):
 def moments(table: Table, encoding: Encoding, weights: Reader) -> Moments:
     """Return the columns' moments under weights that are not negative."""
     require_memory(encoding.width, encoding.width, "the margins' covariance", copies=8)
+    is_sparse = encoding.is_sparse
 
-    def sums(chunk: Chunk) -> tuple[Any, ...]:
-        matrix, mass = chunk[encoding], chunk[weights]
-        if encoding.is_sparse or not np.all(mass == 1):
-            gram = Block(matrix, None, None, None).weighted_gram(mass)
-        else:
-            gram = matrix.T @ matrix
-        return mass.sum(), mass @ matrix, gram, np.count_nonzero(mass)
+    def sums(block: Block) -> tuple[Any, ...]:
+        mass = block.mass
+        is_plain = block.has_unit_mass and not is_sparse
+        gram = block.dense.T @ block.dense if is_plain else block.weighted_gram(mass)
+        return mass.sum(), block.weighted_sum(mass), gram, len(mass)
 
-    total, first, second, count = table.fold(sums)
+    source = table.source(
+        lambda chunk: (chunk[encoding], chunk[weights]), encoding.width, 1.0, is_sparse
+    )
+    total, first, second, count = Rows(source).fold(sums)
     return Moments(float(total), first / (total or 1.0), second / (total or 1.0), int(count))

@@ -15,6 +15,7 @@ from elinfer.program.problem import Program, pose
 from elinfer.program.rows import Rows
 from elinfer.program.solution import Solution
 from elinfer.reweighting.encoding import Encoding, Moments, moments
+from elinfer.reweighting.start import quasi_newton_start
 from elinfer.reweighting.table import Chunk, Reader, Table
 from elinfer.reweighting.targets import Targets
 
@@ -134,7 +135,10 @@ class Problem:
         )
 
     def solve(self, columns: Array, solver: str = "auto", start: Any = None) -> Solution:
-        return solve_program(self.program(columns), solver, start)
+        program = self.program(columns)
+        return solve_program(
+            program, solver, quasi_newton_start(program) if start is None else start
+        )
 
 
 def select(matrix: Matrix, columns: Array, units: Array | None = None) -> Matrix:

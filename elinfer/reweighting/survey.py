@@ -7,12 +7,11 @@ import numpy as np
 
 from elinfer.errors import InputError
 from elinfer.inference.options import Options
-from elinfer.models.margins import listed
+from elinfer.models.margins import MarginError, listed
 from elinfer.program.dispatch import check_solver
 from elinfer.program.divergences import Divergence, DivergenceLike, Logit
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.reweighting.design import Design
-from elinfer.reweighting.diagnosis import MarginError
 from elinfer.reweighting.encoding import Encoding
 from elinfer.reweighting.problem import Problem
 from elinfer.reweighting.reference import EstimatedTargets, fields_of, keys_of

@@ -4,8 +4,9 @@ Everything else in this package is a reader, which turns one chunk into one valu
 over chunks. Readers are sent to workers, so they never hold a table.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,9 +15,9 @@ import pandas as pd
 
 from elinfer.arrays import Array, Matrix, is_chunked, is_sparse
 from elinfer.errors import InputError
-from elinfer.models.margins import numbers
+from elinfer.models.margins import check_column, numbers, surely_finite
 from elinfer.program.sources import Combine, InMemory, Mapped, Source, add
-from elinfer.sample import as_frame, as_matrix, check_aligned, column_of, missing_message
+from elinfer.sample import as_frame, as_matrix, check_aligned, missing_message
 
 Reader = Callable[["Chunk"], Any]
 
@@ -25,11 +26,23 @@ class Chunk:
     """Some rows, which remember what each reader made of them for as long as it lives."""
 
     def __init__(self, block: Any) -> None:
-        self.frame = block if isinstance(block, pd.DataFrame) else pd.DataFrame(block, copy=False)
+        self._block = block
         self._read: WeakKeyDictionary[Reader, Any] = WeakKeyDictionary()
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return len(self._block)
+
+    @cached_property
+    def frame(self) -> Any:
+        is_frame = isinstance(self._block, pd.DataFrame)
+        return self._block if is_frame else pd.DataFrame(self._block, copy=False)
+
+    @cached_property
+    def finite_matrix(self) -> Array | None:
+        """The rows, if they came as a matrix of finite numbers, which is best read in one go."""
+        block = self._block
+        is_matrix = isinstance(block, np.ndarray) and block.ndim == 2 and block.dtype.kind in "fiub"
+        return np.asarray(block) if is_matrix and surely_finite(block) else None
 
     def __getitem__(self, reader: Reader) -> Any:
         if reader not in self._read:
@@ -37,7 +50,7 @@ class Chunk:
         return self._read[reader]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Chunk, (self.frame,)
+        return Chunk, (self._block,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +87,8 @@ class Complete:
     def __call__(self, chunk: Chunk) -> Array:
         is_complete = np.ones(len(chunk), bool) if self.among is None else chunk[self.among] != 0
         for field in self.fields:
+            if field.own is None and chunk.finite_matrix is not None:
+                continue
             is_absent = np.asarray(field.series(chunk).array.isna()) & is_complete
             if not is_absent.any():
                 continue
@@ -98,11 +113,12 @@ class Table:
         elif isinstance(data, np.memmap) and data.dtype.names is None:
             self.head, self._blocks = _head_of(data, name), InMemory(data)
         else:
-            self.head = _in_memory(data, name)
+            block = _in_memory(data, name)
+            self.head = Chunk(block).frame
             self.index = self.head.index if hasattr(data, "iloc") else None
             if not len(self.head):
                 raise InputError(f"{name} is empty: it has no rows")
-        self._whole = Chunk(self.head)
+        self._whole = Chunk(block if self._blocks is None else self.head)
 
     @property
     def is_tall(self) -> bool:
@@ -110,10 +126,8 @@ class Table:
 
     def field(self, column: Any, role: str) -> Field:
         """Return the field for a column's label, or for one value a row."""
-        if (isinstance(column, Hashable) and not hasattr(column, "__array__")) or np.isscalar(
-            column
-        ):
-            column_of(self.head, column, role)
+        if np.isscalar(column) or column is None:
+            check_column(self.head, column, role)
             return Field(role, column)
         if self.is_tall:
             raise InputError(f"{role} must name a column when the data are not in memory")
@@ -164,7 +178,7 @@ def _in_memory(data: Any, name: str) -> Any:
         return pd.DataFrame(data)
     matrix = as_matrix(data, name)[0]
     if not is_sparse(matrix):
-        return pd.DataFrame(matrix, copy=False)
+        return matrix
     columns = matrix.tocsc()
     read = pd.arrays.SparseArray.from_spmatrix
     return pd.DataFrame({j: read(columns[:, [j]]) for j in range(matrix.shape[1])})

@@ -8,7 +8,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError, TooLargeError
-from elinfer.models.margins import SUM_TOLERANCE, KnownMargin, as_shares, listed, parse_margins
+from elinfer.models.margins import SUM_TOLERANCE, KnownMargin, MarginError, as_shares, parse_margins
 
 MAX_TARGETS = 10_000
 _RESCALE = "; if that is rounding, or they are percentages, pass rescale=True"
@@ -104,20 +104,18 @@ def _parsed(head: Any, margins: Any, role: str) -> list[KnownMargin]:
 
 
 def _common_sum(margins: list[KnownMargin], population: Any, rescale: bool) -> float | None:
-    sums = {repr(each.name): each.values.sum() for each in margins if each.is_categorical}
-    if population is not None:
-        sums = {"population": population, **sums}
+    sums = [] if population is None else [("population", population)]
+    sums += [(each.name, each.values.sum()) for each in margins if each.is_categorical]
     if not sums:
         return None
-    (first, size), *others = sums.items()
+    (first, size), *others = sums
     differing = {name: s for name, s in others if abs(s - size) > SUM_TOLERANCE * size}
     if differing and not rescale:
-        name, furthest = max(differing.items(), key=lambda item: abs(item[1] - size))
-        more = [each.strip("'") for each in differing if each != name]
-        raise InputError(
-            f"the margins have different sums: {first} gives {size:.12g} and {name} gives "
-            f"{furthest:.12g}, so one of them is missed by at least {abs(furthest - size):.6g}"
-            f"{f' (also different: {listed(more)})' if more else ''}; correct them, or pass "
-            f"rescale=True to scale each to {size:.12g}"
+        shown = ", ".join(f"{name!r} gives {s:.12g}" for name, s in list(differing.items())[:8])
+        raise MarginError(
+            f"the margins have different sums: {first!r} gives {size:.12g} but {shown}, so one is "
+            f"missed by at least {max(abs(s - size) for s in differing.values()):.6g}; correct "
+            f"them, or pass rescale=True to scale each to {size:.12g}",
+            [first, *differing],
         )
     return float(size)

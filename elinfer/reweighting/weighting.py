@@ -7,13 +7,13 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError, InputError
-from elinfer.models.margins import listed
+from elinfer.models.margins import MarginError, listed
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import Divergence, DivergenceLike, as_divergence
 from elinfer.program.penalties import Penalty, Ridge
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
-from elinfer.reweighting.diagnosis import MarginError, refusal
+from elinfer.reweighting.diagnosis import refusal
 from elinfer.reweighting.encoding import Encoding
 from elinfer.reweighting.problem import Problem
 from elinfer.reweighting.table import Chunk, Reader
