@@ -122,7 +122,7 @@ class Design:
             found = cells.count(chunk) if cells.fields else Counter()
             return len(chunk), int(chunk[complete].sum()), found
 
-        n_rows, self.n_rows, counts = self.table.fold(count)
+        n_rows, self.n_rows, counts = self.table.fold(count) or (0, 0, None)
         self.n_dropped = n_rows - self.n_rows
         if not self.n_rows:
             raise InputError(f"{self.table.name} has no row without a missing value")

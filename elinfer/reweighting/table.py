@@ -106,7 +106,7 @@ class Table:
         self.name, self.index = name, None
         self._blocks: Source | None = None
         if is_chunked(data):
-            from elinfer.chunked import DaskSource
+            from elinfer.program.dask_source import DaskSource
 
             self._blocks = DaskSource(data)
             self.head = data._meta if hasattr(data, "columns") else _head_of(data, name)

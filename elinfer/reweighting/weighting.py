@@ -84,9 +84,9 @@ class Weighting:
 
 def find_weights(posed: Problem, penalty: Penalty | None, solver: str) -> Weighting:
     """Return weights that meet the margins, or say why there are none."""
-    posed.encoding.check_categories(posed.table, posed.mass, may_be_empty=penalty is not None)
     if not posed.moments.total > 0:
         raise InputError("design_weights are all zero")
+    posed.encoding.check_categories(posed.table, posed.mass, may_be_empty=penalty is not None)
     problem = _without_excluded_categories(posed)
     if isinstance(penalty, Ridge) and penalty.rho is None:
         penalty = Ridge(problem.encoding.width / problem.moments.count)

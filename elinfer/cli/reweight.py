@@ -1,0 +1,211 @@
+"""elinfer reweight: add weights that meet known margins to a table."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments
+from elinfer.cli.output import figure_path, new_axes, print_json, save_figure, say
+from elinfer.errors import InputError
+
+_MARGINS_HELP = """\
+A margins file has one target a row. Its values stand under total, mean, share or percent:
+
+  variable,level,total
+  region,north,400
+  region,south,600
+  age,,41200
+
+A row named population gives the sum of the weights, and sex*region with f*north is a cell of a
+table. A .json file holds an object with "totals", "means" and "population"."""
+_DESIGN = ("design_weights", "clusters", "strata", "fpc")
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add ``elinfer reweight``."""
+    parser = subparsers.add_parser(
+        "reweight",
+        help="weights that meet known margins",
+        description=__doc__,
+        epilog=_MARGINS_HELP,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(run=_run)
+    parser.add_argument("file", metavar="FILE", help=TABLE_HELP)
+    add = parser.add_argument_group("targets").add_argument
+    add("--margins", metavar="FILE", help="the known totals, means or shares; see below")
+    add("--population", type=float, metavar="N", help="the sum of the weights")
+    add("--rescale", action="store_true", help="scale categories' totals to a common sum")
+    add("--reference", metavar="FILE", help="a trusted sample that supplies targets")
+    add("--columns", nargs="+", default=[], metavar="COLUMN", help="what to take from it")
+    add("--categories", nargs="+", default=[], metavar="COLUMN", help="the same, for coded groups")
+    add("--reference-weights", metavar="COLUMN", help="its design weights")
+    add("--reference-clusters", metavar="COLUMN", help="its primary sampling units")
+    add("--reference-strata", metavar="COLUMN", help="its strata")
+
+    add = parser.add_argument_group("design").add_argument
+    add("--design-weights", metavar="COLUMN", help="the weights to start from")
+    add("--clusters", metavar="COLUMN", help="the primary sampling units")
+    add("--strata", metavar="COLUMN", help="the strata in which they were drawn")
+    add("--fpc", metavar="COLUMN", help="the units in each stratum, or the share sampled")
+    add("--single-unit", choices=["raise", "centre"], default="raise", help="in a stratum")
+    add("--missing", choices=["raise", "drop"], default="raise", help="drop leaves no weight")
+
+    group = parser.add_argument_group("method")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--divergence", default="et", help="raking or et (default), linear or chi2, el, ...")
+    add("--bounds", nargs=2, type=float, metavar=("LOW", "HIGH"), help="of weight / design weight")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--ridge", type=float, metavar="RHO", help="relax the margins by a ridge")
+    add("--tolerance", type=float, metavar="SD", help="let each miss by so many deviations")
+
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="FILE", help="the table with one more column")
+    add("--name", metavar="COLUMN", help="its name (default: weight, or else calibrated_weight)")
+    add("--mean", nargs="+", default=[], metavar="COLUMN", help="estimate population means")
+    add("--total", nargs="+", default=[], metavar="COLUMN", help="estimate population totals")
+    add("--by", metavar="COLUMN", help="estimate in each of these domains")
+    add("--alpha", type=float, default=0.05, help="1 - confidence level")
+    add("--plot", type=figure_path, metavar="FILE", help="draw the balance")
+    add("--json", action="store_true", help="print one JSON object")
+    add_table_arguments(parser)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from elinfer.cli.tables import read_table
+    from elinfer.cli.tables.margins import Margins, read_margins
+    from elinfer.reweighting.survey import reweight
+
+    _check(arguments)
+    options = TableOptions.of(arguments)
+    table = read_table(arguments.file, options)
+    margins = read_margins(arguments.margins, table, options) if arguments.margins else Margins()
+    _use_own_names(arguments, table, [*_DESIGN, "by", "columns", "categories", "mean", "total"])
+    if arguments.population is not None:
+        if margins.stated.setdefault("population", arguments.population) != arguments.population:
+            raise InputError(f"--population differs from the population in {arguments.margins}")
+    frame = _frame(table, arguments, margins.numbers, margins.categories)
+    result = reweight(
+        frame,
+        **margins.stated,
+        **_reference(arguments, table, frame),
+        **_method(arguments),
+        **{role: getattr(arguments, role) for role in (*_DESIGN, "single_unit", "missing")},
+        rescale=arguments.rescale,
+    )
+    fits = {
+        kind: getattr(result, kind)(columns, by=arguments.by, missing=arguments.missing)
+        for kind in ("mean", "total")
+        if (columns := getattr(arguments, kind))
+    }
+    shown = _describe(result, fits, arguments)
+    if arguments.plot:
+        save_figure(result.plot(new_axes()), arguments.plot)
+    if arguments.output:
+        _write(table, frame, result, arguments, margins.numbers + margins.categories)
+    (print_json if arguments.json else print)(shown)
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    from elinfer.sample import check_level
+
+    check_level(arguments.alpha, "--alpha")
+    if not (arguments.margins or arguments.reference):
+        raise InputError("give the targets with --margins, --reference or both")
+    if bool(arguments.reference) != bool(arguments.columns or arguments.categories):
+        raise InputError("--reference goes with --columns or --categories")
+    if arguments.by and not (arguments.mean or arguments.total):
+        raise InputError("--by goes with --mean or --total")
+    output = Path(arguments.output or "")
+    for other in filter(None, (arguments.margins, arguments.reference)):
+        if output.is_file() and Path(other).exists() and output.samefile(other):
+            raise InputError(f"--output would write over {other}")
+
+
+def _use_own_names(arguments: argparse.Namespace, table: Any, options: list[str]) -> None:
+    """Spell the columns as the table does, so that one that serves twice is read once."""
+    for option in options:
+        if isinstance(given := getattr(arguments, option), list):
+            setattr(arguments, option, [table.column(name).name for name in given])
+        elif given is not None:
+            setattr(arguments, option, table.column(given).name)
+
+
+def _frame(
+    table: Any, arguments: argparse.Namespace, numbers: list[str], categories: list[str]
+) -> Any:
+    numeric = [*numbers, *filter(None, (arguments.design_weights, arguments.fpc))]
+    text = [*categories, *arguments.categories]
+    if both := set(numeric) & set(text):
+        raise InputError(f"the column {min(both)!r} is used both as a number and as a category")
+    others = [*arguments.columns, *arguments.mean, *arguments.total]
+    groups = filter(None, (arguments.clusters, arguments.strata, arguments.by))
+    text += [name for name in groups if name not in others]
+    names = list(dict.fromkeys([*numeric, *text, *others]))
+    if not names:
+        raise InputError(f"{arguments.margins} names no column of {table.name}")
+    return table.frame(names, numeric=numeric, text=text, missing=arguments.missing)
+
+
+def _reference(arguments: argparse.Namespace, table: Any, frame: Any) -> dict[str, Any]:
+    from elinfer.cli.tables import read_table
+    from elinfer.cli.tables.margins import other_file, respelled
+    from elinfer.reweighting.reference import Reference
+
+    if not arguments.reference:
+        return {}
+    columns = list(dict.fromkeys([*arguments.columns, *arguments.categories]))
+    labelled = [name for name in columns if frame[name].dtype.kind != "f"]
+    weights, clusters = arguments.reference_weights, arguments.reference_clusters
+    strata = arguments.reference_strata
+    numeric = [name for name in filter(None, [*columns, weights]) if name not in labelled]
+    text = [*labelled, *filter(None, (clusters, strata))]
+    trusted = read_table(arguments.reference, other_file(table.options)).frame(
+        list(dict.fromkeys(numeric + text)), numeric=numeric, text=text, missing=arguments.missing
+    )
+    for name in labelled:
+        trusted[name] = respelled(trusted[name], table, name)
+    reference = Reference(trusted, design_weights=weights, clusters=clusters, strata=strata)
+    return {"reference": reference, "columns": columns}
+
+
+def _method(arguments: argparse.Namespace) -> dict[str, Any]:
+    from elinfer.program.divergences import Logit
+    from elinfer.program.penalties import Lasso, Ridge
+
+    try:
+        divergence = float(arguments.divergence)
+    except ValueError:
+        divergence = arguments.divergence
+    method: dict[str, Any] = {
+        "divergence": Logit(*arguments.bounds) if arguments.bounds else divergence
+    }
+    if arguments.ridge is not None:
+        method["penalty"] = Ridge(arguments.ridge)
+    if arguments.tolerance is not None:
+        method["penalty"] = Lasso(arguments.tolerance)
+    return method
+
+
+def _describe(result: Any, fits: dict[str, Any], arguments: argparse.Namespace) -> Any:
+    if not arguments.json:
+        reports = [result, *(fit.summary(arguments.alpha) for fit in fits.values())]
+        return "\n\n".join(map(repr, reports))
+    return result.to_dict() | {
+        kind: fit.to_dict() | {"conf_int": fit.conf_int(arguments.alpha).to_numpy()}
+        for kind, fit in fits.items()
+    }
+
+
+def _write(
+    table: Any, frame: Any, result: Any, arguments: argparse.Namespace, margins: list[str]
+) -> None:
+    from elinfer.cli.tables import write_with_column
+
+    name = arguments.name or ("calibrated_weight" if table.has("weight") else "weight")
+    design = filter(None, (getattr(arguments, role) for role in _DESIGN))
+    needed = {*margins, *arguments.columns, *arguments.categories, *design}
+    is_dropped = frame[list(needed)].isna().any(axis=1).to_numpy()
+    write_with_column(table, arguments.output, name, result.weights.mask(is_dropped))
+    if not arguments.name and name != "weight":
+        say("note", f"{table.name} has a column named weight, so the new one is {name}")

@@ -1,0 +1,100 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import elinfer
+from elinfer.cli import main
+
+DATA = 'id,group,w,y,note\r\n007,A,1,1.50,"a, b"\r\n008,A,3,2,\r\n009,B,2,4,=1+1\r\n010,B,2,7,x\r\n'
+MARGINS = "variable,level,total\ngroup,A,8\ngroup,B,4\n"
+COMMAND = "data.csv --margins margins.csv --design-weights w --output out.csv"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("data.csv").write_bytes(DATA.encode())
+    Path("margins.csv").write_text(MARGINS)
+
+    def run(line, status=0):
+        found = main(["reweight", *line.split()])
+        output = capsys.readouterr()
+        assert found == status, output.err
+        return output
+
+    return run
+
+
+def test_the_output_keeps_every_byte_of_the_input(run):
+    assert "effective sample size" in run(COMMAND).out
+    lines = [line.rsplit(",", 1) for line in Path("out.csv").read_bytes().decode().split("\r\n")]
+    assert [line[0] for line in lines] == DATA.split("\r\n")
+    assert_allclose([float(line[1]) for line in lines[1:-1]], [2, 6, 2, 2])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.csv", "Variable;Category;Count\nGROUP;a;8,0\n;b;4,0\n"),
+        ("m.csv", "variable,level,total\ngroup,A,8\ngroup,B,4\ngroup,Total,12\n"),
+        ("m.csv", "variable,level,total,percent\npopulation,,12,\ngroup,A,,66.7\ngroup,B,,33.35\n"),
+        ("m.csv", "variable,level,total\ngroup*w,A*1.0,2\ngroup*w,A*3,6\ngroup*w,B*2,4\n"),
+        ("m.json", '{"totals": {"group": {"A": 8, "B": 4}}, "population": 12}'),
+    ],
+)
+def test_other_ways_to_write_the_margins(run, name, text):
+    Path("data.csv").write_text("group,w,d\nA,1,1\nA,3,3\nB,2,2\nB,2,2\n")
+    Path(name).write_text(text)
+    run(f"data.csv --margins {name} --design-weights d -o out.csv --rescale")
+    assert_allclose(pd.read_csv("out.csv")["weight"], [2, 6, 2, 2])
+
+
+def test_estimates_are_the_librarys(run):
+    output = json.loads(run(f"{COMMAND} --mean Y --total y --json --plot b.png").out)
+    result = elinfer.reweight(
+        pd.read_csv("data.csv"), {"group": {"A": 8, "B": 4}}, design_weights="w"
+    )
+    assert_allclose(output["mean"]["conf_int"], result.mean("y").conf_int())
+    assert_allclose(output["total"]["bse"], result.total("y").bse)
+    assert output["effective_sample_size"] == pytest.approx(3)
+    assert Path("b.png").stat().st_size
+
+
+def test_a_reference_sample(run):
+    Path("trusted.csv").write_text("Group,v\na,5\na,3\nb,4\n")
+    run("data.csv --reference trusted.csv --columns group --reference-weights v -o out.csv")
+    assert_allclose(pd.read_csv("out.csv")["weight"], [4, 4, 2, 2])
+
+
+def test_dropped_rows_stay_and_the_name_does_not_clash(run):
+    Path("data.csv").write_text("group,weight\nA,1\n,5\nA,3\nB,2\n")
+    line = "data.csv --margins margins.csv --design-weights weight -o out.csv"
+    assert "line 3" in run(line, 2).err
+    assert "calibrated_weight" in run(f"{line} --missing drop").err
+    assert_allclose(pd.read_csv("out.csv")["calibrated_weight"], [2, float("nan"), 6, 4])
+
+
+@pytest.mark.parametrize(
+    ("margins", "options", "words"),
+    [
+        (MARGINS + "group,C,1\n", "", "no row with 'C'"),
+        (MARGINS + "group,a,1\n", "", "line 4"),
+        (MARGINS + "group,Total,13\n", "", "line 4"),
+        (MARGINS + "population,,13\n", "", "different sums"),
+        (MARGINS + "y,,1000\n", "", "'y'"),
+        (MARGINS + "y,,\n", "", "one value"),
+        (MARGINS + "height,,3\n", "", "no column 'height'"),
+        (MARGINS, "--bounds 0.9 1.1", "bounds"),
+        (MARGINS, "--output margins.csv", "write over"),
+        ("a,b\n1,2\n", "", "needs the columns"),
+    ],
+)
+def test_a_refusal_is_one_line_and_writes_nothing(run, margins, options, words):
+    Path("margins.csv").write_text(margins)
+    error = run(f"{COMMAND} {options}", 2).err
+    assert words in error
+    assert error.count("\n") == 1
+    assert not Path("out.csv").exists()

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import elinfer
+from elinfer import reweight
+
+
+def assert_same(result, expected, y):
+    assert_allclose(np.asarray(result.weights), expected.weights, rtol=1e-8)
+    assert_allclose(result.balance, expected.balance, atol=1e-8)
+    fit, wanted = result.mean(y), expected.mean(y)
+    assert_allclose(fit.bse, wanted.bse)
+    value = wanted.params.item() + wanted.bse.item()
+    assert fit.test(value).pvalue == pytest.approx(wanted.test(value).pvalue, rel=1e-6)
+
+
+@pytest.fixture
+def dask():
+    dask = pytest.importorskip("dask")
+    with dask.config.set(scheduler="synchronous"):
+        yield dask
+
+
+@pytest.fixture
+def partitioned(dask):
+    return lambda frame: pytest.importorskip("dask.dataframe").from_pandas(frame, 3, sort=False)
+
+
+def test_a_memory_mapped_array(tmp_path):
+    x = np.random.default_rng(0).uniform(1, 2, size=(220_000, 4))
+    np.save(tmp_path / "x.npy", x)
+    options = {"means": {0: 1.52, 1: 1.45}, "design_weights": 2}
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
+    assert_same(reweight(mapped, **options), reweight(x, **options), 3)
+
+
+def test_a_dask_array(dask):
+    x = np.random.default_rng(1).normal(size=(300, 3))
+    chunks = pytest.importorskip("dask.array").from_array(x, chunks=(120, 2))
+    result = reweight(chunks, means={0: 0.1, 1: -0.1})
+    assert dask.is_dask_collection(result.weights)
+    assert_same(result, reweight(x, means={0: 0.1, 1: -0.1}), 2)
+
+
+def test_a_dask_frame_whose_partitions_differ(people, means, partitioned):
+    people = people.sort_values("region")
+    people.loc[people.index[:5], "age"] = np.nan
+    options = {"design_weights": "w", "clusters": "village", "strata": "stratum", "missing": "drop"}
+    options |= {"means": means}
+    assert_same(reweight(partitioned(people), **options), reweight(people, **options), "y")
+
+
+def test_a_treatment_effect_with_arms_in_different_partitions(people, partitioned):
+    people = people.sort_values("t")
+    effect, expected = (
+        elinfer.treatment_effect(data, "y", "t", ["age", "region"])
+        for data in (partitioned(people), people)
+    )
+    assert_allclose([effect.params, effect.bse], [expected.params, expected.bse])
+
+
+def test_refusals_reach_the_caller(people, partitioned):
+    with pytest.raises(elinfer.MarginError, match="'age'"):
+        reweight(partitioned(people), means={"age": 75})
+    with pytest.raises(elinfer.InputError, match="must name a column"):
+        reweight(partitioned(people), design_weights=people["w"].to_numpy())
+    with pytest.raises(elinfer.InputError, match="no row"):
+        reweight(partitioned(people[:0]), means={"age": 40})
