@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,8 @@ class Terms:
         import pandas as pd
         from formulaic.errors import FormulaicError
 
+        if (plain := self._plain_matrix(frame)) is not None:
+            return plain
         frame = frame[list(dict.fromkeys(self.columns))].reset_index(drop=True)
         for label, dtype in frame.dtypes.items():
             if dtype.kind in "mM":
@@ -92,6 +95,19 @@ class Terms:
         except FormulaicError as error:
             raise InputError(f"cannot evaluate the formula: {_first_line(error)}") from None
         return np.asarray(design, dtype=float), list(design.model_spec.column_names)
+
+    def _plain_matrix(self, frame: Any) -> tuple[Array, list[str]] | None:
+        """Skip the formula engine, which costs more than a fit, if all terms are numeric columns."""
+        names = ["Intercept" if term == "1" else term.factors[0].expr for term in self.terms]
+        own = [name for name, term in zip(names, self.terms, strict=True) if term != "1"]
+        if own != self.columns or any(len(term.factors) > 1 for term in self.terms):
+            return None
+        columns = [frame[name] for name in own]
+        if any(column.dtype.kind not in "fiub" for column in columns):
+            return None
+        values = [column.to_numpy(dtype=float, na_value=np.nan) for column in columns]
+        ones = [np.ones(len(frame))] * (len(names) - len(own))
+        return np.reshape(ones + values, (len(names), len(frame))).T, names
 
 
 def _function(node: ast.AST) -> str | None:
@@ -111,19 +127,20 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().splitlines()[0]
 
 
-def _parse(text: str, columns: list[Any]) -> Any:
+@lru_cache(maxsize=64)
+def _parse(text: str, columns: tuple[Any, ...]) -> Any:
     from formulaic import Formula
     from formulaic.errors import FormulaicError
 
     try:
-        return Formula(text, _context={"__formulaic_variables_available__": columns})
+        return Formula(text, _context={"__formulaic_variables_available__": list(columns)})
     except (FormulaicError, SyntaxError) as error:
         raise InputError(f"cannot read the formula {text!r}: {_first_line(error)}") from None
 
 
 def parse_model(formula: str, columns: list[Any]) -> tuple[Terms, Terms]:
     """Return the response and the regressors of "y ~ a + b"."""
-    parsed = _parse(formula, columns)
+    parsed = _parse(formula, tuple(columns))
     if not hasattr(parsed, "lhs") or isinstance(parsed.rhs, tuple) or not len(parsed.lhs):
         raise InputError(f"the formula must have the form 'y ~ a + b', got {formula!r}")
     return Terms(parsed.lhs, columns), Terms(parsed.rhs, columns)
@@ -131,7 +148,7 @@ def parse_model(formula: str, columns: list[Any]) -> tuple[Terms, Terms]:
 
 def parse_side(text: str, columns: list[Any]) -> Terms:
     """Return the terms of "a + b", which have an intercept."""
-    parsed = _parse(text, columns)
+    parsed = _parse(text, tuple(columns))
     if hasattr(parsed, "lhs") or not hasattr(parsed, "differentiate") or isinstance(parsed, tuple):
         raise InputError(f"instruments must have the form 'a + z1 + z2', got {text!r}")
     return Terms(parsed, columns)

@@ -1,20 +1,25 @@
 """Variance, skewness, kurtosis and correlation, with the lower moments profiled out."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
 from elinfer.errors import InputError
-from elinfer.inference.contrasts import Linear, selector
+from elinfer.inference.contrasts import Linear, Smooth, selector
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import Model
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import fit_equations
 from elinfer.program.rows import Rows
-from elinfer.program.sources import source_of
+from elinfer.program.sources import Mapped, Source, source_of
+from elinfer.program.basis import whiten
+from elinfer.inference.equations.group_means import mean_equations
 from elinfer.sample import Sample, as_matrix, check_aligned
 
 
@@ -25,6 +30,8 @@ class Functional(Model):
     nuisance: tuple[float, ...]
     #: The power of the data's unit that the functional has.
     dimension = 0
+    #: The powers of the columns whose means determine it.
+    powers: tuple[tuple[int, ...], ...]
 
     def __init__(self, columns: Array) -> None:
         self.columns = columns
@@ -32,6 +39,11 @@ class Functional(Model):
     @abstractmethod
     def conditions(self, *thetas: Array) -> list[Array]:
         """Return the conditions for parameters that are columns. The last is linear in the last."""
+
+    @staticmethod
+    @abstractmethod
+    def from_means(means: Array) -> float:
+        """Return the functional from the means of those powers."""
 
     def attainable(self) -> tuple[float, float]:
         """Return an open interval that holds the functional under all positive weights."""
@@ -45,8 +57,17 @@ class Functional(Model):
         return None if low + 1e-12 < anchor[-1] < high - 1e-12 else np.empty((0, len(anchor)))
 
 
+def _central(means: Array, order: int) -> float:
+    raw = np.append(1.0, means)
+    return sum(math.comb(order, k) * raw[k] * (-raw[1]) ** (order - k) for k in range(order + 1))
+
+
 class Variance(Functional):
-    nuisance, dimension = (0.0,), 2
+    nuisance, dimension, powers = (0.0,), 2, ((1,), (2,))
+
+    @staticmethod
+    def from_means(means: Array) -> float:
+        return _central(means, 2)
 
     def conditions(self, *thetas: Array) -> list[Array]:
         centred = self.columns[0] - thetas[0]
@@ -57,7 +78,11 @@ class Variance(Functional):
 
 
 class Skewness(Functional):
-    nuisance = (0.0, 1.0)
+    nuisance, powers = (0.0, 1.0), ((1,), (2,), (3,))
+
+    @staticmethod
+    def from_means(means: Array) -> float:
+        return _central(means, 3) / _central(means, 2) ** 1.5
 
     def conditions(self, *thetas: Array) -> list[Array]:
         centre, spread, skew = thetas
@@ -67,7 +92,11 @@ class Skewness(Functional):
 
 
 class Kurtosis(Functional):
-    nuisance = (0.0, 1.0)
+    nuisance, powers = (0.0, 1.0), ((1,), (2,), (3,), (4,))
+
+    @staticmethod
+    def from_means(means: Array) -> float:
+        return _central(means, 4) / _central(means, 2) ** 2 - 3
 
     def conditions(self, *thetas: Array) -> list[Array]:
         centre, spread, excess = thetas
@@ -80,7 +109,12 @@ class Kurtosis(Functional):
 
 
 class Correlation(Functional):
-    nuisance = (0.0, 0.0, 1.0, 1.0)
+    nuisance, powers = (0.0, 0.0, 1.0, 1.0), ((1, 0), (0, 1), (2, 0), (0, 2), (1, 1))
+
+    @staticmethod
+    def from_means(means: Array) -> float:
+        x, y, xx, yy, xy = means
+        return (xy - x * y) / np.sqrt((xx - x * x) * (yy - y * y))
 
     def conditions(self, *thetas: Array) -> list[Array]:
         centre_x, centre_y, spread_x, spread_y, rho = thetas
@@ -118,11 +152,35 @@ def _fit(kind: type[Functional], sample: Sample, call: Call) -> Fit:
 
     start = np.array([[*kind.nuisance, 0.0]])
     start[0, -1] = Rows(source).average(lambda b: b.mass @ build(b.dense).moments(start)[0, -1])
-    interest = Linear(selector([start.size - 1], start.size) * scale[0] ** kind.dimension)
+    unit = scale[0] ** kind.dimension
+    at_start = Mapped(source, lambda x, mass: (build(x).moments(start)[0].T, mass), start.size)
+    if whiten(Rows(at_start)).rank == start.size:
+        interest = Linear(selector([start.size - 1], start.size) * unit)
+        equations = Equations(source, build, start, interest)
+    else:
+        equations = _through_means(kind, source, build, unit)
     names = None if sample.labels.columns is None else [kind.__name__.lower()]
-    return fit_equations(
-        kind.__name__, Equations(source, build, start, interest), sample, call, names
-    )
+    return fit_equations(kind.__name__, equations, sample, call, names)
+
+
+def _through_means(
+    kind: type[Functional], source: Source, build: Callable[[Array], Functional], unit: float
+) -> Equations:
+    """With few different values, as in 0/1 data, one moment fixes another. Keep the free ones."""
+
+    def powers(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
+        return np.prod(build(block).columns.T[:, None] ** np.array(kind.powers), axis=2), mass
+
+    equations = mean_equations(Mapped(source, powers, len(kind.powers)))
+    assert equations.contrast is not None
+    function = Smooth(lambda means: unit * kind.from_means(means), np.full(len(kind.powers), 1e-5))
+    contrast = equations.contrast.then(function)
+    if np.abs(contrast.jacobian(equations.starts)).max() < 1e-7 * unit:
+        raise InputError(
+            f"the {kind.__name__.lower()} is at an extreme that no reweighting of these rows "
+            "changes to first order, so it has no likelihood-ratio test"
+        )
+    return replace(equations, contrast=contrast)
 
 
 def variance(x: Any, **options: Unpack[Keywords]) -> Fit:

@@ -224,13 +224,14 @@ def _in_one_piece(data: Any, call: Call, conditions: Array) -> Sample:
             f"g must return one row for each of the {data.shape[0]} observations, got shape {(n, d)}"
         )
     index = data.index if hasattr(data, "iloc") and len(data) == n else None
-    sample = call.sample(pd.DataFrame(conditions, index=index), "g(data, start)")
     if is_table and data.shape[0] == n:
         is_complete = ~pd.isna(np.asarray(data)).reshape(n, -1).any(axis=1)
         if (is_undefined := is_complete & np.isnan(conditions).any(axis=1)).any():
             raise InputError(
-                f"g(data, start) is NaN in row {is_undefined.argmax()}, whose data are complete"
+                f"g(data, start) is NaN in row {is_undefined.argmax()}, whose data are complete; "
+                "give a start, or bounds, at which g is defined"
             )
+    sample = call.sample(pd.DataFrame(conditions, index=index), "g(data, start)")
     return replace(sample, labels=Labels(index=None if index is None else sample.labels.index))
 
 

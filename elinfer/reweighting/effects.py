@@ -271,7 +271,7 @@ def _means_profile(
         variable = linearize(design.table, arm.shares, variables, None, True)[0]
         part, own = Part.of(Regression(arm, design, True), variable, loading[:, None])
         # What the fit takes from the target group's own residuals, the targets' part gives back.
-        parts.append(replace(part, leverage=None) if arm.posed is target else part)
+        parts.append(replace(part, corrected=None) if arm.posed is target else part)
         estimates.append(variable.estimate[0])
         slopes.append(own)
     total, mean = target.moments.total, target.moments.mean

@@ -29,42 +29,42 @@ class Part:
     design: Design
     influence: Reader
     loading: Array
-    leverage: Reader | None = None
+    #: The influence that serves small samples best, if that is another one.
+    corrected: Reader | None = None
     #: For the error of a weighted sum: the weights and residuals behind it.
     weighted: tuple[Weighting, Residuals] | None = None
     noise: Any = 0.0
 
     @classmethod
     def of(
-        cls, regression: Regression, variable: Linearized, loading: Array
+        cls,
+        exact: Regression,
+        variable: Linearized,
+        loading: Array,
+        shown: Regression | None = None,
     ) -> tuple["Part", Array]:
-        """Return the sampling error of a weighted sum, and its slopes on the targets."""
-        weighting, (residuals, noise) = regression.weighting, regression.fit(variable)
-        influence = Weighted(weighting.shares, residuals)
-        part = cls(
-            regression.design,
-            influence,
-            loading,
-            regression.leverage,
-            (weighting, residuals),
-            noise,
-        )
+        """Return the sampling error of a weighted sum, and its slopes on the targets.
+
+        The standard errors come from the regression `shown`, if there is one.
+        """
+        shares, (residuals, noise) = exact.weighting.shares, exact.fit(variable)
+        own: Reader = Weighted(shares, residuals)
+        influence = own if shown is None else Weighted(shares, shown.fit(variable)[0])
+        corrected = own if exact.leverage is None else Weighted(exact.leverage, own)
+        part = cls(exact.design, influence, loading, corrected, (exact.weighting, residuals), noise)
         return part, residuals.slopes
 
 
 @dataclass(frozen=True, eq=False)
 class _Stacked:
-    """Reads the whole influence, the same corrected for leverage, and that of each part."""
+    """Reads the whole influence, the corrected one, and that of each part."""
 
-    parts: list[tuple[Reader, Array, Reader | None]]
+    parts: list[tuple[Reader, Reader, Array]]
 
     def __call__(self, chunk: Chunk) -> Array:
-        each = [chunk[influence] @ loading.T for influence, loading, _ in self.parts]
-        corrected = [
-            values if leverage is None else values * chunk[leverage][:, None]
-            for values, (*_, leverage) in zip(each, self.parts, strict=True)
-        ]
-        return np.hstack([sum(each), sum(corrected), *(each if len(each) > 1 else [])])
+        each = [chunk[influence] @ loading.T for influence, _, loading in self.parts]
+        corrected = sum(chunk[influence] @ loading.T for _, influence, loading in self.parts)
+        return np.hstack([sum(each), corrected, *(each if len(each) > 1 else [])])
 
 
 class Variance(NamedTuple):
@@ -103,7 +103,8 @@ class DesignProfile(Profile):
         p = self.size
         whole, corrected, by_part, counted, estimated = 0.0, 0.0, [], 0.0, 0.0
         for design in self._designs:
-            own = [(a.influence, a.loading, a.leverage) for a in self._parts if a.design is design]
+            parts = (part for part in self._parts if part.design is design)
+            own = [(a.influence, a.corrected or a.influence, a.loading) for a in parts]
             covariance, df = design.spread(_Stacked(own))
             plain, raised, *rest = (
                 covariance[start : start + p, start : start + p]
@@ -145,8 +146,8 @@ class DesignProfile(Profile):
         return (vectors * np.sqrt(values)).T * self.errors
 
     @property
-    def leverage_factor(self) -> float:
-        """By how much the correction for leverage raises the variance, on average."""
+    def correction(self) -> float:
+        """The corrected variance over the plain one, on average."""
         values, vectors = self._spectrum
         raised = vectors.T @ self._standardized(self.variance.corrected) @ vectors
         return float(np.mean(np.diagonal(raised) / values))
@@ -244,7 +245,7 @@ class Satterthwaite(Calibration):
     def law(self, profile: Any) -> Law:
         if not profile.df:
             return ChiSquare(0)
-        return _Scaled(_hotelling(profile, profile.variance.estimated_df), profile.leverage_factor)
+        return _Scaled(_hotelling(profile, profile.variance.estimated_df), profile.correction)
 
 
 _CALIBRATIONS = {"auto": Satterthwaite(), "satterthwaite": Satterthwaite(), "f": DesignF()}

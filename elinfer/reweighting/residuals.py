@@ -8,7 +8,6 @@ import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse
 from elinfer.program.basis import independent_columns
-from elinfer.program.blocks import Block
 from elinfer.reweighting.design import Design
 from elinfer.reweighting.encoding import Encoding, moments
 from elinfer.reweighting.problem import select
@@ -57,7 +56,8 @@ class Leverage:
     centre: Array
     whitening: Array
     has_intercept: bool
-    power: float
+    #: The average weight of a unit, itself weighted.
+    typical: float
     n_units: int
     #: With clusters: the reader of each row's cluster, and the factor of each.
     cells: Reader | None = None
@@ -71,9 +71,12 @@ class Leverage:
             white = rows[start : start + step] @ self.whitening - self.centre @ self.whitening
             distances[start : start + step] = np.einsum("ij,ij->i", white, white)
         leverages = weights / self.total * (self.has_intercept + distances)
+        leverages = np.minimum(leverages, _HIGHEST_LEVERAGE)
+        # A squared residual shrinks by 1 − h, and by (1 − h)² in a unit that outweighs the others.
+        excess = 1 - self.typical / np.maximum(weights, self.typical)
+        kept = (1 - leverages) * (1 - excess * leverages)
         # The design's variance has already allowed for one mean.
-        allowed = 1 - 1 / max(self.n_units, 2)
-        return (allowed / (1 - np.minimum(leverages, _HIGHEST_LEVERAGE))) ** self.power
+        return np.sqrt((1 - 1 / max(self.n_units, 2)) / kept)
 
     def __call__(self, chunk: Chunk) -> Array:
         if self.cells is not None:
@@ -92,7 +95,7 @@ class Regression:
         from scipy.linalg import cholesky, solve_triangular
 
         problem = weighting.problem
-        self.weighting, self.design, self._uses_curvature = weighting, design, uses_curvature
+        self.weighting, self.design = weighting, design
         self._weights, self._moments = problem.mass, problem.moments
         if uses_curvature:
             self._weights = replace(weighting.shares, gives_curvature=True)
@@ -115,21 +118,17 @@ class Regression:
 
         def sums(chunk: Chunk) -> tuple[Any, ...]:
             carried = chunk[weights][:, None] * chunk[variable]
-            squares = Block(chunk[variable], None, None, None).weighted_squares(chunk[shares] ** 2)
-            return (
-                carried.sum(axis=0),
-                chunk[encoding].T @ carried,
-                squares,
-                chunk[shares] @ chunk[shares],
-            )
+            squares = chunk[shares] ** 2 @ chunk[variable] ** 2
+            return carried.sum(axis=0), chunk[encoding].T @ carried, squares
 
-        mean, cross, squares, evenness = problem.table.fold(sums)
+        mean, cross, squares = problem.table.fold(sums)
         mean = mean / self._moments.total * self._has_intercept
         cross = cross[self._columns] / self._moments.total - np.outer(self._centre, mean)
         slopes = np.zeros((encoding.width, len(mean)))
         slopes[self._columns] = self._whitening @ (self._whitening.T @ cross)
         intercept = mean - self._centre @ slopes[self._columns]
-        noise = 1e-10 * np.sqrt(squares) + 2e-15 * np.abs(variable.estimate) * np.sqrt(evenness)
+        rounding = 2e-15 * np.abs(variable.estimate) * np.sqrt(self.weighting.outcome.squares)
+        noise = 1e-10 * np.sqrt(squares) + rounding
         return Residuals(variable, encoding, intercept, slopes), noise
 
     @cached_property
@@ -138,14 +137,18 @@ class Regression:
         n = min(design.n_units, self.weighting.effective_sample_size)
         if len(self._columns) + 1 < _NEGLIGIBLE_LEVERAGE * n:
             return None
-        # A fit with unequal weights shrinks the heavy rows' residuals about twice as much.
+        if design.has_clusters:
+            masses = design.cluster_sums(lambda chunk: chunk[weights])
+            squares = masses @ masses
+        else:
+            squares = design.table.fold(lambda chunk: chunk[weights] @ chunk[weights], np.add)
+        total = self._moments.total
         leverage = Leverage(
-            weights, encoding, self._moments.total, self._columns, self._centre, self._whitening,
-            self._has_intercept, 1.0 if self._uses_curvature else 0.5, design.n_units,
+            weights, encoding, total, self._columns, self._centre, self._whitening,
+            self._has_intercept, squares / total, design.n_units,
         )  # fmt: skip
         if not design.has_clusters:
             return leverage
-        masses = design.cluster_sums(lambda chunk: chunk[weights])
         sums = design.cluster_sums(Weighted(weights, encoding))
         inverse = 1 / np.where(masses > 0, masses, 1.0)[:, None]
         means = sums.multiply(inverse).tocsr() if is_sparse(sums) else sums * inverse

@@ -164,9 +164,12 @@ class Reweighting(Frozen):
         return Variables.of(self._design.table, self._weighting.shares, y, missing, by, over)
 
     @cached_property
-    def _regression(self) -> Regression:
-        needs_slopes = self._reference is not None or self.penalty is not None
-        return Regression(self._weighting, self._design, uses_curvature=needs_slopes)
+    def _regressions(self) -> tuple[Regression, Regression | None]:
+        """The exact linearization and, for known margins, the customary one."""
+        exact = Regression(self._weighting, self._design, uses_curvature=True)
+        if self._reference is not None or self.penalty is not None:
+            return exact, None
+        return exact, Regression(self._weighting, self._design, uses_curvature=False)
 
     def _fit(
         self, title: str, variables: Variables, calibration: str, size: float | None = None
@@ -185,7 +188,8 @@ class Reweighting(Frozen):
 
     def _parts(self, variable: Linearized) -> list[Part]:
         loading = np.eye(len(variable.estimate))
-        own, slopes = Part.of(self._regression, variable, loading)
+        exact, customary = self._regressions
+        own, slopes = Part.of(exact, variable, loading, customary)
         parts = [own]
         if self._reference is not None:
             error = self._reference.error(

@@ -145,14 +145,24 @@ def _try(
     return Trial(a, *fit_sharpness(np.concatenate(scores), labels), solutions)
 
 
+def _starts(sample: Sample, divergence: Divergence) -> list[float]:
+    """Columns of unequal scales give the loss plateaus, so the search starts at each scale."""
+    typical, squares = typical_penalty(sample, divergence), sample.contexts.data**2
+    if not squares.any():
+        return [typical]
+    decades = np.log10(squares.mean() / np.quantile(squares[squares > 0], 0.25))
+    return [typical / 100**k for k in range(1 + int(np.clip(decades / 2, 0, 6)))]
+
+
 def tune(sample: Sample, splits: Sequence[Array], method: Method, penalty: PenaltyLike) -> Trial:
     """Fit without each held-out part. For "held-out", walk the penalty downhill in log loss."""
     tolerance = _SEARCH_TOLERANCE if penalty == "held-out" else _TRIAL_SLACK * method.tolerance
     method = replace(method, solver="auto", tolerance=tolerance)
     if penalty != "held-out":
         return _try(sample, splits, method, _given_penalty(penalty, sample), None)
-    first = typical_penalty(sample, method.divergence)
-    best = _try(sample, splits, method, first, None)
+    starts = (_try(sample, splits, method, a, None) for a in _starts(sample, method.divergence))
+    best = min(starts, key=lambda trial: trial.loss)
+    first = best.a
     for factor in (_SEARCH_FACTOR, 1 / _SEARCH_FACTOR):
         for _ in range(_SEARCH_STEPS):
             trial = _try(sample, splits, method, best.a * factor, best)

@@ -57,6 +57,14 @@ def test_the_search_shrinks_noise_more_than_signal():
     assert rhos[0] > 20 * rhos[1]
 
 
+def test_the_search_is_not_held_up_by_one_huge_column():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 4))
+    y = 0.5 * X[:, 0] + X[:, 1] > 0
+    X[:, 0] *= 1e4
+    assert Classifier("chi2").fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.93
+
+
 def test_dicts_and_frames_are_matrices_with_names():
     X, y, _ = logistic_sample(50)
     labels, frame = np.array(["x", "y", "z"])[y], pd.DataFrame(X, columns=list("abcdef"))

@@ -9,7 +9,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear
-from elinfer.inference.equations import estimation
+from elinfer.inference.equations import estimation, starting
 from elinfer.inference.equations.model import Model, Stencil
 from elinfer.inference.equations.profile import ModelProfile, Setting
 from elinfer.inference.equations.surface import ChunkedSurface, MemorySurface, Surface
@@ -73,8 +73,8 @@ def first_estimates(equations: Equations, surface: Surface) -> Array:
             f"too few conditions: g gives {local.n_conditions} for "
             f"{equations.starts.shape[1]} parameters"
         )
-    theta = estimation.method_of_moments(local, equations.starts[0])
-    surface.stencil, is_smooth = estimation.adapt_steps(local, theta)
+    theta = starting.method_of_moments(local, equations.starts[0])
+    surface.stencil, is_smooth = starting.adapt_steps(local, theta)
     if not is_smooth.all():
         name = _names(equations)[int(is_smooth.argmin())]
         raise InputError(

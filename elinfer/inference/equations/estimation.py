@@ -1,4 +1,4 @@
-"""The point estimate: from a user's start to the minimum of the statistic."""
+"""The point estimate: from a consistent one to the minimum of the statistic."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,8 +15,6 @@ from elinfer.program.basis import whiten
 from elinfer.program.divergences import CHI2, CressieRead
 from elinfer.program.rows import Rows
 
-# A numerical derivative's step changes the conditions by about this share of their size.
-_RELATIVE_CHANGE = 1e-4
 
 
 class Estimate(NamedTuple):
@@ -32,70 +30,6 @@ class Estimate(NamedTuple):
     @property
     def minimum(self) -> float:
         return float(self.state.statistics[0])
-
-
-def adapt_steps(surface: MemorySurface, theta: Array) -> tuple[Stencil, Array]:
-    """Find steps that suit each parameter's own scale, and say for which one was found."""
-    stencil = surface.stencil
-    steps, is_smooth = stencil.steps.copy(), np.zeros(len(theta), dtype=bool)
-    with np.errstate(all="ignore"):
-        centre = surface.model.moments(theta[None])[0]
-        sizes = np.hypot.reduce(centre, axis=1)
-        sizes[sizes == 0] = np.inf
-        for j, axis in enumerate(np.eye(len(theta))):
-            step, widest = steps[j], (stencil.upper[j] - stencil.lower[j]) / 4
-            side = 1.0 if stencil.upper[j] - theta[j] >= theta[j] - stencil.lower[j] else -1.0
-            for _ in range(25):
-                step = np.exp2(np.floor(np.log2(min(step, widest))))  # So that θ + step is exact.
-                moved = surface.model.moments((theta + side * step * axis)[None])[0]
-                change = np.max(np.hypot.reduce(moved - centre, axis=1) / sizes) / _RELATIVE_CHANGE
-                if 0.2 < change < 5 or (0 < change < 1 and 2 * step > widest):
-                    steps[j], is_smooth[j] = step, True
-                    break
-                step /= np.clip(change, 1e-3, 1e3) if np.isfinite(change) else 1e3
-    return stencil._replace(steps=steps), is_smooth
-
-
-def method_of_moments(surface: MemorySurface, start: Array) -> Array:
-    """Return an iterated GMM estimate, by a trust-region search that tolerates a poor start."""
-    from scipy.optimize import least_squares
-
-    theta, stencil = start, surface.stencil
-    for _ in range(3):
-        surface.stencil = stencil = adapt_steps(surface, theta)[0]
-        weighting = np.sqrt(surface.n) * _weighting(surface.rows(theta), len(theta))
-        units = stencil.steps / _RELATIVE_CHANGE
-
-        def misses(
-            moves: Array, origin: Array = theta, units: Array = units, weighting: Array = weighting
-        ) -> Array:
-            with np.errstate(all="ignore"):
-                inside = np.clip(origin + moves * units, stencil.lower, stencil.upper)
-                return surface.rows(inside).mean() @ weighting
-
-        bounds = (stencil.lower - theta) / units, (stencil.upper - theta) / units
-        method = "dogbox" if np.isfinite(bounds).any() else "trf"
-        try:
-            found = least_squares(
-                misses, 0 * theta, bounds=bounds, method=method, diff_step=None, jac="3-point",
-                xtol=1e-10, ftol=1e-10, gtol=1e-10,
-            )  # fmt: skip
-        except (ValueError, np.linalg.LinAlgError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise ConvergenceError(
-                f"g is not finite close to {theta}; give another start, or bounds"
-            ) from error
-        theta = np.clip(theta + found.x * units, stencil.lower, stencil.upper)
-    return theta
-
-
-def _weighting(rows: Rows, n_parameters: int) -> Array:
-    """Whiten the conditions if the rows can support that, and scale them if not."""
-    if rows.n_rows > 5 * rows.n_columns and (whitening := whiten(rows)).rank >= n_parameters:
-        return whitening.basis
-    sizes = np.sqrt(rows.mean_squares())
-    return np.diag(1 / np.where(sizes > 0, sizes, 1.0))
 
 
 def covariance_basis(

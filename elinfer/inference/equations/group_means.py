@@ -69,8 +69,8 @@ def mean_equations(source: Source) -> Equations:
     """Return the equations of one sample's mean, in whitened coordinates."""
     centre = Rows(source).mean()
     basis, root = whiten(Rows(source, centre))
-    if len(root) < source.n_columns:
-        raise InputError("x has constant or collinear columns; drop them first")
+    if len(root) == 0:
+        raise InputError("x is constant, so there is no error to measure")
     build: Callable[[Array], Model] = partial(_one_group, centre=centre, basis=basis)
     start = np.zeros((1, len(root)))
     return Equations(source, build, start, Linear(root.T, centre), condition_basis=basis)

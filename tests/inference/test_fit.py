@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.optimize import minimize_scalar
+
+import elinfer
+from elinfer.inference.crossings import find_crossings
+from elinfer.inference.multiple import Family
+
+FRAME = pd.DataFrame(np.random.default_rng(0).exponential([1, 2, 2], size=(80, 3)), columns=["a", "b", "c d"])
+FIT = elinfer.mean(FRAME, calibration="chi2")
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda: FIT.test("b = 2*a, c d = 2"),
+        lambda: FIT.test(["2*a - b", "c d / 2 = 1"]),
+        lambda: FIT.test([0, 2], lhs=[[2, -1, 0], [0, 0, 1]]),
+        lambda: FIT.test(rhs=[0, 2, 2], lhs=[[2, -1, 0], [0, 0, 1], [2, -1, 1]]),
+    ],
+)
+def test_every_spelling_of_a_hypothesis_gives_one_answer(test):
+    expected = elinfer.solve(np.column_stack([FRAME.b - 2 * FRAME.a, FRAME["c d"] - 2])).statistic
+    assert (test().statistic, test().df) == (pytest.approx(expected), 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("a * b = 1", "linear"), ("z = 1", "cannot read"), ("a = 1, a = 2", "contradict"),
+     ("__import__('os').getpid() = a", "cannot read"), ("1 = 2", "cannot read")],
+)  # fmt: skip
+def test_bad_hypotheses_are_refused(text, message):
+    with pytest.raises(ValueError, match=message):
+        FIT.test(text)
+
+
+def test_a_part_of_a_mean_is_the_profile_over_the_rest():
+    pair = elinfer.mean(FRAME[["a", "b"]], calibration="chi2")
+    lowest = minimize_scalar(lambda b: pair.test([1.2, b]).statistic, bounds=(1.5, 2.8)).fun
+    assert pair.test({"a": 1.2}).statistic == pytest.approx(lowest, rel=1e-6)
+
+
+def test_a_ratio_of_means_is_a_linear_hypothesis_in_disguise():
+    ratio = FIT.transform(lambda m: m["b"] / m["a"], names="ratio")
+    assert ratio.params["ratio"] == pytest.approx(FRAME.b.mean() / FRAME.a.mean())
+    for end in ratio.conf_int().loc["ratio"]:
+        assert FIT.test(0, lhs=[-end, 1, 0]).pvalue == pytest.approx(0.05, rel=1e-5)
+    with pytest.raises(ValueError, match="singular"):
+        FIT.transform(lambda m: [m[0], 2 * m[0]])
+
+
+def test_the_family_wise_level_is_tukeys_for_equal_groups():
+    pairs = np.array([[1, -1, 0], [1, 0, -1], [0, 1, -1]], dtype=float)
+    family = Family(3, pairs.T, np.random.default_rng(0))
+    tukey = 2 * stats.norm.sf(stats.studentized_range.isf(0.05, 3, 1e6) / np.sqrt(2))
+    assert family.level(0.05) == pytest.approx(tukey, rel=0.03)
+    assert family.adjust(np.array([family.level(0.05), 1e-9])) == pytest.approx([0.05, 3e-9])
+
+
+def test_simultaneous_intervals_are_wider_and_agree_with_their_p_values():
+    assert np.all(np.diff(FIT.conf_int(simultaneous=True)) > np.diff(FIT.conf_int()))
+    pairs = FIT.pairwise()
+    assert pairs.names == ["b - a", "c d - a", "c d - b"]
+    assert np.array_equal(pairs.pvalue <= 0.05, (pairs.lower > 0) | (pairs.upper < 0))
+
+
+def test_influence_on_a_mean_is_exact():
+    np.testing.assert_allclose(FIT.influence().change.loc[7], FRAME.mean() - FRAME.drop(7).mean())
+
+
+def test_plots_show_the_numbers_of_the_fit():
+    region = FIT.conf_region(params=["a", "c d"])
+    ax = region.plot()
+    np.testing.assert_array_equal(ax.patches[0].get_xy()[:100], region.boundary)
+    assert (ax.get_xlabel(), len(ax.collections[0].get_offsets())) == ("a", 80)
+    values, statistics = FIT.plot_profile("b").lines[0].get_data()
+    assert statistics[0] == pytest.approx(FIT.test({"b": values[0]}).statistic)
+    test = FIT.test([1, 2, 2])
+    np.testing.assert_allclose(test.plot_weights().lines[0].get_ydata(), 80 * test.weights)
+    assert len(FIT.influence().plot().texts) == 3
+
+
+def test_the_interval_search_finds_crossings_plateaus_and_jumps():
+    curves = [lambda t: t**4, lambda t: np.inf if t > 0.3 else -np.log(0.3 - t) + np.log(0.3), np.tanh]
+
+    def statistics(rays, distances):
+        return np.array([curves[ray](t) for ray, t in zip(rays, distances, strict=True)])
+
+    found = find_crossings(statistics, np.full(3, 4.0), may_jump=False)
+    np.testing.assert_allclose(found, [2**0.5, 0.3 * (1 - np.exp(-4)), np.inf], rtol=1e-7)
+
+    def step(rays, distances):
+        return np.where(distances < 1.5, 1.0, 9.0)
+
+    assert find_crossings(step, np.array([4.0]), may_jump=True) == pytest.approx(1.5)
+    with pytest.raises(elinfer.ConvergenceError, match="critical value"):
+        find_crossings(step, np.array([4.0]), may_jump=False)

@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import minimize
+
+import elinfer
+
+CHI2 = {"calibration": "chi2"}
+RNG = np.random.default_rng(0)
+X, Y = RNG.exponential(size=(30, 2)), RNG.normal(1, 3, size=(50, 2))
+
+
+def summed(samples, divergence="el"):
+    """The groups' own statistics, added up and minimized over a common mean."""
+
+    def total(centre):
+        return sum(elinfer.solve(each - centre, divergence).statistic for each in samples)
+
+    return minimize(total, samples[0].mean(axis=0), method="Nelder-Mead", tol=1e-10).fun
+
+
+@pytest.mark.parametrize("divergence", ["el", "et", "chi2"])
+def test_two_samples_add_their_own_statistics(divergence):
+    fit = elinfer.two_sample(X, Y, divergence=divergence, **CHI2)
+    test = fit.test([0.3, 0])
+    assert (test.statistic, test.df) == (pytest.approx(summed([X - [0.3, 0], Y], divergence)), 2)
+    np.testing.assert_allclose(fit.params, X.mean(axis=0) - Y.mean(axis=0))
+    np.testing.assert_allclose(fit.bse, np.sqrt(X.var(axis=0) / 30 + Y.var(axis=0) / 50))
+
+
+def test_hulls_that_do_not_meet_give_infinity():
+    assert elinfer.two_sample(X, Y, **CHI2).test([50, 0]).statistic == np.inf
+    assert elinfer.anova([1, 2, 3, 11, 12, 13, 2, 12], list("aaabbbcc"), **CHI2).statistic == np.inf
+
+
+def test_columns_are_matched_by_name():
+    x, y = pd.DataFrame(X, columns=["a", "b"]), pd.DataFrame(Y, columns=["a", "b"])
+    pd.testing.assert_series_equal(elinfer.two_sample(x, y[["b", "a"]]).params, x.mean() - y.mean())
+    with pytest.raises(ValueError, match="'b' is only in x"):
+        elinfer.two_sample(x, y.rename(columns={"b": "c"}))
+
+
+def test_each_sample_has_its_own_frequencies_and_clusters():
+    counts = RNG.integers(1, 4, 30)
+    weighted = elinfer.two_sample(X, Y, freq_weights=(counts, None), **CHI2)
+    assert weighted.test().statistic == pytest.approx(summed([X.repeat(counts, axis=0), Y]))
+    clustered = elinfer.two_sample(X, Y, clusters=(np.arange(30) // 2, None), **CHI2)
+    assert clustered.test().statistic == pytest.approx(summed([X.reshape(15, 2, 2).mean(axis=1), Y]))
+
+
+def test_a_wide_fit_gives_the_plain_interval_for_one_column():
+    x, y = RNG.normal(size=(20, 100)), RNG.normal(size=(25, 100))
+    np.testing.assert_allclose(elinfer.two_sample(x, y).conf_int(params=3), elinfer.two_sample(x[:, 3], y[:, 3]).conf_int())
+
+
+def test_anova_adds_the_groups_statistics_and_compares_pairs():
+    groups = np.repeat(["b", "a", "c"], [30, 25, 25])
+    y = np.concatenate([X[:, 0], Y[:25, 0], Y[25:, 0] + 4])
+    test = elinfer.anova(y, groups, **CHI2)
+    assert test.statistic == pytest.approx(summed([y[groups == name, None] for name in "abc"]))
+    assert (test.pairwise().table.pvalue < 0.05).to_dict() == {"b - a": False, "c - a": True, "c - b": True}
+
+
+@pytest.mark.parametrize(
+    ("y", "groups", "message"),
+    [([1, 2, 3, 4], "aaab", "group 'b' has fewer"), ([1, 2, 3, 3], "aabb", "group 'b' has no spread"),
+     ([1, 2, 3, 4], "aaaa", "2 to 200"), ([1, 2, 3, 4], "aab", "one value for each"),
+     ([1, 2, 3, 4], ["a", None, "b", "b"], "groups has a missing value")],
+)  # fmt: skip
+def test_bad_groups_are_named(y, groups, message):
+    with pytest.raises(ValueError, match=message):
+        elinfer.anova(y, list(groups))

@@ -1,0 +1,123 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from statsmodels.emplike.descriptive import DescStat
+
+import elinfer
+from tests.strategies import SOLVERS, XY, X, conditions, divergences, generators
+
+CHI2 = {"calibration": "chi2"}
+SKEWED = np.random.default_rng(0).exponential(size=(60, 2))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize(
+    ("x", "null"),
+    [(X, 5), (X.astype(int), 5), (np.column_stack([X, 2 * X]), [5, 10]), (X * 1e-9, 5e-9),
+     (np.column_stack([X, np.full(10, 0.1)]), [5, 0.3 / 3]), (X * 1e9, 5e9), (X + 1e9, 5 + 1e9),
+     (np.column_stack([X, X / 7]) + 1e9, np.array([5, 5 / 7]) + 1e9)],
+)  # fmt: skip
+def test_units_and_redundant_columns_change_nothing(x, null, solver):
+    test = elinfer.mean(x, solver=solver, **CHI2).test(null)
+    assert (test.statistic, test.df) == (pytest.approx(0.3040695, rel=1e-5), 1)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_intervals_scale_with_the_data(scale, solver):
+    ends = elinfer.mean(X * scale, solver=solver, **CHI2).conf_int()[0] / scale
+    assert ends == pytest.approx([3.76, 7.24], abs=0.005)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_statsmodels_agrees_on_ordinary_data():
+    fit = elinfer.mean(SKEWED, **CHI2)
+    assert fit.test([1, 1]).statistic == pytest.approx(DescStat(SKEWED).mv_test_mean(np.ones(2))[0])
+    assert fit.conf_int()[0] == pytest.approx(DescStat(SKEWED[:, 0]).ci_mean())
+
+
+@settings(max_examples=40)
+@given(conditions(max_columns=2), divergences, generators)
+def test_intervals_treat_frequencies_as_repeats(x, divergence, rng):
+    counts = rng.integers(1, 4, len(x))
+    weighted = elinfer.mean(x, freq_weights=counts, divergence=divergence, calibration="f")
+    repeated = elinfer.mean(x.repeat(counts, axis=0), divergence=divergence, calibration="f")
+    np.testing.assert_allclose(weighted.conf_int(), repeated.conf_int(), rtol=1e-6, atol=1e-7)
+
+
+def test_a_null_off_the_datas_own_line_is_refuted():
+    fit = elinfer.mean(np.column_stack([X, 2 * X]), **CHI2)
+    assert (fit.test([5, 11]).statistic, fit.test([5, 11]).df) == (np.inf, 1)
+    boundary = fit.conf_region().boundary
+    np.testing.assert_allclose(boundary[:, 1], 2 * boundary[:, 0])
+    assert [boundary[:, 0].min(), boundary[:, 0].max()] == pytest.approx(fit.conf_int()[0])
+
+
+def test_a_constant_column_has_an_interval_of_one_point():
+    fit = elinfer.mean(np.full(12, 0.1))
+    assert fit.conf_int().tolist() == [[0.1, 0.1]]
+    assert fit.test(0.1).pvalue == 1
+    assert fit.test(0.2).pvalue < 0.05
+
+
+def test_more_columns_than_rows_need_the_penalized_test():
+    x = np.random.default_rng(0).normal(size=(5, 8))
+    with pytest.raises(ValueError, match="penalized test"):
+        elinfer.mean(x, **CHI2)
+    assert elinfer.mean(x).test(np.zeros(8)).pvalue > 0.01
+
+
+def test_augmentation_adds_the_stated_rows():
+    G = XY - [11, 4]
+    mean = G.mean(axis=0)
+    delta = 1.9 / np.sqrt(mean @ np.linalg.solve(np.cov(G.T, bias=True), mean))
+    for augment, rows in {"adjusted": [-np.log(10) / 2 * mean], "balanced": [-delta * mean, (2 + delta) * mean]}.items():
+        test = elinfer.mean(XY, augment=augment, **CHI2).test([11, 4])
+        assert test.statistic == pytest.approx(elinfer.solve(np.vstack([G, rows])).statistic)
+
+
+def test_adjusted_el_that_cannot_reject_is_reported_as_unbounded():
+    fit = elinfer.mean(np.random.default_rng(0).normal(size=(10, 3)), augment="adjusted", **CHI2)
+    assert not fit.conf_region().is_bounded
+    assert "unbounded" in repr(fit.conf_region())
+    assert np.isinf(fit.conf_int(alpha=0.001)).all()
+    assert "unbounded" in fit.summary(alpha=0.001)
+
+
+def test_clusters_make_their_sums_the_rows():
+    groups = np.random.default_rng(1).integers(0, 15, 60)
+    fit = elinfer.mean(SKEWED, clusters=groups, **CHI2)
+    sums = pd.DataFrame(SKEWED - 1).groupby(groups).sum()
+    assert fit.params == pytest.approx(SKEWED.mean(axis=0))
+    assert fit.test([1, 1]).statistic == pytest.approx(elinfer.solve(sums).statistic)
+    assert fit.test(fit.conf_int()[0, 1], lhs=[1, 0]).pvalue == pytest.approx(0.05)
+
+
+def test_blocks_make_their_means_the_rows():
+    means = np.lib.stride_tricks.sliding_window_view(SKEWED - 1, 5, axis=0).mean(axis=2)
+    expected = elinfer.solve(means).statistic * 60 / (56 * 5)
+    assert elinfer.mean(SKEWED, blocks=5).test([1, 1]).statistic == pytest.approx(expected)
+
+
+def test_known_margins_tighten_a_mean():
+    rng = np.random.default_rng(2)
+    frame = pd.DataFrame({"z": rng.normal(size=200)})
+    frame["y"] = frame.z + 0.3 * rng.normal(size=200)
+    fit = elinfer.mean(frame, margins={"z": 0}, **CHI2)
+    assert fit.params["y"] == pytest.approx(elinfer.solve(frame.z).weights @ frame.y)
+    assert fit.bse["y"] < elinfer.mean(frame.y).bse["y"] / 3
+    joint = elinfer.solve(frame - [0, 0.05]).statistic - elinfer.solve(frame.z).statistic
+    assert fit.test(0.05).statistic == pytest.approx(joint)
+
+
+def test_a_tall_test_makes_no_copy_of_the_data():
+    x = np.random.default_rng(3).normal(size=(200_000, 10))
+    tracemalloc.start()
+    test = elinfer.mean(x, **CHI2).test(np.zeros(10))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert test.status is elinfer.Status.OPTIMAL
+    assert peak < x.nbytes / 2

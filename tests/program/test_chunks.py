@@ -1,0 +1,113 @@
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import elinfer
+from elinfer.inference.equations import assembly
+from elinfer.program.dask_source import DaskSource
+
+CHI2 = {"calibration": "chi2"}
+RNG = np.random.default_rng(0)
+N = 3000
+FRAME = pd.DataFrame({"a": RNG.normal(size=N), "b": RNG.exponential(size=N), "f": RNG.integers(0, 3, N)})
+FRAME["g"] = np.sort(RNG.choice(["u", "v", "w"], N))  # No partition sees every level.
+FRAME["y"] = FRAME.a + FRAME.b * RNG.normal(size=N)
+FRAME["k"] = (FRAME.y > 0).astype(int)
+X = FRAME[["a", "b"]].to_numpy()
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def mapped(folder, array):
+    np.save(folder / "array.npy", array)
+    return np.load(folder / "array.npy", mmap_mode="r")
+
+
+def exponential_moments(x, theta):
+    return np.column_stack([x - theta[0], (x - theta[0]) ** 2 - theta[0] ** 2])
+
+
+def test_a_mean_is_the_same_wherever_its_rows_are(tmp_path):
+    FRAME[["a", "b"]].to_parquet(tmp_path / "x.parquet", row_group_size=1000)
+    expected = elinfer.mean(X, **CHI2)
+    stores = [mapped(tmp_path, X), da.from_array(X, chunks=(700, 1)), dd.read_parquet(tmp_path / "x.parquet", split_row_groups=True)]
+    for data in stores:
+        fit = elinfer.mean(data, **CHI2)
+        np.testing.assert_allclose(fit.conf_int(), expected.conf_int(), rtol=1e-7)
+        np.testing.assert_allclose(np.asarray(fit.test([0, 1]).weights), expected.test([0, 1]).weights)
+        assert fit.test([0, -1]).status is elinfer.Status.OUTSIDE_HULL
+
+
+def test_weights_missing_rows_and_rank_are_handled_in_chunks():
+    frame = FRAME[["a", "b", "f"]].assign(twice=2 * FRAME.a)
+    frame.loc[900:2100, "b"] = np.nan
+    options = {"freq_weights": "f", "missing": "drop", **CHI2}
+    whole, chunked = (elinfer.mean(data, **options) for data in (frame, dd.from_pandas(frame, 5)))
+    assert chunked.n_dropped == whole.n_dropped == 1201
+    assert chunked.test([0, 1, 0]).df == 2
+    assert chunked.test([0, 1, 0]).statistic == pytest.approx(whole.test([0, 1, 0]).statistic)
+    with pytest.raises(ValueError, match=r"column 'b' has a missing value \(NaN\) in row 900"):
+        elinfer.mean(dd.from_pandas(frame, 5))
+
+
+def test_formulas_give_the_same_fit_on_a_dask_frame():
+    for fit in (
+        lambda data: elinfer.lm("y ~ a + g", data, **CHI2),
+        lambda data: elinfer.glm("k ~ a + b", data, "binomial", freq_weights="f", **CHI2),
+    ):
+        whole, chunked = fit(FRAME), fit(dd.from_pandas(FRAME, 2))
+        pd.testing.assert_series_equal(chunked.bse, whole.bse)
+        assert chunked.test("a = 1.1").statistic == pytest.approx(whole.test("a = 1.1").statistic)
+
+
+def test_arrays_give_the_same_regression_in_any_store(tmp_path, monkeypatch):
+    y = FRAME.y.to_numpy()
+    expected = elinfer.lm(y, X, **CHI2).conf_int(params=0)
+    monkeypatch.setattr(assembly, "MEMORY_CELLS", 100)
+    for x in (X, mapped(tmp_path, X), da.from_array(X, chunks=(1500, 2))):
+        np.testing.assert_allclose(elinfer.lm(y, x, **CHI2).conf_int(params=0), expected, rtol=1e-7)
+
+
+def test_a_users_equations_run_block_by_block(tmp_path):
+    expected = elinfer.moments(exponential_moments, X[:, 1], [2], **CHI2)
+    for data in (mapped(tmp_path, X[:, 1]), da.from_array(X[:, 1], chunks=1000)):
+        fit = elinfer.moments(exponential_moments, data, [2], **CHI2)
+        assert fit.params == pytest.approx(expected.params, rel=1e-7)
+        assert fit.overid_test("j").statistic == pytest.approx(expected.overid_test("j").statistic, rel=1e-5)
+    with pytest.raises(ValueError, match="that row alone"):
+        elinfer.moments(lambda x, theta: x - x.mean() - theta[0], data, [0])
+
+
+@pytest.mark.parametrize("null", [0.0, 0.3])
+def test_a_tall_test_needs_few_passes(null, monkeypatch):
+    passes, compute = [], DaskSource._compute
+    monkeypatch.setattr(DaskSource, "_compute", lambda *args: passes.append(1) or compute(*args))
+    x = np.random.default_rng(1).uniform(-2, 2, size=(400_000, 3))
+    test = elinfer.mean(da.from_array(x, chunks=(100_000, 3), name=False)).test(np.full(3, null))
+    assert test.statistic == pytest.approx(elinfer.solve(x - null).statistic)
+    assert len(passes) <= 5
+
+
+def test_a_budget_draws_rows_and_says_so():
+    for data in (X, da.from_array(X, chunks=(700, 2))):
+        fit = elinfer.mean(data, subsample=500, **CHI2)
+        assert fit.nobs == 500
+        assert "500 of 3,000 rows" in fit.summary()
+        assert np.all(np.abs(fit.params - X.mean(axis=0)) < 4 * fit.bse)
+
+
+def test_a_cluster_gives_the_same_answer_after_losing_a_worker():
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with dask.config.set(scheduler=None), LocalCluster(processes=False, protocol="tcp", **settings) as cluster, Client(cluster) as client:
+        fit = elinfer.mean(da.from_array(X, chunks=(500, 2)), **CHI2)
+        before = fit.test([0, 1]).statistic
+        client.retire_workers(list(client.nthreads())[:1], close_workers=True)
+        assert fit.test([0, 1]).statistic == before == pytest.approx(elinfer.solve(X - [0, 1]).statistic)
