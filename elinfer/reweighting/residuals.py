@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from elinfer.arrays import Array, Matrix, is_sparse
+from elinfer.arrays import Array
 from elinfer.program.basis import independent_columns
 from elinfer.reweighting.design import Design
 from elinfer.reweighting.encoding import Encoding, moments
-from elinfer.reweighting.problem import select
+from elinfer.reweighting.leverage import leverage_of
 from elinfer.reweighting.table import Chunk, Reader
 from elinfer.reweighting.variables import Linearized
 from elinfer.reweighting.weighting import Weighting
 
-_HIGHEST_LEVERAGE = 0.9
 _NEGLIGIBLE_LEVERAGE = 1e-3
-_CELLS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,48 +38,8 @@ class Weighted:
     weights: Reader
     values: Reader
 
-    def __call__(self, chunk: Chunk) -> Matrix:
-        values, weights = chunk[self.values], chunk[self.weights][:, None]
-        return values.multiply(weights).tocsr() if is_sparse(values) else values * weights
-
-
-@dataclass(frozen=True, eq=False)
-class Leverage:
-    """Reads the factor by which the fit of the margins has shrunk each row's residual."""
-
-    weights: Reader
-    encoding: Encoding
-    total: float
-    columns: Array
-    centre: Array
-    whitening: Array
-    has_intercept: bool
-    #: The average weight of a unit, itself weighted.
-    typical: float
-    n_units: int
-    #: With clusters: the reader of each row's cluster, and the factor of each.
-    cells: Reader | None = None
-    by_cell: Any = None
-
-    def factors(self, rows: Matrix, weights: Array) -> Array:
-        """Return the factors of units, given the mean and the weight of each."""
-        distances, step = np.zeros(len(weights)), _CELLS_AT_ONCE // max(len(self.columns), 1) + 1
-        rows = select(rows, self.columns)
-        for start in range(0, len(weights), step):
-            white = rows[start : start + step] @ self.whitening - self.centre @ self.whitening
-            distances[start : start + step] = np.einsum("ij,ij->i", white, white)
-        leverages = weights / self.total * (self.has_intercept + distances)
-        leverages = np.minimum(leverages, _HIGHEST_LEVERAGE)
-        # A squared residual shrinks by 1 − h, and by (1 − h)² in a unit that outweighs the others.
-        excess = 1 - self.typical / np.maximum(weights, self.typical)
-        kept = (1 - leverages) * (1 - excess * leverages)
-        # The design's variance has already allowed for one mean.
-        return np.sqrt((1 - 1 / max(self.n_units, 2)) / kept)
-
     def __call__(self, chunk: Chunk) -> Array:
-        if self.cells is not None:
-            return self.by_cell[chunk[self.cells]]
-        return self.factors(chunk[self.encoding], chunk[self.weights])
+        return chunk[self.values] * chunk[self.weights][:, None]
 
 
 class Regression:
@@ -132,27 +90,17 @@ class Regression:
         return Residuals(variable, encoding, intercept, slopes), noise
 
     @cached_property
-    def leverage(self) -> Leverage | None:
-        design, weights, encoding = self.design, self._weights, self.weighting.problem.encoding
-        n = min(design.n_units, self.weighting.effective_sample_size)
+    def leverage(self) -> Reader | None:
+        """Reads the factors that undo the residuals' shrinkage, unless it is negligible."""
+        n = min(self.design.n_units, self.weighting.effective_sample_size)
         if len(self._columns) + 1 < _NEGLIGIBLE_LEVERAGE * n:
             return None
-        if design.has_clusters:
-            masses = design.cluster_sums(lambda chunk: chunk[weights])
-            squares = masses @ masses
-        else:
-            squares = design.table.fold(lambda chunk: chunk[weights] @ chunk[weights], np.add)
-        total = self._moments.total
-        leverage = Leverage(
-            weights, encoding, total, self._columns, self._centre, self._whitening,
-            self._has_intercept, squares / total, design.n_units,
-        )  # fmt: skip
-        if not design.has_clusters:
-            return leverage
-        sums = design.cluster_sums(Weighted(weights, encoding))
-        inverse = 1 / np.where(masses > 0, masses, 1.0)[:, None]
-        means = sums.multiply(inverse).tocsr() if is_sparse(sums) else sums * inverse
-        return replace(leverage, cells=design.cells, by_cell=leverage.factors(means, masses))
+        basis = np.zeros((len(self._columns) + 1,) * 2)
+        basis[0] = np.append(self._has_intercept, -self._centre @ self._whitening)
+        basis[1:, 1:] = self._whitening
+        inverse = basis @ basis.T / self._moments.total
+        encoding = self.weighting.problem.encoding
+        return leverage_of(self.design, self._weights, encoding, self._columns, inverse)
 
 
 @dataclass(frozen=True, eq=False)

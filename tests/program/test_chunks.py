@@ -13,7 +13,9 @@ from elinfer.program.dask_source import DaskSource
 CHI2 = {"calibration": "chi2"}
 RNG = np.random.default_rng(0)
 N = 3000
-FRAME = pd.DataFrame({"a": RNG.normal(size=N), "b": RNG.exponential(size=N), "f": RNG.integers(0, 3, N)})
+FRAME = pd.DataFrame(
+    {"a": RNG.normal(size=N), "b": RNG.exponential(size=N), "f": RNG.integers(0, 3, N)}
+)
 FRAME["g"] = np.sort(RNG.choice(["u", "v", "w"], N))  # No partition sees every level.
 FRAME["y"] = FRAME.a + FRAME.b * RNG.normal(size=N)
 FRAME["k"] = (FRAME.y > 0).astype(int)
@@ -38,11 +40,17 @@ def exponential_moments(x, theta):
 def test_a_mean_is_the_same_wherever_its_rows_are(tmp_path):
     FRAME[["a", "b"]].to_parquet(tmp_path / "x.parquet", row_group_size=1000)
     expected = elinfer.mean(X, **CHI2)
-    stores = [mapped(tmp_path, X), da.from_array(X, chunks=(700, 1)), dd.read_parquet(tmp_path / "x.parquet", split_row_groups=True)]
+    stores = [
+        mapped(tmp_path, X),
+        da.from_array(X, chunks=(700, 1)),
+        dd.read_parquet(tmp_path / "x.parquet", split_row_groups=True),
+    ]
     for data in stores:
         fit = elinfer.mean(data, **CHI2)
         np.testing.assert_allclose(fit.conf_int(), expected.conf_int(), rtol=1e-7)
-        np.testing.assert_allclose(np.asarray(fit.test([0, 1]).weights), expected.test([0, 1]).weights)
+        np.testing.assert_allclose(
+            np.asarray(fit.test([0, 1]).weights), expected.test([0, 1]).weights
+        )
         assert fit.test([0, -1]).status is elinfer.Status.OUTSIDE_HULL
 
 
@@ -81,7 +89,9 @@ def test_a_users_equations_run_block_by_block(tmp_path):
     for data in (mapped(tmp_path, X[:, 1]), da.from_array(X[:, 1], chunks=1000)):
         fit = elinfer.moments(exponential_moments, data, [2], **CHI2)
         assert fit.params == pytest.approx(expected.params, rel=1e-7)
-        assert fit.overid_test("j").statistic == pytest.approx(expected.overid_test("j").statistic, rel=1e-5)
+        assert fit.overid_test("j").statistic == pytest.approx(
+            expected.overid_test("j").statistic, rel=1e-5
+        )
     with pytest.raises(ValueError, match="that row alone"):
         elinfer.moments(lambda x, theta: x - x.mean() - theta[0], data, [0])
 
@@ -105,9 +115,22 @@ def test_a_budget_draws_rows_and_says_so():
 
 
 def test_a_cluster_gives_the_same_answer_after_losing_a_worker():
-    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with dask.config.set(scheduler=None), LocalCluster(processes=False, protocol="tcp", **settings) as cluster, Client(cluster) as client:
+    settings = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with (
+        dask.config.set(scheduler=None),
+        LocalCluster(processes=False, protocol="tcp", **settings) as cluster,
+        Client(cluster) as client,
+    ):
         fit = elinfer.mean(da.from_array(X, chunks=(500, 2)), **CHI2)
         before = fit.test([0, 1]).statistic
         client.retire_workers(list(client.nthreads())[:1], close_workers=True)
-        assert fit.test([0, 1]).statistic == before == pytest.approx(elinfer.solve(X - [0, 1]).statistic)
+        assert (
+            fit.test([0, 1]).statistic
+            == before
+            == pytest.approx(elinfer.solve(X - [0, 1]).statistic)
+        )

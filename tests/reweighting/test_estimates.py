@@ -170,3 +170,18 @@ def test_the_error_under_a_ridge(people):
 
     influence = slopes(lambda each: fit(each).mean("y").params["y"], 30)
     assert fit(None).mean("y").bse["y"] ** 2 == pytest.approx(variance(influence), rel=1e-5)
+
+
+@pytest.mark.parametrize("clusters", [None, "village"])
+def test_leverage_restores_the_variance_of_each_residual(people, means, columns, clusters):
+    if clusters:  # The rule is exact for errors that are the same throughout a cluster.
+        members = pd.get_dummies(people["village"]).to_numpy(float)
+    else:
+        members = np.eye(len(people))
+    result = reweight(people, means=means, design_weights="w", clusters=clusters)
+    x, w = columns[0], result.weights.to_numpy()
+    residuals = members - x @ np.linalg.solve(x.T * w @ x, x.T * w @ members)
+    by_unit = members.T * w @ residuals / (w @ members)[:, None]
+    factors = result._design.table.fold(result._regressions[0].leverage)
+    kept = members @ np.sum(by_unit**2, axis=1)
+    assert_allclose(factors**2 * kept, 1 - 1 / members.shape[1])

@@ -1,0 +1,89 @@
+"""By how much fitting the margins has shrunk each unit's residual.
+
+With weights c and the hat matrix H = X(X′CX)⁻¹X′C, independent errors of one size leave a squared
+residual the share 1 − 2Hᵢᵢ + Σⱼ Hᵢⱼ² of their variance. A cluster counts as its weighted mean row.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elinfer.arrays import Array, Matrix, is_sparse, to_dense
+from elinfer.reweighting.design import Design
+from elinfer.reweighting.encoding import Encoding
+from elinfer.reweighting.problem import select
+from elinfer.reweighting.table import Chunk, Reader
+
+# A residual that is fitted exactly says nothing of its error, however much it is enlarged.
+_LEAST_KEPT = 0.01
+_CELLS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class _ByRow:
+    """Reads the factor of each row."""
+
+    weights: Reader
+    encoding: Encoding
+    columns: Array
+    n_units: int
+    #: (X′CX)⁻¹, and the same on both sides of X′C²X. The intercept comes first.
+    inverse: Array
+    sandwich: Array
+
+    def factors(self, rows: Matrix, weights: Array) -> Array:
+        kept = 1 - 2 * weights * _quadratic(rows, self.inverse) + _quadratic(rows, self.sandwich)
+        # The design's variance has already allowed for one mean.
+        return np.sqrt((1 - 1 / max(self.n_units, 2)) / np.maximum(kept, _LEAST_KEPT))
+
+    def __call__(self, chunk: Chunk) -> Array:
+        return self.factors(select(chunk[self.encoding], self.columns), chunk[self.weights])
+
+
+@dataclass(frozen=True, eq=False)
+class _ByCluster:
+    """Reads the factor of each row's cluster."""
+
+    cells: Reader
+    factors: Array
+
+    def __call__(self, chunk: Chunk) -> Array:
+        return self.factors[chunk[self.cells]]
+
+
+def leverage_of(
+    design: Design, weights: Reader, encoding: Encoding, columns: Array, inverse: Array
+) -> Reader:
+    """Return a reader of the factors that undo the shrinkage, given (X′CX)⁻¹."""
+
+    def weighted(chunk: Chunk) -> Matrix:
+        return _scaled(select(chunk[encoding], columns), chunk[weights])
+
+    def by_row(gram: Array) -> _ByRow:
+        return _ByRow(weights, encoding, columns, design.n_units, inverse, inverse @ gram @ inverse)
+
+    if not design.has_clusters:
+        return by_row(design.table.fold(lambda c: _gram(c[weights], weighted(c)), np.add))
+    masses, sums = design.cluster_sums(lambda chunk: chunk[weights]), design.cluster_sums(weighted)
+    means = _scaled(sums, 1 / np.where(masses > 0, masses, 1.0))
+    return _ByCluster(design.cells, by_row(_gram(masses, sums)).factors(means, masses))
+
+
+def _scaled(rows: Matrix, factors: Array) -> Matrix:
+    return rows.multiply(factors[:, None]).tocsr() if is_sparse(rows) else rows * factors[:, None]
+
+
+def _gram(first: Array, others: Matrix) -> Array:
+    """Return the inner products of a column and a matrix's columns."""
+    cross = first @ others
+    return np.block([[first @ first, cross], [cross[:, None], to_dense(others.T @ others)]])
+
+
+def _quadratic(rows: Matrix, form: Array) -> Array:
+    """Return (1, x)′ form (1, x) for each row x."""
+    values, step = form[0, 0] + 2 * (rows @ form[0, 1:]), _CELLS_AT_ONCE // len(form) + 1
+    inner = np.ascontiguousarray(form[1:, 1:])
+    for start in range(0, len(values), step):
+        some = rows[start : start + step]
+        values[start : start + step] += (some * (some @ inner)).sum(axis=1)
+    return values
