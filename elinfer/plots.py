@@ -53,7 +53,7 @@ def region(
     if is_finite.all():
         ax.fill(*boundary.T, facecolor=(ACCENT, 0.25), edgecolor=ACCENT, lw=1.5, label=label)
     else:
-        known = np.where(is_finite[:, None], boundary, np.nan)
+        known = np.where(np.reshape(is_finite, (-1, 1)), boundary, np.nan)
         ax.plot(*np.vstack([known, known[:1]]).T, color=ACCENT, label=f"{label}, unbounded")
         if not is_finite.any():
             ax.set_facecolor((ACCENT, 0.12))

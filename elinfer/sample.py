@@ -168,10 +168,10 @@ def check_aligned(values: Any, role: str, n: int, index: Any) -> None:
     """Check that there is one value for each row, in the rows' order."""
     if np.ndim(values) != 1 or len(values) != n:
         raise InputError(f"{role} needs one value for each of {n} rows, got {np.shape(values)}")
-    own = getattr(values, "index", None)
-    if index is not None and hasattr(own, "equals") and not own.equals(index):  # type: ignore[union-attr]
-        if own.isin(index).all():  # type: ignore[union-attr]
-            raise InputError(f"{role} has the data's row labels in another order; reindex it first")
+    own: Any = getattr(values, "index", None)
+    is_labelled = index is not None and hasattr(own, "equals")
+    if is_labelled and not own.equals(index) and own.isin(index).all():
+        raise InputError(f"{role} has the data's row labels in another order; reindex it first")
 
 
 def _as_weights(values: Any, role: str, labels: Labels) -> tuple[Array, Array]:
@@ -198,7 +198,7 @@ def as_matrix(data: Any, name: str) -> tuple[Matrix, Labels]:
     if is_chunked(data):
         raise InputError(f"{name} must be in memory here; pass {name}.compute()")
     if isinstance(data, np.ma.MaskedArray):
-        matrix = data.astype(float).filled(np.nan)
+        matrix = np.ma.filled(data.astype(float), np.nan)
     elif isinstance(data, np.ndarray) and data.dtype.names is None:
         matrix = np.asarray(data)
     elif is_sparse(data):

@@ -35,7 +35,9 @@ def test_kernels_run_where_no_cache_can_be_written(monkeypatch):
 @pytest.mark.parametrize("name", elinfer.__all__)
 def test_public_names_are_documented(name):
     member = getattr(elinfer, name)
-    is_exempt = inspect.ismodule(member) or (inspect.isclass(member) and issubclass(member, Exception))
+    is_exempt = inspect.ismodule(member) or (
+        inspect.isclass(member) and issubclass(member, Exception)
+    )
     assert member.__doc__
     assert is_exempt or "Examples" in member.__doc__
 

@@ -17,10 +17,20 @@ def spoiled(value):
 
 @pytest.mark.parametrize(
     "data",
-    [XY.tolist(), XY.astype(np.int8), np.asfortranarray(XY), XY.astype(object), sparse.csc_matrix(XY),
-     FRAME, FRAME.astype("Int64"), pl.from_pandas(FRAME), FRAME.to_dict("list"), np.ma.array(XY)],
+    [
+        XY.tolist(),
+        XY.astype(np.int8),
+        np.asfortranarray(XY),
+        XY.astype(object),
+        sparse.csc_matrix(XY),
+        FRAME,
+        FRAME.astype("Int64"),
+        pl.from_pandas(FRAME),
+        FRAME.to_dict("list"),
+        np.ma.array(XY),
+    ],
     ids=lambda data: type(data).__name__,
-)  # fmt: skip
+)
 def test_every_container_gives_the_same_test(data):
     assert elinfer.mean(data, **CHI2).test([5, 4]).statistic == pytest.approx(0.76967447)
 

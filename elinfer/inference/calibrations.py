@@ -113,8 +113,8 @@ class Resampling(Calibration):
     def run(self, profile: Profile, statistics: Any) -> Array:
         """Apply a function to every resample's masses, a few at a time."""
         units = profile.units()
-        require_memory(units.count, 4, "resampling")
-        size = max(_CELLS_PER_DRAW // units.count, 1)
+        require_memory(units.size, 4, "resampling")
+        size = max(_CELLS_PER_DRAW // units.size, 1)
 
         def run_part(start: int) -> Array:
             count = min(size, self.n_resamples - start)
@@ -126,10 +126,10 @@ class Resampling(Calibration):
         return np.concatenate([run_part(start) for start in starts])
 
     def _masses(self, rng: np.random.Generator, units: Units, count: int) -> Array:
-        mass = np.ones(units.count) if units.mass is None else units.mass
+        mass = np.ones(units.size) if units.mass is None else units.mass
         if units.strata is None:
             return self.draw(rng, mass, count)
-        masses = np.empty((count, units.count))
+        masses = np.empty((count, units.size))
         for stratum in np.unique(units.strata):
             is_member = units.strata == stratum
             masses[:, is_member] = self.draw(rng, mass[is_member], count)

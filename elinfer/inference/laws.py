@@ -98,7 +98,7 @@ class Resampled(Law):
                 f"use calibration=elinfer.Bootstrap(n_resamples={math.ceil(10 / alpha):_}) "
                 "or calibration='f'"
             )
-        return float(self.statistics[-min(rank, len(self.statistics))])
+        return float(self.statistics[-min(rank, len(self.statistics))]) * _TIE
 
 
 class Discrete(Law):

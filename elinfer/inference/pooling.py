@@ -74,10 +74,14 @@ class Blocks(Pooling):
         return self.pool(np.pad(weights, ((0, 0), (self.length - 1, self.length - 1))))
 
 
+def clusters_of(sample: Sample) -> Clusters | None:
+    return None if sample.clusters is None else Clusters(sample.clusters, sample.mass)
+
+
 def pooling_for(sample: Sample, blocks: Any, conditions: Callable[[], Array]) -> Pooling | None:
     """Return the pooling that a call asks for. `conditions` gives n×d rows near the estimate."""
     if blocks is None:
-        return None if sample.clusters is None else Clusters(sample.clusters, sample.mass)
+        return clusters_of(sample)
     if sample.clusters is not None or sample.mass is not None:
         raise InputError("blocks cannot be combined with clusters or freq_weights")
     if not hasattr(sample.matrix, "shape"):

@@ -34,7 +34,7 @@ class Evaluation(NamedTuple):
 class Units(NamedTuple):
     """The independent units that resampling draws from."""
 
-    count: int
+    size: int
     #: How many draws each unit expects; None for one each.
     mass: Array | None = None
     #: The sample that each unit belongs to, if there are several of fixed size.
@@ -155,7 +155,7 @@ class Profile(ABC):
         raise InputError("this fit has no influence function")
 
     def conditions(self) -> tuple[Array, Array | None]:
-        """Return the moment conditions at the estimate (a sample, if in chunks) and their masses."""
+        """Return the conditions at the estimate (a sample, if in chunks) and their masses."""
         raise NotImplementedError
 
     def euclidean(self) -> "Profile":

@@ -74,7 +74,7 @@ class Region(Frozen):
 
     @cached_property
     def boundary(self) -> Array:
-        """Points on the boundary of a two-dimensional region, in order; infinite where it has none."""
+        """Points around a two-dimensional region, in order; infinite where it is unbounded."""
         if len(self.names) != 2:
             raise InputError(
                 f"a boundary needs two parameters, and this region has {len(self.names)}; "

@@ -130,7 +130,7 @@ class Test(Frozen):
         """Return the lines that printing shows."""
         is_floor = self._law is not None and 0 < self.pvalue <= self._law.resolution
         shown = f"{'at most ' if is_floor else ''}{format_value(self.pvalue, 4)}"
-        facts = {"statistic": self.statistic, "df": self.df}
+        facts: dict[str, Any] = {"statistic": self.statistic, "df": self.df}
         facts |= {"p-value": f"{shown} ({self.calibration})"}
         if self.calibration != "chi2":
             facts["χ² p-value"] = format_value(self.chi2_pvalue, 4)

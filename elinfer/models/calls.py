@@ -92,15 +92,15 @@ class Call(NamedTuple):
             return sample
         matrix, mass = source.subsample(self.subsample, self.options.generator(2**29)).whole()
         note = (
-            f"An approximation from {matrix.shape[0]:,} of {source.n_rows:,} rows, drawn at random. "
-            "The intervals are valid, and wider than all rows would give."
+            f"An approximation from {matrix.shape[0]:,} of {source.n_rows:,} rows, drawn at "
+            "random. The intervals are valid, and wider than all rows would give."
         )
         labels = sample.labels._replace(index=None)
         return replace(sample, matrix=matrix, mass=mass, labels=labels, notes=(note,))
 
 
 def complete_rows(frame: Any, columns: list[Any], call: Call) -> tuple[Any, Sample]:
-    """Check the columns in use, of any type, for missing values, before anything is built on them."""
+    """Check the columns in use, of any type, for missing values."""
     import pandas as pd
 
     marks = {}

@@ -12,7 +12,7 @@ from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.fit import Fit
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
-from elinfer.inference.pooling import pooling_for
+from elinfer.inference.pooling import clusters_of
 from elinfer.inference.profile import Evaluation, Profile
 from elinfer.program.sources import source_of
 from elinfer.sample import NO_LABELS, Sample
@@ -25,10 +25,7 @@ class LazyDifference(Profile):
         self, x: Sample, y: Sample, options: Options, fit: Callable[[Sample, Sample], Fit]
     ) -> None:
         self.samples, self.options, self.fit = (x, y), options, fit
-        self.means = [
-            MeanProfile(source_of(each), options, pooling_for(each, None, np.empty))
-            for each in (x, y)  # type: ignore[arg-type]
-        ]
+        self.means = [MeanProfile(source_of(each), options, clusters_of(each)) for each in (x, y)]
         self.size, self.n = self.means[0].size, min(each.n for each in self.means)
 
     @cached_property

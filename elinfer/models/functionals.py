@@ -12,14 +12,14 @@ from elinfer.arrays import Array, to_dense
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear, Smooth, selector
 from elinfer.inference.equations.assembly import Equations
+from elinfer.inference.equations.group_means import mean_equations
 from elinfer.inference.equations.model import Model
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import fit_equations
+from elinfer.program.basis import whiten
 from elinfer.program.rows import Rows
 from elinfer.program.sources import Mapped, Source, source_of
-from elinfer.program.basis import whiten
-from elinfer.inference.equations.group_means import mean_equations
 from elinfer.sample import Sample, as_matrix, check_aligned
 
 
@@ -143,9 +143,8 @@ def _fit(kind: type[Functional], sample: Sample, call: Call) -> Fit:
     centre = Rows(source).mean()
     scale = np.sqrt(Rows(source, centre).mean_squares())
     if (is_flat := scale <= 1e-14 * np.abs(centre)).any():
-        raise InputError(
-            f"{sample.labels.column(int(is_flat.argmax()))} is constant, so its {kind.__name__.lower()} has no error to measure"
-        )
+        column, what = sample.labels.column(int(is_flat.argmax())), kind.__name__.lower()
+        raise InputError(f"{column} is constant, so its {what} has no error to measure")
 
     def build(block: Array) -> Functional:
         return kind(np.ascontiguousarray(((to_dense(block) - centre) / scale).T))

@@ -22,27 +22,12 @@ from elinfer.program.rows import Rows
 from elinfer.program.sources import Mapped, Source, source_of
 
 _FAMILIES = (
-    "Binomial",
-    "Gamma",
-    "Gaussian",
-    "InverseGaussian",
-    "NegativeBinomial",
-    "Poisson",
-    "Tweedie",
-)
+    "Binomial", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial", "Poisson", "Tweedie",
+)  # fmt: skip
 _LINKS = (
-    "Cauchy",
-    "CLogLog",
-    "Identity",
-    "InversePower",
-    "InverseSquared",
-    "Log",
-    "LogC",
-    "Logit",
-    "LogLog",
-    "Probit",
-    "Sqrt",
-)
+    "Cauchy", "CLogLog", "Identity", "InversePower", "InverseSquared", "Log", "LogC", "Logit",
+    "LogLog", "Probit", "Sqrt",
+)  # fmt: skip
 _MAX_SCORING_STEPS = 100
 
 

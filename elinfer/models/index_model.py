@@ -15,7 +15,7 @@ _PATTERNS_AT_ONCE = 64
 
 
 class Residual(ABC):
-    """The scalar r(y, η) that multiplies the instruments. Its sign is that of y − μ(η), or the opposite."""
+    """The scalar r(y, η) that multiplies the instruments. It changes sign where y = μ(η)."""
 
     @abstractmethod
     def value(self, y: Array, eta: Array) -> Array:

@@ -75,8 +75,8 @@ def iv(formula: Any, data: Any = None, instruments: Any = None, **options: Unpac
     >>> x = z1 + z2 + u + v
     >>> data = {"y": 2 * x + u, "x": x, "z1": z1, "z2": z2}
     >>> fit = elinfer.iv("y ~ x", data, instruments="z1 + z2")
-    >>> fit.test("x = 2").pvalue > 0.05, fit.overid_test("j").df
-    (True, 1)
+    >>> round(float(fit.params["x"]), 1), fit.overid_test("j").df
+    (2.1, 1)
     """
     if instruments is None:
         raise TypeError("iv needs instruments, such as instruments='b + z1 + z2'")

@@ -1,7 +1,6 @@
 """Quantiles. The statistic is a step function, so the interval's ends are data values."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -85,7 +84,8 @@ class QuantileProfile(Profile):
         )
         share = shares.estimate[0]
         is_met = share >= self.prob if value[0] <= self.estimate[0] else share <= self.prob
-        return shares.at(np.array([share if is_met else self.prob]))._replace(df=1)
+        evaluation = shares.at(np.array([share if is_met else self.prob]))._replace(df=1)
+        return evaluation._replace(statistic=0.0) if is_met else evaluation
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
         if rows[0, 0] != 1 or len(rows) > 1:
@@ -96,9 +96,9 @@ class QuantileProfile(Profile):
         return np.array([[self._last_accepted(side, critical) for side in (below, above)]])
 
     def _last_accepted(self, outward: Array, critical: float) -> float:
-        is_rejected: Callable[[float], bool] = lambda value: (
-            self.at(np.array([value])).statistic > critical
-        )  # noqa: E731
+        def is_rejected(value: float) -> bool:
+            return self.at(np.array([value])).statistic > critical
+
         return float(outward[max(bisect_left(outward, True, key=is_rejected) - 1, 0)])
 
     def reach(self, directions: Array, criticals: Array) -> Array:

@@ -96,7 +96,7 @@ class UserModel(Model):
         return (multiplier @ jacobians).T, total, (curvature + curvature.T) / 2
 
     def check(self, theta: Array, stencil: Stencil) -> None:
-        """Compare the Jacobian with differences: a wrong one would give wrong intervals silently."""
+        """Compare the Jacobian with differences: a wrong one would give wrong intervals."""
         if self._jacobian is None:
             return
         theta = stencil.centres(theta)
@@ -107,8 +107,8 @@ class UserModel(Model):
             is_wrong = ~(np.hypot.reduce(ahead - behind - stated, axis=1) <= 1e-6 * sizes)
             if is_wrong.any():
                 raise InputError(
-                    f"jacobian disagrees with g for condition {is_wrong.argmax()} and parameter {j}; "
-                    "correct it, or leave it out"
+                    f"jacobian disagrees with g for condition {is_wrong.argmax()} and parameter "
+                    f"{j}; correct it, or leave it out"
                 )
 
 
@@ -221,7 +221,7 @@ def _in_one_piece(data: Any, call: Call, conditions: Array) -> Sample:
     # Lags may cost a few rows, but far fewer means sums, or rows and columns swapped.
     if is_table and not data.shape[0] / 2 < n <= data.shape[0] and n not in data.shape:
         raise InputError(
-            f"g must return one row for each of the {data.shape[0]} observations, got shape {(n, d)}"
+            f"g must return one row for each of {data.shape[0]} observations, got shape {(n, d)}"
         )
     index = data.index if hasattr(data, "iloc") and len(data) == n else None
     if is_table and data.shape[0] == n:

@@ -158,7 +158,8 @@ def certify(G: Any, *args: Any, **options: Any) -> Certificate:
         raise InputError("certify runs every solver, so it takes no solver argument")
 
     def run(solver: str) -> Solution:
-        return solve(G, *args, **options | {"solver": solver})
+        settings: dict[str, Any] = options | {"solver": solver}
+        return solve(G, *args, **settings)
 
     primal = run("cvxpy-primal")
     newton = run("newton") if primal.program.is_smooth else None

@@ -69,7 +69,7 @@ def triangle(rows: Rows, scales: RowWeights) -> Array:
 
 
 def _compress(matrix: Array) -> Array:
-    return np.linalg.qr(matrix, mode="r") if len(matrix) > matrix.shape[1] else matrix
+    return np.asarray(np.linalg.qr(matrix, mode="r")) if len(matrix) > matrix.shape[1] else matrix
 
 
 def _from_spectrum(values: Array, vectors: Array, scale: Array) -> Whitening:

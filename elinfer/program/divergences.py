@@ -309,7 +309,7 @@ def _check_definition(divergence: Divergence) -> None:
     """Catch a slip in a user's formulas, which would give a wrong statistic silently."""
     x, step = np.array([0.0, -0.05, 0.05]), 1e-5
     phi, weight, curvature = divergence.phi, divergence.weight, divergence.curvature
-    identities = {
+    identities: dict[str, tuple[Any, Any]] = {
         "phi(0) = 0, weight(0) = 1 and curvature(0) = 1": (
             [phi(x)[0], weight(x)[0], curvature(x)[0]],
             [0, 1, 1],

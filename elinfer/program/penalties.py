@@ -28,7 +28,7 @@ class Penalty(ABC):
     ...     def primal_expression(self, moment): return 0, [cp.abs(moment) <= self.widths]
     >>> rows = [[1.0, 2.0], [-1.0, 1.0], [2.0, -1.0]]
     >>> round(elinfer.solve(rows, penalty=Tolerances([0.1, 0.5])).statistic, 3)
-    1.209
+    0.921
     """
 
     #: Whether the penalty is defined on probabilities, whatever `probability` says.

@@ -88,14 +88,14 @@ def checked_blocks(
     columns: Sequence[Any] | None = None,
     keep_blocks: bool = False,
 ) -> Sample:
-    """Check ``convert(block)`` for every block. Return those matrices, or the blocks, as a source."""
+    """Check ``convert(block)`` for every block. Return a source of those, or of the blocks."""
     check_missing(missing)
     raw = _raw_source(data, weights)
     summary = raw.fold(partial(_summarize, convert, missing), _merge)
     if summary is None:
         raise InputError(f"{name} is empty: it has no rows")
     if summary.fault is not None:
-        raise InputError(_explain(summary.fault, name, Labels(columns and tuple(columns))))
+        raise InputError(_explain(summary.fault, name, Labels(tuple(columns or ()) or None)))
 
     def prepare(block: Any, mass: Array | None) -> tuple[Any, Array | None]:
         matrix = convert(block) if drops or not keep_blocks else block
@@ -130,7 +130,7 @@ def _raw_source(data: Any, weights: Any) -> Source:
 
 
 def _is_absent(matrix: Array, mass: Array | None) -> Array:
-    is_absent = np.isnan(matrix).any(axis=1)
+    is_absent: Any = np.isnan(matrix).any(axis=1)
     return is_absent if mass is None else is_absent | np.isnan(mass)
 
 

@@ -36,6 +36,20 @@ def climb(
     program: Program, start: Array | None = None, max_iterations: int = MAX_ITERATIONS
 ) -> Climb:
     """Run the driver once, on the columns as they are. A ridge must be diagonal."""
+    result, divergence = _run(program, start, max_iterations), program.divergence
+    if (
+        result.code == newton.CONVERGED
+        and isinstance(divergence, CressieRead)
+        and divergence.alpha > 2
+    ):
+        # Weights rise infinitely steeply from zero, so they settle a step later than the value.
+        polished = _run(program, result.point, max_iterations)
+        if polished.code == newton.CONVERGED:
+            return polished._replace(iterations=result.iterations + polished.iterations)
+    return result
+
+
+def _run(program: Program, start: Array | None, max_iterations: int) -> Climb:
     point = np.zeros(program.size) if start is None else np.array(start, dtype=float)
     rows, divergence, size = program.rows, program.divergence, program.size
     if (
@@ -114,10 +128,8 @@ def block_sums(
             return -math.inf, top, gradient, hessian
         weights = block.mass * divergence.weight(scores)
         curvatures = block.mass * divergence.curvature(scores)
-        gradient[:d], hessian[:d, :d] = (
-            -block.weighted_sum(weights),
-            block.weighted_gram(curvatures),
-        )
+        gradient[:d] = -block.weighted_sum(weights)
+        hessian[:d, :d] = block.weighted_gram(curvatures)
     if size > d:
         gradient[d] = -weights.sum()
         hessian[d] = np.append(block.weighted_sum(curvatures), curvatures.sum())

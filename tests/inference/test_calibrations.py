@@ -31,8 +31,12 @@ def test_f_with_the_chi2_divergence_is_hotellings_test():
     miss = SKEWED.mean(axis=0) - 1
     hotelling = n * miss @ np.linalg.solve(np.cov(SKEWED.T), miss)
     fit = elinfer.mean(SKEWED, divergence="chi2", calibration="f")
-    assert fit.test([1, 1]).pvalue == pytest.approx(stats.f.sf(hotelling * (n - d) / (d * (n - 1)), d, n - d))
-    np.testing.assert_allclose(fit.conf_int()[0], stats.ttest_1samp(SKEWED[:, 0], 0).confidence_interval())
+    assert fit.test([1, 1]).pvalue == pytest.approx(
+        stats.f.sf(hotelling * (n - d) / (d * (n - 1)), d, n - d)
+    )
+    np.testing.assert_allclose(
+        fit.conf_int()[0], stats.ttest_1samp(SKEWED[:, 0], 0).confidence_interval()
+    )
 
 
 def test_bartletts_factor_in_one_dimension():
@@ -49,7 +53,10 @@ def test_the_bootstrap_matches_a_plain_loop(augment):
     rng, x = np.random.default_rng(1), SKEWED[:25, 0]
     fit = elinfer.mean(x, calibration=elinfer.Bootstrap(20_000), augment=augment)
     test = fit.test(x.mean() + fit.bse[0])
-    resamples = (elinfer.mean(rng.choice(x, len(x)), calibration="chi2", augment=augment) for _ in range(1000))
+    resamples = (
+        elinfer.mean(rng.choice(x, len(x)), calibration="chi2", augment=augment)
+        for _ in range(1000)
+    )
     share = np.mean([each.test(x.mean()).statistic >= test.statistic for each in resamples])
     assert test.pvalue == pytest.approx(share, abs=0.05)
 
@@ -57,7 +64,8 @@ def test_the_bootstrap_matches_a_plain_loop(augment):
 def test_resampled_laws_count_the_observed_statistic():
     law = Resampled(np.array([1.0, 2, 3, np.inf]))
     assert [law.pvalue(value) for value in (0.5, 2, 3.5, np.inf)] == [1, 0.8, 0.4, 0.4]
-    assert (law.critical(0.2), law.critical(0.4)) == (np.inf, 3)
+    assert (law.critical(0.2), law.critical(0.4)) == (np.inf, pytest.approx(3, rel=1e-9))
+    assert law.pvalue(3 + 1e-14) > 0.4 >= law.pvalue(law.critical(0.4) + 1e-14)
     with pytest.raises(ValueError, match="n_resamples=100"):
         law.critical(0.1)
 
@@ -69,7 +77,8 @@ def test_the_same_call_gives_the_same_answer():
 
 
 @pytest.mark.parametrize(
-    ("shape", "expected"), [((5000, 2), "chi2"), ((50, 2), "bootstrap"), ((30, 60), "leave-two-out")]
+    ("shape", "expected"),
+    [((5000, 2), "chi2"), ((50, 2), "bootstrap"), ((30, 60), "leave-two-out")],
 )
 def test_auto_chooses_from_the_data_alone(shape, expected):
     fit = elinfer.mean(np.random.default_rng(2).normal(size=shape))

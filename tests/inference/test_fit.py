@@ -8,7 +8,9 @@ import elinfer
 from elinfer.inference.crossings import find_crossings
 from elinfer.inference.multiple import Family
 
-FRAME = pd.DataFrame(np.random.default_rng(0).exponential([1, 2, 2], size=(80, 3)), columns=["a", "b", "c d"])
+FRAME = pd.DataFrame(
+    np.random.default_rng(0).exponential([1, 2, 2], size=(80, 3)), columns=["a", "b", "c d"]
+)
 FIT = elinfer.mean(FRAME, calibration="chi2")
 
 
@@ -83,7 +85,11 @@ def test_plots_show_the_numbers_of_the_fit():
 
 
 def test_the_interval_search_finds_crossings_plateaus_and_jumps():
-    curves = [lambda t: t**4, lambda t: np.inf if t > 0.3 else -np.log(0.3 - t) + np.log(0.3), np.tanh]
+    curves = [
+        lambda t: t**4,
+        lambda t: np.inf if t > 0.3 else -np.log(0.3 - t) + np.log(0.3),
+        np.tanh,
+    ]
 
     def statistics(rays, distances):
         return np.array([curves[ray](t) for ray, t in zip(rays, distances, strict=True)])

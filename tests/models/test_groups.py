@@ -45,12 +45,16 @@ def test_each_sample_has_its_own_frequencies_and_clusters():
     weighted = elinfer.two_sample(X, Y, freq_weights=(counts, None), **CHI2)
     assert weighted.test().statistic == pytest.approx(summed([X.repeat(counts, axis=0), Y]))
     clustered = elinfer.two_sample(X, Y, clusters=(np.arange(30) // 2, None), **CHI2)
-    assert clustered.test().statistic == pytest.approx(summed([X.reshape(15, 2, 2).mean(axis=1), Y]))
+    assert clustered.test().statistic == pytest.approx(
+        summed([X.reshape(15, 2, 2).mean(axis=1), Y])
+    )
 
 
 def test_a_wide_fit_gives_the_plain_interval_for_one_column():
     x, y = RNG.normal(size=(20, 100)), RNG.normal(size=(25, 100))
-    np.testing.assert_allclose(elinfer.two_sample(x, y).conf_int(params=3), elinfer.two_sample(x[:, 3], y[:, 3]).conf_int())
+    np.testing.assert_allclose(
+        elinfer.two_sample(x, y).conf_int(params=3), elinfer.two_sample(x[:, 3], y[:, 3]).conf_int()
+    )
 
 
 def test_anova_adds_the_groups_statistics_and_compares_pairs():
@@ -58,15 +62,23 @@ def test_anova_adds_the_groups_statistics_and_compares_pairs():
     y = np.concatenate([X[:, 0], Y[:25, 0], Y[25:, 0] + 4])
     test = elinfer.anova(y, groups, **CHI2)
     assert test.statistic == pytest.approx(summed([y[groups == name, None] for name in "abc"]))
-    assert (test.pairwise().table.pvalue < 0.05).to_dict() == {"b - a": False, "c - a": True, "c - b": True}
+    assert (test.pairwise().table.pvalue < 0.05).to_dict() == {
+        "b - a": False,
+        "c - a": True,
+        "c - b": True,
+    }
 
 
 @pytest.mark.parametrize(
     ("y", "groups", "message"),
-    [([1, 2, 3, 4], "aaab", "group 'b' has fewer"), ([1, 2, 3, 3], "aabb", "group 'b' has no spread"),
-     ([1, 2, 3, 4], "aaaa", "2 to 200"), ([1, 2, 3, 4], "aab", "one value for each"),
-     ([1, 2, 3, 4], ["a", None, "b", "b"], "groups has a missing value")],
-)  # fmt: skip
+    [
+        ([1, 2, 3, 4], "aaab", "group 'b' has fewer"),
+        ([1, 2, 3, 3], "aabb", "group 'b' has no spread"),
+        ([1, 2, 3, 4], "aaaa", "2 to 200"),
+        ([1, 2, 3, 4], "aab", "one value for each"),
+        ([1, 2, 3, 4], ["a", None, "b", "b"], "groups has a missing value"),
+    ],
+)
 def test_bad_groups_are_named(y, groups, message):
     with pytest.raises(ValueError, match=message):
         elinfer.anova(y, list(groups))

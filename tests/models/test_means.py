@@ -74,7 +74,10 @@ def test_augmentation_adds_the_stated_rows():
     G = XY - [11, 4]
     mean = G.mean(axis=0)
     delta = 1.9 / np.sqrt(mean @ np.linalg.solve(np.cov(G.T, bias=True), mean))
-    for augment, rows in {"adjusted": [-np.log(10) / 2 * mean], "balanced": [-delta * mean, (2 + delta) * mean]}.items():
+    for augment, rows in {
+        "adjusted": [-np.log(10) / 2 * mean],
+        "balanced": [-delta * mean, (2 + delta) * mean],
+    }.items():
         test = elinfer.mean(XY, augment=augment, **CHI2).test([11, 4])
         assert test.statistic == pytest.approx(elinfer.solve(np.vstack([G, rows])).statistic)
 

@@ -31,17 +31,26 @@ DATA = simulated()
 
 def test_the_stackloss_intervals_have_their_full_width():
     ends = elinfer.lm("STACKLOSS ~ .", STACKLOSS, **CHI2).conf_int()
-    np.testing.assert_allclose(ends.lower, [-52.771288, 0.41969832, 0.60120459, -0.38043132], rtol=1e-6)
-    np.testing.assert_allclose(ends.upper, [-24.116073, 0.98571673, 2.1847079, 0.0069345289], rtol=1e-6)
+    np.testing.assert_allclose(
+        ends.lower, [-52.771288, 0.41969832, 0.60120459, -0.38043132], rtol=1e-6
+    )
+    np.testing.assert_allclose(
+        ends.upper, [-24.116073, 0.98571673, 2.1847079, 0.0069345289], rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("divergence", ["el", "et", "hellinger", "chi2", 1.5])
 def test_a_profile_is_the_minimum_over_the_nuisance(divergence):
     X = sm.add_constant(LINE.x.to_numpy())
     lowest = minimize_scalar(
-        lambda a: elinfer.solve(X * (LINE.y.to_numpy() - a - 1.02 * X[:, 1])[:, None], divergence).statistic,
-        bounds=(-0.8, 0.0), options={"xatol": 1e-9},
-    )  # fmt: skip
+        lambda a: (
+            elinfer.solve(
+                X * (LINE.y.to_numpy() - a - 1.02 * X[:, 1])[:, None], divergence
+            ).statistic
+        ),
+        bounds=(-0.8, 0.0),
+        options={"xatol": 1e-9},
+    )
     fit = elinfer.lm("y ~ x", LINE, divergence=divergence, **CHI2)
     assert fit.test("x = 1.02").statistic == pytest.approx(lowest.fun, rel=1e-7)
 
@@ -49,10 +58,15 @@ def test_a_profile_is_the_minimum_over_the_nuisance(divergence):
 @pytest.mark.parametrize(
     "options",
     [{"solver": solver, **CHI2} for solver in SOLVERS]
-    + [{"calibration": "f"}, {"augment": "adjusted", **CHI2}, {"augment": "balanced", **CHI2},
-       {"clusters": np.arange(40) // 2, "calibration": "f"}, {"blocks": 2}],
+    + [
+        {"calibration": "f"},
+        {"augment": "adjusted", **CHI2},
+        {"augment": "balanced", **CHI2},
+        {"clusters": np.arange(40) // 2, "calibration": "f"},
+        {"blocks": 2},
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_at_each_end_the_statistic_is_the_critical_value(options):
     fit = elinfer.lm("y ~ x", LINE, **options)
     alpha = 0.001 if "solver" in options else 0.05
@@ -63,8 +77,12 @@ def test_at_each_end_the_statistic_is_the_critical_value(options):
 def test_the_bootstrap_profiles_each_resample():
     fit = elinfer.lm("y ~ x", LINE, calibration=elinfer.Bootstrap(4000))
     test, rng = fit.test("x = 1.01"), np.random.default_rng(0)
-    resamples = (elinfer.lm("y ~ x", LINE.iloc[rng.integers(40, size=40)], **CHI2) for _ in range(150))
-    share = np.mean([each.test({"x": fit.params["x"]}).statistic >= test.statistic for each in resamples])
+    resamples = (
+        elinfer.lm("y ~ x", LINE.iloc[rng.integers(40, size=40)], **CHI2) for _ in range(150)
+    )
+    share = np.mean(
+        [each.test({"x": fit.params["x"]}).statistic >= test.statistic for each in resamples]
+    )
     assert test.pvalue == pytest.approx(share, abs=0.12)
 
 
@@ -99,11 +117,15 @@ def test_rescaling_a_regressor_changes_no_test(scale):
 
 @pytest.mark.parametrize(
     ("response", "family", "offset"),
-    [("size", sm.families.Gaussian(), None), ("event", sm.families.Binomial(), None),
-     ("event", sm.families.Binomial(sm.families.links.Probit()), None),
-     ("count", sm.families.Poisson(), "log(exposure)"), ("size", sm.families.Gamma(sm.families.links.Log()), None),
-     ("count", sm.families.NegativeBinomial(alpha=0.5), "log(exposure)")],
-)  # fmt: skip
+    [
+        ("size", sm.families.Gaussian(), None),
+        ("event", sm.families.Binomial(), None),
+        ("event", sm.families.Binomial(sm.families.links.Probit()), None),
+        ("count", sm.families.Poisson(), "log(exposure)"),
+        ("size", sm.families.Gamma(sm.families.links.Log()), None),
+        ("count", sm.families.NegativeBinomial(alpha=0.5), "log(exposure)"),
+    ],
+)
 def test_glm_estimates_and_errors_are_statsmodels_robust_ones(response, family, offset):
     fit = elinfer.glm(f"{response} ~ a", DATA, family, offset=offset, **CHI2)
     shift = None if offset is None else np.log(DATA.exposure)
@@ -112,7 +134,9 @@ def test_glm_estimates_and_errors_are_statsmodels_robust_ones(response, family, 
     np.testing.assert_allclose(fit.params, result.params, rtol=1e-6)
     np.testing.assert_allclose(fit.bse, result.bse, rtol=1e-5)
     at = result.params.to_numpy() + 0.05
-    assert fit.test(at).statistic == pytest.approx(elinfer.solve(peer.score_obs(at, scale=1)).statistic, rel=1e-6)
+    assert fit.test(at).statistic == pytest.approx(
+        elinfer.solve(peer.score_obs(at, scale=1)).statistic, rel=1e-6
+    )
 
 
 def test_an_odds_ratio_has_the_exponentiated_interval():
@@ -123,7 +147,9 @@ def test_an_odds_ratio_has_the_exponentiated_interval():
 
 def test_clustered_errors_and_influence_match_statsmodels():
     groups, X = np.arange(150) // 5, sm.add_constant(DATA[["x"]])
-    peer = sm.OLS(DATA.y, X).fit(cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False})
+    peer = sm.OLS(DATA.y, X).fit(
+        cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False}
+    )
     np.testing.assert_allclose(elinfer.lm(DATA.y, X, clusters=groups).bse, peer.bse)
     influence = sm.OLS(DATA.y, X).fit().get_influence()
     exact = influence.dfbeta * (1 - influence.hat_matrix_diag[:, None]) * 150 / 149
@@ -137,14 +163,25 @@ def test_iv_minimizes_the_statistic(divergence):
     def conditions(theta):
         return Z * (DATA.y - theta[0] - theta[1] * DATA.x).to_numpy()[:, None]
 
-    found = minimize(lambda t: elinfer.solve(conditions(t), divergence).statistic, [0, 1], method="Nelder-Mead", tol=1e-10)
+    found = minimize(
+        lambda t: elinfer.solve(conditions(t), divergence).statistic,
+        [0, 1],
+        method="Nelder-Mead",
+        tol=1e-10,
+    )
     fit = elinfer.iv("y ~ x", DATA, "z1 + z2", divergence=divergence, **CHI2)
     np.testing.assert_allclose(fit.params, found.x, atol=1e-6)
     G = conditions(found.x)
     solution = elinfer.solve(G, divergence)
     omega, mean = G.T * solution.weights @ G / solution.weights.sum(), G.mean(axis=0)
-    expected = [found.fun, 150 * solution.multiplier @ omega @ solution.multiplier, 150 * mean @ np.linalg.solve(omega, mean)]
-    assert [fit.overid_test(kind).statistic for kind in ("lr", "lm", "j")] == pytest.approx(expected, rel=1e-4)
+    expected = [
+        found.fun,
+        150 * solution.multiplier @ omega @ solution.multiplier,
+        150 * mean @ np.linalg.solve(omega, mean),
+    ]
+    assert [fit.overid_test(kind).statistic for kind in ("lr", "lm", "j")] == pytest.approx(
+        expected, rel=1e-4
+    )
     assert fit.overid_test().pvalue == pytest.approx(stats.chi2.sf(found.fun, 1))
 
 
@@ -161,7 +198,9 @@ def test_irrelevant_instruments_give_an_unbounded_interval():
     assert "unbounded" in fit.summary()
 
 
-@pytest.mark.parametrize("penalty", ["auto", elinfer.Ridge(1.0), elinfer.ElasticNet(0.05, 1.0)], ids=repr)
+@pytest.mark.parametrize(
+    "penalty", ["auto", elinfer.Ridge(1.0), elinfer.ElasticNet(0.05, 1.0)], ids=repr
+)
 def test_more_instruments_than_rows_take_a_penalty(penalty):
     rng = np.random.default_rng(0)
     factor, u = rng.normal(size=(2, 60))
@@ -173,13 +212,17 @@ def test_more_instruments_than_rows_take_a_penalty(penalty):
 
 
 def test_missing_rows_and_frequencies_reach_the_formula():
-    frame = DATA.assign(g=np.where(DATA.a < 0.1, None, np.where(DATA.z1 > 0, "p", "q")), f=np.arange(150) % 3)
+    frame = DATA.assign(
+        g=np.where(DATA.a < 0.1, None, np.where(DATA.z1 > 0, "p", "q")), f=np.arange(150) % 3
+    )
     with pytest.raises(ValueError, match="column 'g' has a missing value"):
         elinfer.lm("y ~ g", frame)
     fit = elinfer.lm("y ~ x * g", frame, missing="drop", freq_weights="f", **CHI2)
     repeated = elinfer.lm("y ~ x * g", frame.loc[frame.index.repeat(frame.f)].dropna(), **CHI2)
     assert fit.n_dropped == frame.g.isna().sum()
-    assert fit.test("x:g[T.q] = 0").statistic == pytest.approx(repeated.test("x:g[T.q] = 0").statistic)
+    assert fit.test("x:g[T.q] = 0").statistic == pytest.approx(
+        repeated.test("x:g[T.q] = 0").statistic
+    )
 
 
 @pytest.mark.parametrize(
@@ -196,7 +239,12 @@ def test_missing_rows_and_frequencies_reach_the_formula():
         (lambda: elinfer.lm("y ~ x", LINE, penalty=elinfer.Ridge()), "over-identifying"),
         (lambda: elinfer.lm("y ~ x", LINE).overid_test(), "over-identifying"),
         (lambda: elinfer.glm("k ~ x", LINE.assign(k=LINE.x > 20), "binomial"), "separation"),
-        (lambda: elinfer.glm("k ~ q", LINE.assign(k=LINE.x % 3 * (LINE.x < 30), q=LINE.x > 35), "poisson"), "separation: .*'q'"),
+        (
+            lambda: elinfer.glm(
+                "k ~ q", LINE.assign(k=LINE.x % 3 * (LINE.x < 30), q=LINE.x > 35), "poisson"
+            ),
+            "separation: .*'q'",
+        ),
         (lambda: elinfer.glm("y ~ x", LINE, "binomial"), "between 0 and 1"),
         (lambda: elinfer.glm("y ~ x", LINE, "weibull"), "family 'weibull'"),
         (lambda: elinfer.iv("y ~ x + a", DATA, "z1"), "too few conditions"),

@@ -15,7 +15,11 @@ def normal_moments(x, theta):
 
 def normal_jacobian(x, theta):
     (m, s), one = theta, np.ones_like(x)
-    rows = [[one, 0 * one], [2 * (x - m), 2 * s * one], [-3 * (m**2 + s**2) * one, -6 * m * s * one]]
+    rows = [
+        [one, 0 * one],
+        [2 * (x - m), 2 * s * one],
+        [-3 * (m**2 + s**2) * one, -6 * m * s * one],
+    ]
     return np.transpose(rows, (2, 0, 1))
 
 
@@ -23,13 +27,21 @@ FIT = elinfer.moments(normal_moments, X, {"m": 4, "s": 2}, **CHI2)
 
 
 def test_the_estimate_minimizes_the_statistic():
-    found = minimize(lambda t: elinfer.solve(normal_moments(X, t)).statistic, [4, 2], method="Nelder-Mead", tol=1e-10)
+    found = minimize(
+        lambda t: elinfer.solve(normal_moments(X, t)).statistic,
+        [4, 2],
+        method="Nelder-Mead",
+        tol=1e-10,
+    )
     np.testing.assert_allclose(FIT.params, found.x, rtol=1e-6)
-    assert FIT.test([4, 2]).statistic == pytest.approx(elinfer.solve(normal_moments(X, [4, 2])).statistic - found.fun)
+    assert FIT.test([4, 2]).statistic == pytest.approx(
+        elinfer.solve(normal_moments(X, [4, 2])).statistic - found.fun
+    )
 
 
 @pytest.mark.parametrize(
-    "options", [{"start": [0, 1]}, {"start": [10, 10]}, {"start": [4, 2], "jacobian": normal_jacobian}]
+    "options",
+    [{"start": [0, 1]}, {"start": [10, 10]}, {"start": [4, 2], "jacobian": normal_jacobian}],
 )
 def test_starts_and_jacobians_change_nothing(options):
     fit = elinfer.moments(normal_moments, X, **options, **CHI2)
@@ -38,8 +50,12 @@ def test_starts_and_jacobians_change_nothing(options):
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e9, 0), (1, 1e9)])
 def test_the_equation_of_a_mean_gives_the_mean_in_any_units(scale, shift):
-    fit = elinfer.moments(lambda x, t: np.column_stack([x - t[0], 2 * (x - t[0])]), X * scale + shift, [0], **CHI2)
-    np.testing.assert_allclose((fit.conf_int() - shift) / scale, elinfer.mean(X, **CHI2).conf_int(), rtol=1e-6)
+    fit = elinfer.moments(
+        lambda x, t: np.column_stack([x - t[0], 2 * (x - t[0])]), X * scale + shift, [0], **CHI2
+    )
+    np.testing.assert_allclose(
+        (fit.conf_int() - shift) / scale, elinfer.mean(X, **CHI2).conf_int(), rtol=1e-6
+    )
 
 
 def test_bounds_end_an_interval_and_hold_a_nuisance():
@@ -62,10 +78,18 @@ def test_bounds_end_an_interval_and_hold_a_nuisance():
         (lambda x, t: (x < t[0]) - 0.5, {}, "smoothly"),
         (lambda x, t: (x - t[0]) ** 2 + 1, {}, "no root"),
         (lambda x, t: x - t[0], {"jacobian": lambda x, t: np.ones(100)}, "disagrees"),
-        (lambda x, t: x - t[0], {"jacobian": lambda x, t: -np.ones((1, 1))}, "jacobian must return"),
+        (
+            lambda x, t: x - t[0],
+            {"jacobian": lambda x, t: -np.ones((1, 1))},
+            "jacobian must return",
+        ),
         (lambda x, t: x - t[0], {"bounds": [(4, 5)]}, "enclose its start"),
         (lambda x, t: x - t[0] - t[1], {"start": [3, 1]}, "too few conditions"),
-        (lambda x, t: np.column_stack([x - sum(t), (x - sum(t)) ** 3]), {"start": [3, 1]}, "do not identify"),
+        (
+            lambda x, t: np.column_stack([x - sum(t), (x - sum(t)) ** 3]),
+            {"start": [3, 1]},
+            "do not identify",
+        ),
     ],
 )
 def test_a_faulty_g_is_named(g, options, message):

@@ -26,13 +26,17 @@ def test_weight_and_curvature_are_derivatives_of_phi(choice, x):
     divergence, points = as_divergence(choice), np.array([x - 1e-6, x, x + 1e-6])
     phi, weight = divergence.phi(points), divergence.weight(points)
     assert weight[1] == pytest.approx(1 + (phi[2] - phi[0]) / 2e-6, rel=1e-6)
-    assert divergence.curvature(points)[1] == pytest.approx((weight[2] - weight[0]) / 2e-6, rel=1e-6)
+    assert divergence.curvature(points)[1] == pytest.approx(
+        (weight[2] - weight[0]) / 2e-6, rel=1e-6
+    )
 
 
 @pytest.mark.parametrize("choice", DIVERGENCES)
 def test_cvxpy_expressions_equal_the_numpy_formulas(choice):
     divergence, x = as_divergence(choice), np.linspace(-0.8, 0.4, 7)
-    np.testing.assert_allclose(divergence.phi_expression(cp.Constant(x)).value, divergence.phi(x), atol=1e-12)
+    np.testing.assert_allclose(
+        divergence.phi_expression(cp.Constant(x)).value, divergence.phi(x), atol=1e-12
+    )
     np.testing.assert_allclose(
         divergence.conjugate_expression(cp.Constant(x)).value, divergence.conjugate(x), atol=1e-12
     )

@@ -65,7 +65,9 @@ def test_bounded_weights_can_fail_inside_the_hull(solver):
 @given(generators, st.integers(1, 4), st.integers(3, 12))
 def test_the_verdict_on_lattice_points_is_that_of_linear_programming(rng, d, n):
     G = rng.integers(-2, 3, size=(n, d)).astype(float)
-    has_positive_weights = linprog(np.zeros(n), A_eq=G.T, b_eq=np.zeros(d), bounds=(1, None)).success
+    has_positive_weights = linprog(
+        np.zeros(n), A_eq=G.T, b_eq=np.zeros(d), bounds=(1, None)
+    ).success
     solution = elinfer.solve(G @ np.linalg.qr(rng.normal(size=(d, d)))[0], solver="newton")
     assert solution.status is (Status.OPTIMAL if has_positive_weights else Status.OUTSIDE_HULL)
     assert solution.rank == np.linalg.matrix_rank(G)

@@ -6,7 +6,10 @@ from scipy import sparse
 import elinfer
 
 RNG = np.random.default_rng(0)
-TALL, WIDE = RNG.exponential(size=(25, 4)) - 0.6, (RNG.exponential(size=(12, 30)) - 0.7) * np.arange(1, 31) / 20
+TALL, WIDE = (
+    RNG.exponential(size=(25, 4)) - 0.6,
+    (RNG.exponential(size=(12, 30)) - 0.7) * np.arange(1, 31) / 20,
+)
 PENALTIES = [
     elinfer.Ridge(0.4), elinfer.Ridge(), elinfer.Margin(0.2), elinfer.Lasso(0.1),
     elinfer.ElasticNet(0.05, 0.5), elinfer.LInf(0.4), elinfer.LahiriMukhopadhyay(3),
@@ -38,10 +41,14 @@ def test_ridge_chi2_is_the_regularized_hotelling_statistic(G, kind):
 def test_the_data_driven_ridges_match_their_definitions_on_probabilities(name):
     n, V = len(TALL), np.cov(TALL.T, bias=True)
     q = cp.Variable(n)
-    precision = n * np.linalg.inv(V) / (2 * 0.7**2) if name == "Bartolucci" else np.diag(0.7 / V.diagonal())
+    precision = (
+        n * np.linalg.inv(V) / (2 * 0.7**2) if name == "Bartolucci" else np.diag(0.7 / V.diagonal())
+    )
     cost = -cp.sum(cp.log(n * q)) + cp.quad_form(TALL.T @ q, cp.psd_wrap(precision))
     expected = 2 * cp.Problem(cp.Minimize(cost), [cp.sum(q) == 1]).solve()
-    assert elinfer.solve(TALL, penalty=getattr(elinfer, name)(0.7)).statistic == pytest.approx(expected, rel=1e-6)
+    assert elinfer.solve(TALL, penalty=getattr(elinfer, name)(0.7)).statistic == pytest.approx(
+        expected, rel=1e-6
+    )
 
 
 @pytest.mark.parametrize("G", [TALL * [1, 2, 3, 9], WIDE])

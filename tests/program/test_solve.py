@@ -19,7 +19,9 @@ def test_primal_dual_and_newton_agree(G, divergence, probability):
     certificate = elinfer.certify(G, divergence, probability=probability)
     assert certificate.is_certified
     if certificate.newton.status is Status.OPTIMAL:
-        np.testing.assert_allclose(certificate.primal.weights, certificate.newton.weights, atol=2e-5)
+        np.testing.assert_allclose(
+            certificate.primal.weights, certificate.newton.weights, atol=2e-5
+        )
         assert abs(certificate.newton.gap) < 1e-7
         assert np.abs(certificate.newton.weights @ G).max() < 1e-8
 
@@ -42,7 +44,9 @@ def test_frequency_weights_are_repeated_rows(G, divergence, rng, probability):
     assert weighted.statistic == pytest.approx(repeated.statistic, rel=1e-7)
     if repeated.weights is not None:
         rows = np.arange(len(G)).repeat(counts)
-        np.testing.assert_allclose(weighted.weights, np.bincount(rows, repeated.weights, len(G)), atol=1e-7)
+        np.testing.assert_allclose(
+            weighted.weights, np.bincount(rows, repeated.weights, len(G)), atol=1e-7
+        )
 
 
 @given(conditions(), divergences, generators)
@@ -55,7 +59,9 @@ def test_a_warm_start_changes_nothing(G, divergence, rng):
 @given(conditions(), divergences, st.booleans())
 def test_sparse_rows_take_the_same_answer(G, divergence, probability):
     G = np.where(np.abs(G) > 0.7, G, 0)
-    dense, thin = (elinfer.solve(each, divergence, None, probability) for each in (G, sparse.coo_matrix(G)))
+    dense, thin = (
+        elinfer.solve(each, divergence, None, probability) for each in (G, sparse.coo_matrix(G))
+    )
     assert thin.statistic == pytest.approx(dense.statistic, rel=1e-7)
 
 
@@ -90,7 +96,9 @@ def test_a_batch_equals_its_programs_one_by_one(name):
     G, shifts = rng.normal(size=(12, 2)), rng.normal(scale=0.7, size=(40, 2))
     masses = rng.multinomial(12, np.ones(12) / 12, size=40).astype(float)
     batch = solve_batch(G[None], as_divergence(name), shifts=shifts, masses=masses)
-    single = [elinfer.solve(G - s, name, freq_weights=m) for s, m in zip(shifts, masses, strict=True)]
+    single = [
+        elinfer.solve(G - s, name, freq_weights=m) for s, m in zip(shifts, masses, strict=True)
+    ]
     assert 0 < batch.has_weights.sum() < 40
     np.testing.assert_allclose(batch.statistics, [each.statistic for each in single], rtol=1e-8)
 
@@ -118,5 +126,7 @@ def test_cvxpy_refuses_a_program_past_its_size_limit():
 
 def test_a_certificate_shows_both_optima():
     certificate = elinfer.certify([-2.0, -1, 1, 3])
-    assert all(word in repr(certificate) for word in ("cvxpy-primal", "cvxpy-dual", "newton", "gap"))
+    assert all(
+        word in repr(certificate) for word in ("cvxpy-primal", "cvxpy-dual", "newton", "gap")
+    )
     assert certificate.to_dict()["primal"]["status"] == "OPTIMAL"

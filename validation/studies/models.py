@@ -1,6 +1,7 @@
 """The coverage of default 95% intervals for regression, instruments and dependent data."""
 
 import numpy as np
+import pandas as pd
 from scipy import signal, special, stats
 
 import elinfer
@@ -78,7 +79,11 @@ OTHERS = {
     "1 weak instrument, n = 200": instruments(200, 1, 1, 0.1),
     "150 instruments, n = 100": instruments(100, 150, 30, 0.5),
     "correlation, n = 60": (correlated, 0, 0.6),
-    "variance, exponential, n = 100": (lambda rng: elinfer.variance(rng.exponential(size=100)), 0, 1.0),
+    "variance, exponential, n = 100": (
+        lambda rng: elinfer.variance(rng.exponential(size=100)),
+        0,
+        1.0,
+    ),
     "median with ties, n = 30": (lambda rng: elinfer.quantile(rng.poisson(4, 30)), 0, 4.0),
     "two samples, 25 skewed and 80 normal": (unequal_samples, 0, 0.0),
 }
@@ -92,10 +97,14 @@ def coverage(cases, replications):
 
     def covers(drawn):
         fit, position, truth = drawn["case"]
-        lower, upper = np.asarray(fit(np.random.default_rng(drawn["seed"])).conf_int(params=position))[0]
+        lower, upper = np.asarray(
+            fit(np.random.default_rng(drawn["seed"])).conf_int(params=position)
+        )[0]
         return bool(lower <= truth <= upper)
 
-    return elinfer.simulate({name: generator(*case) for name, case in cases.items()}, covers, replications)
+    return elinfer.simulate(
+        {name: generator(*case) for name, case in cases.items()}, covers, replications
+    )
 
 
 def any_pair_differs(rng):
@@ -105,8 +114,6 @@ def any_pair_differs(rng):
 
 
 def run(report):
-    import pandas as pd
-
     replications = report.size(full=1000, quick=15)
     required = coverage(REQUIRED, replications)
     report.check_study("coverage", required, 0.925, 0.975)
@@ -121,9 +128,13 @@ def run(report):
         return int(rng.integers(2**63))
 
     def band_covers(seed):
-        return elinfer.cdf_band(np.random.default_rng(seed).normal(size=30)).contains(stats.norm.cdf)
+        return elinfer.cdf_band(np.random.default_rng(seed).normal(size=30)).contains(
+            stats.norm.cdf
+        )
 
     count = report.size(full=1000, quick=40)
     report.check_study("band coverage", elinfer.simulate(seeds, band_covers, count), 0.95, 0.95)
-    family = elinfer.simulate(seeds, lambda seed: any_pair_differs(np.random.default_rng(seed)), count)
+    family = elinfer.simulate(
+        seeds, lambda seed: any_pair_differs(np.random.default_rng(seed)), count
+    )
     report.check_study("family-wise error of pairwise comparisons", family, 0.0, 0.05)

@@ -78,8 +78,9 @@ def first_estimates(equations: Equations, surface: Surface) -> Array:
     if not is_smooth.all():
         name = _names(equations)[int(is_smooth.argmin())]
         raise InputError(
-            f"g does not change smoothly with parameter {name!r} near {theta}: it ignores it, jumps "
-            "(as an indicator does; see elinfer.quantile), or the search ran off from a poor start"
+            f"g does not change smoothly with parameter {name!r} near {theta}: it ignores it, "
+            "jumps (as an indicator does; see elinfer.quantile), or the search ran off from a "
+            "poor start"
         )
     local.model.check(theta, surface.stencil)
     return theta[None]

@@ -8,13 +8,9 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Linear
-from elinfer.inference.equations.model import Stencil
-from elinfer.inference.equations.surface import MemorySurface, State, Surface, implied
+from elinfer.inference.equations.surface import State, Surface, implied
 from elinfer.inference.equations.walk import Hypotheses, Walker
-from elinfer.program.basis import whiten
 from elinfer.program.divergences import CHI2, CressieRead
-from elinfer.program.rows import Rows
-
 
 
 class Estimate(NamedTuple):

@@ -71,7 +71,7 @@ class ModelProfile(Profile):
 
     @cached_property
     def root(self) -> Array:
-        return np.linalg.qr(self._spread, mode="r")
+        return np.asarray(np.linalg.qr(self._spread, mode="r"))
 
     @property
     def errors(self) -> Array:

@@ -46,7 +46,7 @@ def method_of_moments(surface: MemorySurface, start: Array) -> Array:
     rows, p = surface.rows(start), len(start)
     scaling = _scaling(rows)
     plausible = special.chdtri(surface.n_conditions - p, 1e-3) if surface.n_conditions > p else 1e-6
-    found = []
+    found: list[tuple[float, Array]] = []
     for weighting in (scaling, scaling[:, :p], _weighting(rows, p), np.eye(len(scaling))):
         theta = _least_squares(surface, start, weighting)
         for _ in range(_MAX_REWEIGHTINGS if theta is not None else 0):

@@ -66,7 +66,7 @@ class Walker:
             return (misses @ right[:, :restrictions])[:, 0], right[:, restrictions:].mT
 
     def restore(self, thetas: Array, hypotheses: Hypotheses) -> tuple[Array, Array]:
-        """Move points onto their hypotheses, within the bounds. Return them, and which got there."""
+        """Move points onto their hypotheses, within the bounds. Also say which got there."""
         thetas = np.clip(thetas, self._lower, self._upper)
         for _ in range(30):
             move = self.split(thetas, hypotheses)[0]

@@ -64,9 +64,10 @@ class Terms:
             elif function == "C":
                 self.is_stateful = True
         elif not isinstance(node, _SYNTAX):
+            functions = ", ".join(sorted(_ROWWISE | _STATEFUL))
             raise InputError(
-                f"the formula's term {code!r} is not arithmetic on columns. Terms may use operators, "
-                f"NumPy's element-wise functions as np.log, and {', '.join(sorted(_ROWWISE | _STATEFUL))}. "
+                f"the formula's term {code!r} is not arithmetic on columns. Terms may use "
+                f"operators, NumPy's element-wise functions as np.log, and {functions}. "
                 "Put a column's name in backticks if it has other characters"
             )
         for child in children:
@@ -97,7 +98,7 @@ class Terms:
         return np.asarray(design, dtype=float), list(design.model_spec.column_names)
 
     def _plain_matrix(self, frame: Any) -> tuple[Array, list[str]] | None:
-        """Skip the formula engine, which costs more than a fit, if all terms are numeric columns."""
+        """Skip the formula engine, which costs more than a fit, if all terms are plain numbers."""
         names = ["Intercept" if term == "1" else term.factors[0].expr for term in self.terms]
         own = [name for name, term in zip(names, self.terms, strict=True) if term != "1"]
         if own != self.columns or any(len(term.factors) > 1 for term in self.terms):
@@ -115,10 +116,8 @@ def _function(node: ast.AST) -> str | None:
     if isinstance(node, ast.Name):
         return node.id if node.id in _ROWWISE | _STATEFUL else None
     if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-        is_elementwise = isinstance(vars(np).get(node.attr), np.ufunc) or node.attr in (
-            "where",
-            "clip",
-        )
+        is_ufunc = isinstance(vars(np).get(node.attr), np.ufunc)
+        is_elementwise = is_ufunc or node.attr in ("where", "clip")
         return node.attr if node.value.id == "np" and is_elementwise else None
     return None
 

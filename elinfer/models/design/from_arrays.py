@@ -1,0 +1,85 @@
+"""A design from arrays, in memory, memory-mapped or in chunks."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Matrix, is_chunked, to_dense
+from elinfer.errors import InputError
+from elinfer.models.calls import Call
+from elinfer.models.design.matrix import OFFSET, REGRESSORS, RESPONSE, Design, Parts, joined
+from elinfer.program.reading import SideBySide, checked_blocks
+from elinfer.resources import require_memory
+from elinfer.sample import NO_LABELS, Labels, Sample, as_matrix, check_aligned
+
+_ROLES = ("y", "offset", "x", "z")
+
+
+def design_from_arrays(arrays: list[Any], call: Call) -> Design:
+    """Join the response, offset, regressors and instruments, of which some may be None."""
+    regressors = arrays[REGRESSORS]
+    has_labels = hasattr(regressors, "columns") or hasattr(regressors, "to_frame")
+    if is_chunked(regressors):
+        return Design.of(*_in_chunks(arrays, call), call, has_labels)
+    if hasattr(regressors, "columns"):
+        call = call.with_columns_of(regressors)
+    matrices, parts, index = _aligned(arrays)
+    is_mapped = any(isinstance(array, np.memmap) for array in arrays)
+    if is_mapped and call.clusters is None and call.blocks is None:
+        sample = _checked(SideBySide(matrices), parts, call)
+    else:
+        sample = _in_memory(matrices, joined(parts), index, call)
+    return Design.of(sample, parts, call, has_labels)
+
+
+def _aligned(arrays: list[Any]) -> tuple[list[Matrix], Parts, Any]:
+    """Return the parts as matrices of one length, with their names and the rows' labels."""
+    import pandas as pd
+
+    n, index = as_matrix(arrays[RESPONSE], "y")[0].shape[0], None
+    matrices, parts = [], []
+    for array, role in zip(arrays, _ROLES, strict=True):
+        absent = np.broadcast_to(0.0, (n, int(role == "offset"))), NO_LABELS
+        matrix, labels = absent if array is None else as_matrix(array, role)
+        if matrix.shape[0] != n:
+            raise InputError(f"y has {n} rows, but {role} has {matrix.shape[0]}")
+        if labels.index is not None:
+            index = labels.index if index is None else index
+            check_aligned(pd.Series(0, labels.index), role, n, index)
+        matrices.append(matrix)
+        parts.append(list(labels.columns or _default_names(role, matrix.shape[1])))
+    return matrices, parts, index
+
+
+def _default_names(role: str, count: int) -> list[str]:
+    return [role] if role in _ROLES[:2] and count == 1 else [f"{role}{j}" for j in range(count)]
+
+
+def _in_memory(matrices: list[Matrix], names: list[Any], index: Any, call: Call) -> Sample:
+    import pandas as pd
+
+    require_memory(matrices[RESPONSE].shape[0], len(names), "the regression", copies=2)
+    whole = pd.DataFrame(np.hstack([to_dense(each) for each in matrices]), index, names, copy=False)
+    sample = call.sample(whole, "the data")
+    return replace(sample, labels=Labels(index=None if index is None else sample.labels.index))
+
+
+def _in_chunks(arrays: list[Any], call: Call) -> tuple[Sample, Parts]:
+    from elinfer.program.dask_source import stack_columns
+
+    call.refuse("a Dask array", "it is read in chunks", "clusters", "blocks")
+    if arrays[OFFSET] is None:
+        arrays[OFFSET] = (arrays[RESPONSE] == 0) * 0  # Zeros, in the response's chunks.
+    widths = [0 if array is None else (*array.shape, 1)[1] for array in arrays]
+    parts = [
+        list(getattr(array, "columns", _default_names(role, width)))
+        for array, role, width in zip(arrays, _ROLES, widths, strict=True)
+    ]
+    whole = stack_columns([array for array in arrays if array is not None])
+    return _checked(whole, parts, call), parts
+
+
+def _checked(whole: Any, parts: Parts, call: Call) -> Sample:
+    names = joined(parts)
+    return checked_blocks(whole, "the data", call.freq_weights, call.missing, np.asarray, names)
