@@ -1,14 +1,36 @@
 """Progress bars, which appear only in a terminal or notebook, and only on long runs."""
 
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-_DELAY_IN_SECONDS = 2
+_DELAY_IN_SECONDS = 2.0
+_LONGEST_PAUSE_IN_SECONDS = 0.5
 
 
-def progress_bar(total: int | None, description: str, unit: str) -> Any:
+class _Run(threading.local):
+    """Passes that follow each other without a pause."""
+
+    passes, started, ended = 0, 0.0, -math.inf
+
+
+_run = _Run()
+
+
+@contextmanager
+def pass_bar(total: int, unit: str) -> Iterator[Any]:
+    """Show one pass over the data, once it and those just before it have taken long."""
     from tqdm.auto import tqdm
 
-    return tqdm(
-        total=total, desc=description, unit=f" {unit}", delay=_DELAY_IN_SECONDS, leave=False,
-        disable=None,
-    )  # fmt: skip
+    if (now := time.monotonic()) - _run.ended > _LONGEST_PAUSE_IN_SECONDS:
+        _run.passes, _run.started = 0, now
+    _run.passes += 1
+    with tqdm(
+        total=total, desc=f"pass {_run.passes} over the data", unit=f" {unit}", leave=False,
+        delay=max(_DELAY_IN_SECONDS - (now - _run.started), 0), disable=None,
+    ) as bar:  # fmt: skip
+        yield bar
+    _run.ended = time.monotonic()

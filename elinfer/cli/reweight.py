@@ -81,9 +81,9 @@ def _run(arguments: argparse.Namespace) -> None:
     table = read_table(arguments.file, options)
     margins = read_margins(arguments.margins, table, options) if arguments.margins else Margins()
     _use_own_names(arguments, table, [*_DESIGN, "by", "columns", "categories", "mean", "total"])
-    if arguments.population is not None:
-        if margins.stated.setdefault("population", arguments.population) != arguments.population:
-            raise InputError(f"--population differs from the population in {arguments.margins}")
+    size = arguments.population
+    if size is not None and margins.stated.setdefault("population", size) != size:
+        raise InputError(f"--population differs from the population in {arguments.margins}")
     frame = _frame(table, arguments, margins.numbers, margins.categories)
     result = reweight(
         frame,

@@ -8,9 +8,18 @@ import numpy as np
 
 from elinfer.arrays import Array, is_chunked
 from elinfer.errors import InputError, TooLargeError
-from elinfer.program.sources import Combine, InMemory, Source, Task, add, fold_results, take_rows
+from elinfer.program.sources import (
+    Combine,
+    InMemory,
+    Source,
+    Task,
+    add,
+    draw_positions,
+    fold_results,
+    take_rows,
+)
 from elinfer.program.warm_start import SUBSAMPLE_SIZE
-from elinfer.progress import progress_bar
+from elinfer.progress import pass_bar
 
 # A partition is visited in pieces, so that temporaries stay far below a worker's memory.
 _PIECE_CELLS = 2**19
@@ -83,16 +92,16 @@ class DaskSource(Source):
         )
 
     def subsample(self, size: int, rng: np.random.Generator | None = None) -> Source:
-        drawn = [rows for _, _, rows in self._surveyed]
         if rng is not None:
-            counts = np.array([count for count, _, _ in self._surveyed])
-            picks = np.sort(rng.choice(self.n_rows, min(size, self.n_rows), replace=False))
-            ends = np.cumsum(counts)
-            own = np.split(picks, np.searchsorted(picks, ends[:-1]))
-            drawn = self._compute(
-                _take, [each - first for each, first in zip(own, ends - counts, strict=True)]
-            )
-        return InMemory(*_join(drawn)).subsample(size)
+            return self.take(draw_positions(self.n_rows, size, rng))
+        return InMemory(*_join([rows for _, _, rows in self._surveyed])).subsample(size)
+
+    def take(self, positions: Array) -> Source:
+        """Gather the rows at increasing positions."""
+        starts = np.cumsum([0, *(count for count, _, _ in self._surveyed[:-1])])
+        own = np.split(positions, np.searchsorted(positions, starts[1:]))
+        offsets = [each - start for each, start in zip(own, starts, strict=True)]
+        return InMemory(*_join(self._compute(_take, offsets)))
 
 
 def as_dask_matrix(array: Any) -> Any:
@@ -120,7 +129,7 @@ def _run(tasks: list[Any]) -> list[Any]:
     from dask.callbacks import Callback
 
     client = getattr(dask.base.get_scheduler(), "__self__", None)
-    with progress_bar(len(tasks), "pass over the data", "partitions") as bar:
+    with pass_bar(len(tasks), "partitions") as bar:
         if hasattr(client, "gather"):
             from distributed import as_completed
 
@@ -155,13 +164,9 @@ def _fold_part(task: Task, combine: Combine, part: Any, weights: Any) -> Any:
 
 def _survey_part(task: Task, combine: Combine, share: int, part: Any, weights: Any) -> Any:
     count = len(part)
-    picks = np.random.default_rng(count).choice(count, min(share, count), replace=False)
     total = float(count if weights is None else np.nansum(_mass(weights)))  # type: ignore[arg-type]
-    return _fold_part(task, combine, part, weights), (
-        count,
-        total,
-        _take(part, weights, np.sort(picks)),
-    )
+    kept = _take(part, weights, draw_positions(count, share, np.random.default_rng(count)))
+    return _fold_part(task, combine, part, weights), (count, total, kept)
 
 
 def _rowwise_part(task: Task, part: Any, weights: Any) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse
-from elinfer.progress import progress_bar
+from elinfer.progress import pass_bar
 from elinfer.resources import thread_map
 from elinfer.sample import Sample
 
@@ -21,7 +21,7 @@ _BLOCK_CELLS = 2**18
 _SPARSE_BLOCK_CELLS = 2**20
 # A fixed number of lanes makes the rounding independent of the number of threads.
 _LANES = 16
-_BLOCKS_WORTH_A_BAR = 500
+_BLOCKS_WORTH_A_BAR = 64
 
 
 def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -37,6 +37,11 @@ def fold_results(combine: Combine, results: Iterable[Any]) -> Any:
 
 def take_rows(block: Any, rows: Any) -> Any:
     return block.iloc[rows] if hasattr(block, "iloc") else block[rows]
+
+
+def draw_positions(n_rows: int, size: int, rng: np.random.Generator) -> Array:
+    """Return the positions of at most `size` different rows, drawn at random, in order."""
+    return np.sort(rng.choice(n_rows, min(size, n_rows), replace=False))
 
 
 class Source(ABC):
@@ -113,7 +118,7 @@ class InMemory(Source):
         if n_blocks < _BLOCKS_WORTH_A_BAR:
             yield lambda: None
             return
-        with progress_bar(n_blocks, "pass over the data", "blocks") as bar:
+        with pass_bar(n_blocks, "blocks") as bar:
             yield bar.update
 
     def rowwise(self, task: Task) -> Array:
@@ -133,9 +138,10 @@ class InMemory(Source):
 
     def subsample(self, size: int, rng: np.random.Generator | None = None) -> Source:
         # At random, because a stride can fall in step with a pattern in the rows.
-        rng = rng or np.random.default_rng(0)
-        picks = np.sort(rng.choice(self.n_rows, min(size, self.n_rows), replace=False))
-        return InMemory(*self._run(lambda *rows: rows, picks))
+        return self.take(draw_positions(self.n_rows, size, rng or np.random.default_rng(0)))
+
+    def take(self, positions: Array) -> Source:
+        return InMemory(*self._run(lambda *rows: rows, positions))
 
 
 class Mapped(Source):

@@ -67,10 +67,11 @@ class DesignWeights:
     field: Field | None
     #: Without a field: the weight of each cell's rows.
     by_cell: Array
+    expansion: float
 
     def __call__(self, chunk: Chunk) -> Array:
         if self.field is None:
-            return np.append(self.by_cell, 0.0)[chunk[self.cells]]
+            return np.append(self.by_cell * self.expansion, 0.0)[chunk[self.cells]]
         weights = np.where(chunk[self.cells.complete], chunk[self.field], 0.0)
         if (is_negative := weights < 0).any():
             row = int(is_negative.argmax())
@@ -78,7 +79,7 @@ class DesignWeights:
                 f"{self.field.role} must not be negative, got {weights[row]:g} "
                 f"in row {chunk.frame.index[row]}"
             )
-        return weights
+        return weights * self.expansion
 
 
 class Design:
@@ -109,11 +110,17 @@ class Design:
         given = {"strata": strata, "clusters": clusters, "fpc": None if is_constant else fpc}
         fields = {role: table.field(each, role) for role, each in given.items() if each is not None}
         own = [] if design_weights is None else [table.field(design_weights, "design_weights")]
+        if table.drawn_from is not None and any(
+            each is not None for each in (clusters, strata, fpc)
+        ):
+            raise InputError("subsample takes no clusters, strata or fpc: it draws single rows")
         self.complete = Complete((*needed, *own, *fields.values()), missing)
         self.cells = Cells(self.complete, fields)
         self._count_units(float(fpc) if is_constant else None)
         by_stratum = 1 / np.where(self._fractions > 0, self._fractions, 1.0)
-        self.weights = DesignWeights(self.cells, own[0] if own else None, by_stratum[self._strata])
+        self.weights = DesignWeights(
+            self.cells, own[0] if own else None, by_stratum[self._strata], table.expansion
+        )
 
     def _count_units(self, fpc: float | None) -> None:
         cells, complete = self.cells, self.complete
@@ -122,7 +129,8 @@ class Design:
             found = cells.count(chunk) if cells.fields else Counter()
             return len(chunk), int(chunk[complete].sum()), found
 
-        n_rows, self.n_rows, counts = self.table.fold(count) or (0, 0, None)
+        n_rows, n_complete, counts = self.table.fold(count) or (0, 0, Counter())
+        self.n_rows = int(n_complete)
         self.n_dropped = n_rows - self.n_rows
         if not self.n_rows:
             raise InputError(f"{self.table.name} has no row without a missing value")
@@ -176,6 +184,8 @@ class Design:
     def description(self) -> str:
         text = f"{self.n_units:,} {self._unit}s"
         text += f" in {len(self._sizes):,} strata" if self.has_strata else ""
+        if (available := self.table.drawn_from) is not None:
+            text += f", a random subsample of {available:,}"
         return text + (", from a finite population" if self._fractions.any() else "")
 
     def cluster_sums(self, values: Reader) -> Matrix:

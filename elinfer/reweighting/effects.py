@@ -12,9 +12,8 @@ from elinfer.display import Report
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.fit import Description, Fit
-from elinfer.inference.options import Options
+from elinfer.inference.options import Options, check_options
 from elinfer.models.margins import KnownMargin, MarginError, listed
-from elinfer.program.dispatch import check_solver
 from elinfer.program.divergences import DivergenceLike
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.reweighting.balance import balance_table, plot_balance, printable
@@ -125,6 +124,8 @@ def treatment_effect(
     calibration: str = "auto",
     missing: str = "raise",
     solver: str = "auto",
+    subsample: int | None = None,
+    rng: Any = 0,
 ) -> TreatmentEffect:
     """Estimate the average effect of a treatment, by weights that balance the covariates.
 
@@ -148,7 +149,7 @@ def treatment_effect(
         ``"et"`` is entropy balancing. See `reweight` for the others.
     penalty : Penalty, optional
         Relaxes the balance, which is measured in the target group's standard deviations.
-    design_weights, clusters, strata, missing, solver : optional
+    design_weights, clusters, strata, missing, solver, subsample, rng : optional
         As in `reweight`.
     calibration : {"auto", "satterthwaite", "f", "chi2"}
         As in `Reweighting.mean`.
@@ -169,12 +170,11 @@ def treatment_effect(
     """
     if not isinstance(estimand, str) or (estimand := estimand.lower()) not in _TARGET_GROUPS:
         raise InputError(f"estimand must be 'att', 'ate' or 'atc', got {estimand!r}")
-    check_solver(solver)
-    options = Options(
+    options = check_options(
         survey_divergence(divergence), as_penalty(penalty), design_calibration(calibration),
-        solver=solver,
+        solver=solver, rng=rng,
     )  # fmt: skip
-    table = Table(data)
+    table = Table(data).thinned(subsample, options.generator())
     keys = keys_of(table.head, covariates, "covariates")
     response, assigned = table.field(outcome, "outcome"), table.field(treatment, "treatment")
     _check_roles(keys, response, assigned)
@@ -220,7 +220,7 @@ def _arm_masses(design: Design, field: Field, treated: Any) -> dict[str, Reader]
     if (treated := 1 if treated is None else treated) not in levels:
         raise InputError(f"treated={treated!r} is not one of the values {listed(levels)}")
     columns, position = Columns(field, counts), levels.index(treated)
-    for level, count in zip(levels, observed_rows(design, field), strict=True):
+    for level, count in zip(levels, _row_counts(design, field), strict=True):
         if count < 2:
             raise InputError(f"only one row has {field.label} = {level}; each arm needs at least 2")
     return {
@@ -229,11 +229,10 @@ def _arm_masses(design: Design, field: Field, treated: Any) -> dict[str, Reader]
     }
 
 
-def observed_rows(design: Design, field: Field) -> Array:
+def _row_counts(design: Design, field: Field) -> Array:
     weights = design.weights
-    return observed(
-        design.table, (field.label,), lambda c: 1.0 * (c[weights] > 0), field.own
-    ).values
+    counts = observed(design.table, (field.label,), lambda c: 1.0 * (c[weights] > 0), field.own)
+    return counts.values
 
 
 def _target_problem(design: Design, keys: list[Key], mass: Reader, options: Options) -> Problem:
@@ -281,10 +280,10 @@ def _means_profile(
 
 def _describe(design: Design, arms: dict[str, Weighting], estimand: str) -> Description:
     facts = {
-        name: f"{arm.posed.moments.count:,} rows, effectively {arm.effective_sample_size:,.1f}"
+        name: f"{arm.posed.moments.n_rows:,} rows, effectively {arm.effective_sample_size:,.1f}"
         for name, arm in arms.items()
     }
-    if design.has_clusters or design.has_strata:
+    if design.has_clusters or design.has_strata or design.table.drawn_from:
         facts["design"] = design.description
     is_relaxed = any(arm.penalty is not None for arm in arms.values())
     return Description(

@@ -109,7 +109,7 @@ class Moments(NamedTuple):
     mean: Array
     second: Array
     #: The number of rows with weight.
-    count: int
+    n_rows: int
 
     def about(self, is_centred: bool) -> Array:
         """Return the covariance, in which a constant column is exactly 0, or `second`."""

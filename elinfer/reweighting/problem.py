@@ -117,7 +117,7 @@ class Problem:
         self, columns: Array, penalty: Penalty | None = None, divergence: Divergence | None = None
     ) -> Program:
         """State the program for some columns, which are standardized if there is a penalty."""
-        encoding, mass, count = self.encoding, self.mass, self.moments.count
+        encoding, mass, count = self.encoding, self.mass, self.moments.n_rows
         factor = count / self.moments.total
         units = None if penalty is None else self.scales[columns]
 
@@ -136,9 +136,9 @@ class Problem:
 
     def solve(self, columns: Array, solver: str = "auto", start: Any = None) -> Solution:
         program = self.program(columns)
-        return solve_program(
-            program, solver, quasi_newton_start(program) if start is None else start
-        )
+        if start is None and not self.table.is_tall:  # There a pass costs more than a Hessian.
+            start = quasi_newton_start(program)
+        return solve_program(program, solver, start)
 
 
 def select(matrix: Matrix, columns: Array, units: Array | None = None) -> Matrix:

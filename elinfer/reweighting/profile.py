@@ -100,28 +100,24 @@ class DesignProfile(Profile):
 
     @cached_property
     def variance(self) -> Variance:
-        p = self.size
-        whole, corrected, by_part, counted, estimated = 0.0, 0.0, [], 0.0, 0.0
+        p, by_part = self.size, []
+        (whole, corrected), (counted, estimated) = np.zeros((2, p, p)), np.zeros((2, p))
         for design in self._designs:
             parts = (part for part in self._parts if part.design is design)
             own = [(a.influence, a.corrected or a.influence, a.loading) for a in parts]
             covariance, df = design.spread(_Stacked(own))
-            plain, raised, *rest = (
-                covariance[start : start + p, start : start + p]
-                for start in range(0, len(covariance), p)
-            )
-            whole, corrected, by_part = (
-                whole + plain,
-                corrected + raised,
-                by_part + (rest or [plain]),
-            )
-            counted = counted + np.diagonal(plain) ** 2 / design.df
-            estimated = estimated + np.diagonal(raised) ** 2 / df[p : 2 * p]
-        return Variance(whole, corrected, by_part, _df(whole, counted), _df(corrected, estimated))  # type: ignore[arg-type]
+            starts = range(0, len(covariance), p)
+            plain, raised, *rest = (covariance[i : i + p, i : i + p] for i in starts)
+            whole += plain
+            corrected += raised
+            by_part += rest or [plain]
+            counted += np.diagonal(plain) ** 2 / design.df
+            estimated += np.diagonal(raised) ** 2 / df[p : 2 * p]
+        return Variance(whole, corrected, by_part, _df(whole, counted), _df(corrected, estimated))
 
     @cached_property
     def _noise(self) -> Array:
-        return sum((np.abs(a.loading) * a.noise).sum(axis=1) for a in self._parts)  # type: ignore[return-value]
+        return np.sum([(np.abs(a.loading) * a.noise).sum(axis=1) for a in self._parts], axis=0)
 
     @cached_property
     def errors(self) -> Array:

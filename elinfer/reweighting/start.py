@@ -21,7 +21,7 @@ def quasi_newton_start(program: Program) -> Array | None:
     rows, source = program.rows, program.rows.source
     if source.moments is None or rows.n_columns < _FEWEST_COLUMNS or source.is_sparse:
         return None
-    if rows.n_rows * rows.n_columns < _FEWEST_CELLS or not source.is_local:
+    if rows.n_rows * rows.n_columns < _FEWEST_CELLS:
         return None
     mean = source.moments[0] - (0.0 if rows.shift is None else rows.shift)
     hessian = np.block([[rows.second_moment(), mean[:, None]], [mean, 1.0]])

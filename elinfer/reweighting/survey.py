@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from elinfer.errors import InputError
-from elinfer.inference.options import Options
+from elinfer.inference.options import check_options
 from elinfer.models.margins import MarginError, listed
-from elinfer.program.dispatch import check_solver
 from elinfer.program.divergences import Divergence, DivergenceLike, Logit
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.reweighting.design import Design
@@ -39,6 +38,8 @@ def reweight(
     rescale: bool = False,
     missing: str = "raise",
     solver: str = "auto",
+    subsample: int | None = None,
+    rng: Any = 0,
 ) -> Reweighting:
     """Find the weights nearest to the design weights that meet known margins.
 
@@ -77,6 +78,11 @@ def reweight(
         What to do with rows that lack a margin or a part of the design. Dropped rows get weight 0.
     solver : {"auto", "newton", "cvxpy-dual", "cvxpy-primal"}
         As in `solve`.
+    subsample : int, optional
+        Weight only this many rows, drawn at random: an approximate answer on a budget. The weights
+        then carry the labels or the positions of those rows.
+    rng : int or numpy.random.Generator
+        The seed for `subsample`.
 
     Returns
     -------
@@ -95,9 +101,10 @@ def reweight(
     >>> result.weights.round(6)
     array([2., 6., 2., 2.])
     """
-    check_solver(solver)
-    options = Options(survey_divergence(divergence), as_penalty(penalty), solver=solver)
-    table = Table(data)
+    options = check_options(
+        survey_divergence(divergence), as_penalty(penalty), solver=solver, rng=rng
+    )
+    table = Table(data).thinned(subsample, options.generator())
     targets = stated_targets(table.head, totals, means, population, rescale)
     estimated = _estimated_targets(table, reference, columns, missing, single_unit)
     if estimated is not None:

@@ -7,6 +7,7 @@ over chunks. Readers are sent to workers, so they never hold a table.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,7 +17,7 @@ import pandas as pd
 from elinfer.arrays import Array, Matrix, is_chunked, is_sparse
 from elinfer.errors import InputError
 from elinfer.models.margins import check_column, numbers, surely_finite
-from elinfer.program.sources import Combine, InMemory, Mapped, Source, add
+from elinfer.program.sources import Combine, InMemory, Mapped, Source, add, draw_positions
 from elinfer.sample import as_frame, as_matrix, check_aligned, missing_message
 
 Reader = Callable[["Chunk"], Any]
@@ -104,7 +105,9 @@ class Table:
 
     def __init__(self, data: Any, name: str = "data") -> None:
         self.name, self.index = name, None
-        self._blocks: Source | None = None
+        self._blocks: Any = None
+        #: If the rows are a subsample: how many they were drawn from.
+        self.drawn_from: int | None = None
         if is_chunked(data):
             from elinfer.program.dask_source import DaskSource
 
@@ -124,6 +127,26 @@ class Table:
     def is_tall(self) -> bool:
         return self._blocks is not None
 
+    def thinned(self, size: Any, rng: np.random.Generator) -> "Table":
+        """Draw so many rows. They keep their labels, or get their positions as labels."""
+        if size is None:
+            return self
+        if not isinstance(size, Integral) or int(size) < 2:
+            raise InputError(f"subsample must be a number of rows, got {size!r}")
+        source = self._blocks or InMemory(self.head)
+        if int(size) >= source.n_rows:
+            return self
+        positions = draw_positions(source.n_rows, int(size), rng)
+        rows = source.take(positions).whole()[0]
+        table = Table(rows if hasattr(rows, "iloc") else pd.DataFrame(rows, positions), self.name)
+        table.drawn_from = source.n_rows
+        return table
+
+    @property
+    def expansion(self) -> float:
+        """How many of the caller's rows each row stands for."""
+        return 1.0 if self.drawn_from is None else self.drawn_from / len(self.head)
+
     def field(self, column: Any, role: str) -> Field:
         """Return the field for a column's label, or for one value a row."""
         if np.isscalar(column) or column is None:
@@ -131,6 +154,8 @@ class Table:
             return Field(role, column)
         if self.is_tall:
             raise InputError(f"{role} must name a column when the data are not in memory")
+        if self.drawn_from is not None:
+            raise InputError(f"{role} must name a column when subsample is given")
         check_aligned(column, role, len(self.head), self.index)
         label = getattr(column, "name", None) or role
         values = column.array if isinstance(column, pd.Series) else np.asarray(column)

@@ -49,7 +49,7 @@ class Tilt:
         values = variable if self._holds_margins else self._residuals
         # Ratios that are tested one by one move exactly; anything else moves as its linearization.
         is_exact = self._holds_margins and np.all(np.count_nonzero(loading, axis=1) == 1)
-        count = problem.moments.count
+        count = problem.moments.n_rows
         factor = count / weighting.outcome.total
 
         def rows(chunk: Chunk) -> tuple[Array, Array]:
@@ -82,7 +82,7 @@ class Tilt:
         """Return the statistic at an offset from the estimate, over its quadratic approximation."""
         free, mean, slopes = self._quadratic
         start = slopes @ offset[free]
-        quadratic = self._weighting.problem.moments.count * start[len(self._held) :] @ offset[free]
+        quadratic = self._weighting.problem.moments.n_rows * start[len(self._held) :] @ offset[free]
         if not quadratic > 1e-12:
             return 1.0, None
         program = pose(self._rows(free, offset[free]), self._divergence, None, True, mean)

@@ -89,7 +89,7 @@ def find_weights(posed: Problem, penalty: Penalty | None, solver: str) -> Weight
     posed.encoding.check_categories(posed.table, posed.mass, may_be_empty=penalty is not None)
     problem = _without_excluded_categories(posed)
     if isinstance(penalty, Ridge) and penalty.rho is None:
-        penalty = Ridge(problem.encoding.width / problem.moments.count)
+        penalty = Ridge(problem.encoding.width / problem.moments.n_rows)
     if penalty is None or not problem.encoding.width:
         return _exact(posed, problem, solver)
     program = problem.program(problem.everything, penalty)
@@ -108,11 +108,11 @@ def _without_excluded_categories(problem: Problem) -> Problem:
     if not is_excluded.any():
         return problem
     reduced = problem.on_face(is_excluded.astype(float))
-    if problem.divergence.weight_range[0] > 0 or not reduced.moments.count:
+    if problem.divergence.weight_range[0] > 0 or not reduced.moments.n_rows:
         labels = [targets.labels[j] for j in np.flatnonzero(is_excluded)]
         owners = targets.each([margin.name for margin in targets.margins])[is_excluded]
         cause = (
-            "the bounds keep every weight above 0" if reduced.moments.count else "no row is left"
+            "the bounds keep every weight above 0" if reduced.moments.n_rows else "no row is left"
         )
         raise MarginError(
             f"the target of {listed(labels)} is 0, but {cause}", dict.fromkeys(map(str, owners))
@@ -157,7 +157,7 @@ def _face(problem: Problem, columns: Array, solution: Solution) -> Problem | Non
     normal = np.zeros(problem.encoding.width)
     normal[columns] = solution.direction
     face = problem.on_face(normal)
-    is_smaller = problem.targets.has_size and 0 < face.moments.count < problem.moments.count
+    is_smaller = problem.targets.has_size and 0 < face.moments.n_rows < problem.moments.n_rows
     return face if is_smaller else None
 
 
@@ -182,7 +182,7 @@ def _checked(
     if solution is not None and solution.point is not None:
         found, offset = solution.program.split(solution.point)
         multiplier[columns] = found / units
-        offset -= problem.goal @ multiplier if problem.targets.has_size else 0.0
+        offset -= float(problem.goal @ multiplier) if problem.targets.has_size else 0.0
     shares = Shares(
         problem.mass, problem.encoding, problem.divergence, multiplier, offset,
         problem.moments.total,

@@ -1,3 +1,5 @@
+import io
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -7,6 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import elinfer
+from elinfer import progress
 from elinfer.inference.equations import assembly
 from elinfer.program.dask_source import DaskSource
 
@@ -134,3 +137,22 @@ def test_a_cluster_gives_the_same_answer_after_losing_a_worker():
             == before
             == pytest.approx(elinfer.solve(X - [0, 1]).statistic)
         )
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def test_passes_are_counted_in_a_terminal_once_a_run_is_long(monkeypatch):
+    monkeypatch.setattr(progress, "_LONGEST_PAUSE_IN_SECONDS", 1e9)
+
+    def shown(stream, delay):
+        monkeypatch.setattr("sys.stderr", stream)
+        monkeypatch.setattr(progress, "_run", progress._Run())
+        monkeypatch.setattr(progress, "_DELAY_IN_SECONDS", delay)
+        elinfer.mean(da.from_array(X, chunks=(700, 2)), **CHI2).test([0, 1])
+        return stream.getvalue()
+
+    assert "pass 2 over the data" in shown(Terminal(), 0)
+    assert shown(Terminal(), 1e9) == shown(io.StringIO(), 0) == ""

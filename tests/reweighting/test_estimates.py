@@ -174,10 +174,8 @@ def test_the_error_under_a_ridge(people):
 
 @pytest.mark.parametrize("clusters", [None, "village"])
 def test_leverage_restores_the_variance_of_each_residual(people, means, columns, clusters):
-    if clusters:  # The rule is exact for errors that are the same throughout a cluster.
-        members = pd.get_dummies(people["village"]).to_numpy(float)
-    else:
-        members = np.eye(len(people))
+    # The rule is exact for errors that are the same throughout a cluster.
+    members = pd.get_dummies(people[clusters] if clusters else people.index).to_numpy(float)
     result = reweight(people, means=means, design_weights="w", clusters=clusters)
     x, w = columns[0], result.weights.to_numpy()
     residuals = members - x @ np.linalg.solve(x.T * w @ x, x.T * w @ members)

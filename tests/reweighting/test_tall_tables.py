@@ -67,3 +67,37 @@ def test_refusals_reach_the_caller(people, partitioned):
         reweight(partitioned(people), design_weights=people["w"].to_numpy())
     with pytest.raises(elinfer.InputError, match="no row"):
         reweight(partitioned(people[:0]), means={"age": 40})
+
+
+def test_a_subsample_stands_for_all_rows(people, means, partitioned):
+    options = {"means": means, "design_weights": "w"}
+    result = reweight(people, subsample=80, **options)
+    drawn = people.loc[result.weights.index]
+    expected = reweight(drawn.assign(w=3 * drawn["w"]), **options)
+    assert_same(result, expected, "y")
+    assert_allclose(result.total("y").bse, expected.total("y").bse)
+    assert "80 rows, a random subsample of 240" in repr(result.mean("y"))
+    assert_same(reweight(partitioned(people), subsample=80, **options), expected, "y")
+    assert not reweight(people, subsample=80, rng=1).weights.index.equals(drawn.index)
+    assert reweight(people, subsample=240).nobs == 240
+    assert elinfer.treatment_effect(people, "y", "t", ["age"], subsample=80).nobs == 80
+
+
+def test_the_subsample_of_an_array_is_labelled_by_position(dask):
+    x = np.random.default_rng(2).normal(size=(300, 2))
+    for data in (x, pytest.importorskip("dask.array").from_array(x, chunks=(70, 2))):
+        weights = reweight(data, means=[0.1, 0.2], subsample=100).weights
+        assert_allclose(weights @ x[weights.index], [30, 60])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"subsample": 0.5}, "number of rows"),
+        ({"subsample": 50, "clusters": "village"}, "draws single rows"),
+        ({"subsample": 50, "design_weights": np.ones(50)}, "must name a column"),
+    ],
+)
+def test_what_a_subsample_refuses(people, options, words):
+    with pytest.raises(elinfer.InputError, match=words):
+        reweight(people, **options)

@@ -77,7 +77,7 @@ def _is_population(entry: Entry, data: Table) -> bool:
 
 def _check_sum(entry: Entry, above: Any) -> None:
     """Check a row that only adds up the levels above it."""
-    values = [entry.value, *above.values()] if isinstance(above, dict) else [None]
+    values: list[Any] = [entry.value, *above.values()] if isinstance(above, dict) else [None]
     if not all(isinstance(each, int | float) for each in values):
         raise InputError(f"{entry.place}: the values of {entry.variable!r} must be numbers")
     # Published tables round each level, so their sums are seldom exact.
