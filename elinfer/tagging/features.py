@@ -11,7 +11,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.tagging.lexicon import LEXICAL, RANKS, Lexicon
 from elinfer.tagging.spelling import SPELLING, Text
-from elinfer.tagging.templates import Templates
+from elinfer.tagging.templates import Templates, combine
 from elinfer.tagging.word_vectors import VECTOR, WordVectors
 
 
@@ -80,7 +80,7 @@ def _templates(feature_set: str, has_background: bool) -> tuple[Templates, int]:
     if has_background:
         attributes += [*(f"automatic_{name}" for name in LEXICAL), *VECTOR]
         plain, lexical = plain | _FROM_VECTORS, lexical | _FROM_AUTOMATIC_TAGS
-    return Templates(plain | lexical, attributes), len(plain)
+    return Templates.of(plain | lexical, attributes), len(plain)
 
 
 @dataclass(frozen=True)
@@ -110,13 +110,10 @@ class Encoder:
 
     def encode(self, text: Text) -> tuple[Array, Array]:
         """Return the hash and the value of each template at each word."""
-        blocks = [
-            (text.attributes, np.ones(text.attributes.shape, np.float32)),
-            self.lexicon.attributes(text),
-        ]
+        attributes, strengths = self.lexicon.attributes(text)
         if self.background is not None:
-            blocks.append(self.background.lexicon.attributes(text))
-            blocks.append(self.background.vectors.attributes(text))
-        attributes, strengths = (np.concatenate(part, axis=1) for part in zip(*blocks, strict=True))
+            tables = self.background.lexicon, self.background.vectors
+            blocks = [(attributes, strengths), *(table.attributes(text) for table in tables)]
+            attributes, strengths = map(np.hstack, zip(*blocks, strict=True))
         templates, _ = _templates(self.feature_set, self.background is not None)
-        return templates.apply(text.starts, attributes, strengths)
+        return combine(*text, attributes, strengths, *templates)

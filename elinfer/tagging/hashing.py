@@ -17,6 +17,7 @@ ABSENT = np.uint64(0)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 _TOP_BIT = np.uint64(1 << 63)
+_SLOT = np.dtype([("key", "u8"), ("row", "i4"), ("scale", "f4")])
 
 
 @compiled
@@ -42,41 +43,61 @@ def number_keys(keys: Array) -> tuple[Array, Array]:
 
 
 class KeyIndex:
-    """The positions of distinct hashes, in a table with open addressing."""
+    """A table with open addressing, from distinct hashes to rows: by default, their positions.
 
-    def __init__(self, keys: Array) -> None:
-        self.keys = np.ascontiguousarray(keys, dtype=np.uint64)
-        self._slots = _fill(self.keys, 1 << (2 * len(keys)).bit_length())
+    A slot also holds a scale, so that one cache miss fetches all there is to know of a feature.
+    An empty slot has the row −1 and the scale 0.
+    """
+
+    def __init__(self, keys: Array, rows: Array | None = None, scales: Array | float = 1) -> None:
+        entries = np.empty(len(keys), _SLOT)
+        entries["key"], entries["scale"] = keys, scales
+        entries["row"] = np.arange(len(keys)) if rows is None else rows
+        self.slots = np.zeros(1 << (2 * len(keys)).bit_length(), _SLOT)
+        self.slots["row"] = -1
+        _fill(self.slots, entries)
 
     def find(self, keys: Array) -> Array:
-        """Return the position of each hash, or −1."""
-        return _find(self._slots, keys.ravel()).reshape(keys.shape)
+        """Return the row of each hash, or −1."""
+        return find_rows(self.slots, keys.ravel()).reshape(keys.shape)
 
 
 @compiled
-def _fill(keys: Array, size: int) -> Array:
-    slots = np.zeros((size, 2), np.uint64)
-    for position, key in enumerate(keys):
-        slot = np.int64(key) & (size - 1)
-        while slots[slot, 0] != ABSENT:
-            slot = (slot + 1) & (size - 1)
-        slots[slot, 0], slots[slot, 1] = key, position
-    return slots
+def _fill(slots: Array, entries: Array) -> None:
+    for entry in entries:
+        if entry.key != ABSENT:
+            slots[_probe(slots, entry.key, slots[_home(slots, entry.key)].key)] = entry
 
 
 @compiled
-def _find(slots: Array, keys: Array) -> Array:
-    positions, mask = np.empty(len(keys), np.int32), np.uint64(len(slots) - 1)
+def _home(slots: Array, key: np.uint64) -> np.uint64:
+    return key & np.uint64(len(slots) - 1)
+
+
+@compiled
+def _probe(slots: Array, key: np.uint64, occupant: np.uint64) -> np.uint64:
+    """Return the key's slot or an empty one, given the occupant of its home."""
+    slot = _home(slots, key)
+    while (occupant != key) & (occupant != ABSENT):
+        slot = _home(slots, slot + np.uint64(1))
+        occupant = slots[slot].key
+    return slot
+
+
+@compiled
+def locate(slots: Array, keys: Array, out: Array) -> None:
+    """Fill `out` with each key's slot, or with an empty one."""
     # A first look with no branch lets the cache misses of many keys overlap.
-    for i, key in enumerate(keys):
-        positions[i] = slots[key & mask, 0] != ABSENT
-    for i, key in enumerate(keys):
-        is_taken, slot = positions[i] and key != ABSENT, key & mask
-        positions[i] = -1
-        while is_taken:
-            if slots[slot, 0] == key:
-                positions[i] = slots[slot, 1]
-                break
-            slot = (slot + np.uint64(1)) & mask
-            is_taken = slots[slot, 0] != ABSENT
-    return positions
+    for i in range(len(keys)):
+        out[i] = slots[_home(slots, keys[i])].key
+    for i in range(len(keys)):
+        out[i] = _probe(slots, keys[i], out[i])
+
+
+@compiled
+def find_rows(slots: Array, keys: Array) -> Array:
+    places, rows = np.empty(len(keys), np.uint64), np.empty(len(keys), np.int32)
+    locate(slots, keys, places)
+    for i in range(len(keys)):
+        rows[i] = slots[places[i]].row
+    return rows

@@ -7,16 +7,16 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.compilation import compiled
-from elinfer.tagging.hashing import KeyIndex, number_keys, salt
+from elinfer.tagging.hashing import KeyIndex, find_rows, number_keys, salt
 from elinfer.tagging.spelling import SPELLING, Text
-from elinfer.tagging.templates import Templates
+from elinfer.tagging.templates import Templates, combine
 
 _ENDINGS = [f"suffix{k} capital" for k in (4, 3, 2, 1)]
 _N_ENDINGS = len(_ENDINGS)
 _COUNTED = ["form", "lower", *_ENDINGS, "prefix4", "prefix5"]
 # Parts of a word that are looked up as if they were words.
 _STEMS = [name for name in SPELLING if name.startswith("without_")] + ["last_part"]
-_LOOKUPS = Templates(dict.fromkeys(_COUNTED + _STEMS, 1), SPELLING)
+_LOOKUPS = Templates.of(dict.fromkeys(_COUNTED + _STEMS, 1), SPELLING)
 _LOOKUPS.salts[len(_COUNTED) :] = _LOOKUPS.salts[_COUNTED.index("lower")]
 # "word" is the form, or else the lower case; "guess" falls back further, on the longest ending.
 _SOURCES = [*_COUNTED, *_STEMS, "word", "guess"]
@@ -97,18 +97,35 @@ class Lexicon:
 
     def knows(self, text: Text) -> Array:
         """Return for each word whether the lexicon has its very form."""
-        return self._index.find(_lookup_keys(text)[:, 0]) >= 0
+        return self._index.find(_lookup_keys(*text, *_LOOKUPS)[:, 0]) >= 0
 
     def attributes(self, text: Text) -> tuple[Array, Array]:
         """Return the hashes and strengths of `LEXICAL` for each word."""
-        found = self._index.find(_lookup_keys(text))
-        return _gather(found, self._totals, *self._fields, _COLUMNS)
+        tables = self._index.slots, self._totals, *self._fields
+        return _look_up(*text, *_LOOKUPS, *tables, _COLUMNS)
 
 
 @compiled
-def _gather(
-    found: Array, totals: Array, hashes: Array, strengths: Array, columns: Array
+def _lookup_keys(starts: Array, spelling: Array, parts: Array, salts: Array, ones: Array) -> Array:
+    no_hashes, no_strengths = np.empty((0, 0), np.uint64), np.empty((0, 0), np.float32)
+    return combine(starts, spelling, no_hashes, no_strengths, parts, salts, ones)[0]
+
+
+@compiled
+def _look_up(
+    starts: Array,
+    spelling: Array,
+    parts: Array,
+    salts: Array,
+    ones: Array,
+    slots: Array,
+    totals: Array,
+    hashes: Array,
+    strengths: Array,
+    columns: Array,
 ) -> tuple[Array, Array]:
+    keys = _lookup_keys(starts, spelling, parts, salts, ones)
+    found = find_rows(slots, keys.ravel()).reshape(keys.shape)
     shape = len(found), len(columns)
     own_hashes, own_strengths = np.zeros(shape, np.uint64), np.ones(shape, np.float32)
     rows = np.empty(found.shape[1] + 2, np.int64)
@@ -127,16 +144,11 @@ def _gather(
     return own_hashes, own_strengths
 
 
-def _lookup_keys(text: Text) -> Array:
-    strengths = np.ones(text.attributes.shape, np.float32)
-    return _LOOKUPS.apply(text.starts, text.attributes, strengths)[0]
-
-
 class TagCounts:
     """Counts of a tagged text, from which the lexicon of any part of it is quickly drawn."""
 
     def __init__(self, text: Text, labels: Array) -> None:
-        self._keys, entries = number_keys(_lookup_keys(text)[:, : len(_COUNTED)])
+        self._keys, entries = number_keys(_lookup_keys(*text, *_LOOKUPS)[:, : len(_COUNTED)])
         # Affixes serve to guess unknown words, so they count each word once, however frequent.
         masses = np.ones(entries.shape)
         masses[:, 2:] = 1 / np.bincount(entries[:, 0])[entries[:, :1]]

@@ -37,6 +37,9 @@ class Model:
         scores = self.weights.scores(*self.encoder.encode(text))
         return self._decoder.marginals(scores, text.starts)
 
+    def best_tags(self, text: Text) -> Iterator[str]:
+        return map(self.tags.__getitem__, self.marginals(text).argmax(axis=1).tolist())
+
     def probabilities(self, text: Text) -> Array:
         return calibrated(self.marginals(text), self.word_exponent)
 

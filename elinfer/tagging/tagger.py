@@ -156,7 +156,8 @@ class Tagger(TaggerI):
 
     def tag(self, tokens: Words) -> list[tuple[str, str]]:
         """Return each word of a sentence with its most probable tag."""
-        return self._tag([as_words(tokens, "tokens")])[0]
+        words = as_words(tokens, "tokens")
+        return list(zip(words, self._trained.best_tags(spell([words])), strict=True))
 
     def tag_sents(self, sentences: Iterable[Words]) -> list[list[tuple[str, str]]]:
         """Tag many sentences, faster than one by one."""
@@ -165,7 +166,7 @@ class Tagger(TaggerI):
     def _tag(self, sentences: list[list[str]]) -> list[list[tuple[str, str]]]:
         model, tagged = self._trained, []
         for batch, text in batches(sentences):
-            tags = map(model.tags.__getitem__, model.marginals(text).argmax(axis=1).tolist())
+            tags = model.best_tags(text)
             tagged += [list(zip(words, islice(tags, len(words)), strict=True)) for words in batch]
         return tagged
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,51 +11,75 @@ from elinfer.compilation import compiled
 from elinfer.tagging.hashing import ABSENT, mix, salt
 
 _OUTSIDE = salt("outside the sentence")
-_MOST_PARTS = 3
+_REACH = 2
 
 
-class Templates:
+class Templates(NamedTuple):
     """Templates such as ``"lower@-1 suffix2"``: the previous word with this word's suffix.
 
-    Each has a value. Each attribute has a strength, which multiplies it.
+    Each has a value. Attributes beyond those of spelling have a strength, which multiplies it.
     Attributes such as ``inner#1`` and ``inner#2`` form a bag: their features are shared.
     """
 
-    def __init__(self, values: Mapping[str, float], attributes: Sequence[str]) -> None:
-        self.parts = np.full((len(values), _MOST_PARTS, 2), -1, dtype=np.int64)
-        self.values = np.array(list(values.values()), dtype=np.float32)
-        self.salts = np.array([salt(re.sub(r"#\d+", "", name)) for name in values])
-        for row, template in zip(self.parts, values, strict=True):
-            for slot, part in enumerate(template.split()):
-                name, _, offset = part.partition("@")
-                row[slot] = attributes.index(name), int(offset or 0)
+    parts: Array  # a template, and the place of one of its attributes in the window round a word
+    salts: Array
+    values: Array
 
-    def apply(self, starts: Array, attributes: Array, strengths: Array) -> tuple[Array, Array]:
-        """Return the hash and the value of each template at each word."""
-        return _combine(starts, attributes, strengths, self.parts, self.salts, self.values)
+    @classmethod
+    def of(cls, values: Mapping[str, float], attributes: Sequence[str]) -> "Templates":
+        offsets = range(-_REACH, _REACH + 1)
+        window = [f"{name}@{offset}" for offset in offsets for name in attributes]
+        parts = sorted(  # By rank, so that no step waits for the one before.
+            (rank, number, window.index(part if "@" in part else f"{part}@0"))
+            for number, template in enumerate(values)
+            for rank, part in enumerate(template.split())
+        )
+        return cls(
+            np.array([part[1:] for part in parts], np.uint32),
+            np.array([salt(re.sub(r"#\d+", "", name)) for name in values]),
+            np.array(list(values.values()), np.float32),
+        )
 
 
 @compiled
-def _combine(
-    starts: Array, attributes: Array, strengths: Array, parts: Array, salts: Array, scales: Array
+def _padded(spelling: Array, attributes: Array, strengths: Array) -> tuple[Array, Array]:
+    """Return a sentence's attributes and strengths end to end, with room outside it."""
+    own = spelling.shape[1]
+    shape = len(spelling) + 2 * _REACH, own + attributes.shape[1]
+    hashes, factors = np.full(shape, _OUTSIDE), np.ones(shape, np.float32)
+    for i in range(len(spelling)):
+        for column in range(own):
+            hashes[_REACH + i, column] = spelling[i, column]
+        for column in range(attributes.shape[1]):
+            hashes[_REACH + i, own + column] = attributes[i, column]
+            factors[_REACH + i, own + column] = strengths[i, column]
+    return hashes.ravel(), factors.ravel()
+
+
+@compiled
+def combine(
+    starts: Array,
+    spelling: Array,
+    attributes: Array,
+    strengths: Array,
+    parts: Array,
+    salts: Array,
+    scales: Array,
 ) -> tuple[Array, Array]:
-    keys = np.empty((len(attributes), len(parts)), np.uint64)
-    values = np.empty(keys.shape, np.float32)
+    """Return the hash and the value of each template at each word of a `Text`."""
+    keys = np.empty((len(spelling), len(salts)), np.uint64)
+    values, width = np.empty(keys.shape, np.float32), spelling.shape[1] + attributes.shape[1]
     for sentence in range(len(starts) - 1):
         start, stop = starts[sentence], starts[sentence + 1]
-        for i in range(start, stop):
-            for template in range(len(parts)):
-                key, value = salts[template], scales[template]
-                for slot in range(parts.shape[1]):
-                    column, j = parts[template, slot, 0], i + parts[template, slot, 1]
-                    if column < 0:
-                        break
-                    is_inside = start <= j < stop
-                    attribute = attributes[j, column] if is_inside else _OUTSIDE
-                    value *= strengths[j, column] if is_inside else np.float32(1)
-                    if attribute == ABSENT:
-                        key = ABSENT
-                        break
-                    key = mix(key, attribute)
-                keys[i, template], values[i, template] = key, value
+        rows = slice(start, stop)
+        hashes, factors = _padded(spelling[rows], attributes[rows], strengths[rows])
+        for i in range(stop - start):
+            key, value, corner = keys[start + i], values[start + i], np.uint64(i * width)
+            for template in range(len(salts)):
+                key[template], value[template] = salts[template], scales[template]
+            for part in range(len(parts)):
+                number, place = parts[part, 0], corner + parts[part, 1]
+                is_present = (hashes[place] != ABSENT) & (key[number] != ABSENT)
+                key[number] = mix(key[number], hashes[place]) if is_present else ABSENT
+                value[number] *= factors[place]
     return keys, values

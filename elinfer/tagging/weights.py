@@ -8,11 +8,8 @@ from scipy import sparse
 
 from elinfer.arrays import Array
 from elinfer.compilation import compiled
-from elinfer.tagging.hashing import KeyIndex
-
-# `start` is a row of the dense table if `length` is 0, and otherwise an entry of the sparse one.
-_PLACE = np.dtype([("start", "u8"), ("length", "u4"), ("scale", "f4")])
-_ENTRY = np.dtype([("tag", "u4"), ("value", "f4")])
+from elinfer.resources import require_memory
+from elinfer.tagging.hashing import ABSENT, KeyIndex, locate
 
 
 @dataclass(frozen=True)
@@ -29,49 +26,44 @@ class Weights:
     history: Array
 
     @cached_property
-    def _index(self) -> KeyIndex:
-        return KeyIndex(self.keys)
-
-    @cached_property
-    def _tables(self) -> tuple[Array, Array, Array]:
-        """Common features have weights for most tags, and are added faster as dense rows."""
-        lengths, n_tags = np.diff(self.indptr), self.history.shape[1]
-        is_dense = (lengths == 0) | (8 * lengths > n_tags + 16)
-        table = sparse.csr_array((self.values, self.tags, self.indptr), (len(lengths), n_tags))
-        thin = table[~is_dense]
-        starts = np.cumsum(is_dense) - 1
-        starts[~is_dense] = thin.indptr[:-1]
-        places, entries = np.empty(len(self.keys), _PLACE), np.empty(thin.nnz, _ENTRY)
-        places["start"], places["scale"] = starts[self.rows], self.scales
-        places["length"] = np.where(is_dense, 0, lengths)[self.rows]
-        entries["tag"], entries["value"] = thin.indices, thin.data
-        return places, entries, table[is_dense].toarray()
+    def _tables(self) -> tuple[Array, Array]:
+        """Return the index and dense rows: most features met in a text have most of the tags."""
+        used, rows = np.unique(self.rows, return_inverse=True)
+        shape = len(self.indptr) - 1, self.history.shape[1]
+        require_memory(len(used), shape[1], "tagging", copies=1)
+        table = sparse.csr_array((self.values, self.tags, self.indptr), shape)[used]
+        table.resize(len(used) + 1, shape[1])  # The row −1, of features that have no weights.
+        return KeyIndex(self.keys, rows, self.scales).slots, table.toarray()
 
     def scores(self, keys: Array, values: Array) -> Array:
         """Return each word's score for each tag, from its features' hashes and values."""
-        return _add_rows(self._index.find(keys), values, *self._tables)
+        return _add_rows(keys, values, *self._tables)
 
 
 @compiled
-def _add_rows(features: Array, values: Array, places: Array, entries: Array, dense: Array) -> Array:
-    scores = np.empty((len(features), dense.shape[1]))
-    sums, found = np.empty(dense.shape[1], np.float32), np.empty(features.shape[1], places.dtype)
-    for i in range(len(features)):
-        # Fetching all of a word's places first lets their cache misses overlap.
+def _add_rows(keys: Array, values: Array, slots: Array, table: Array) -> Array:
+    scores = np.empty((len(keys), table.shape[1]))
+    sums, size = np.empty(table.shape[1], np.float32), keys.shape[1] + 4
+    present, places = np.empty(size, np.uint64), np.empty(size, np.uint64)
+    rows, scales = np.zeros(size, np.int32), np.empty(size, np.float32)
+    for i in range(len(keys)):
         count = 0
-        for template in range(features.shape[1]):
-            if features[i, template] >= 0:
-                found[count] = places[features[i, template]]
-                found[count].scale *= values[i, template]
-                count += 1
-        sums[:] = 0
+        for template in range(keys.shape[1]):
+            present[count], scales[count] = keys[i, template], values[i, template]
+            count += keys[i, template] != ABSENT
+        locate(slots, present[:count], places)
         for k in range(count):
-            start, length, scale = found[k].start, found[k].length, found[k].scale
-            if length == 0:
-                for tag in range(len(sums)):
-                    sums[tag] += scale * dense[start, tag]
-            for entry in range(start, start + length):
-                sums[entries[entry].tag] += scale * entries[entry].value
+            rows[k] = slots[places[k]].row
+            scales[k] *= slots[places[k]].scale
+        scales[count : count + 4] = 0
+        sums[:] = 0
+        # Four rows are fetched at once, to hide latency.
+        for k in range(0, count, 4):
+            j0, j1, j2, j3 = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
+            x0, x1, x2, x3 = scales[k], scales[k + 1], scales[k + 2], scales[k + 3]
+            for tag in range(len(sums)):
+                pair = x0 * table[j0, tag] + x1 * table[j1, tag]
+                sums[tag] += pair + x2 * table[j2, tag] + x3 * table[j3, tag]
         for tag in range(len(sums)):
             scores[i, tag] = sums[tag]
     return scores
