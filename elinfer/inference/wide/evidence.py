@@ -1,7 +1,7 @@
 """From a hypothesis to a p-value. The program is solved only if something needs it."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -66,7 +66,19 @@ class Evidence:
     def multiplier(self) -> Array | None:
         if self.case is None or self.solution.weights is None:
             return self.solution.multiplier
-        return self.tester.unwhiten(0.0 - self.case.moment(self.solution.weights) / self.case.rho)
+        return self._multiplier_of(self.solution.weights)
+
+    @cached_property
+    def approximate_multiplier(self) -> Array:
+        """−(S + ρI)⁻¹ḡ, which is the multiplier of the χ² divergence."""
+        case = self.ridge_case
+        return self._multiplier_of(
+            solve_program(pose(case.reduced_rows, CHI2, Ridge(case.rho))).weights
+        )
+
+    def _multiplier_of(self, weights: Array) -> Array:
+        case = self.ridge_case
+        return self.tester.unwhiten(0.0 - case.moment(weights) / case.rho)
 
     @cached_property
     def zscore(self) -> float:
@@ -90,6 +102,10 @@ class Evidence:
     @cached_property
     def components(self) -> list[Component]:
         test, position = self._leave_two_out
+        if (events := self.tester.events) is not None:
+            return test.components(
+                position, partial(events.least_error, hypothesis=self.hypothesis)
+            )
         return test.components(position)
 
     @cached_property
@@ -157,7 +173,7 @@ class Evidence:
             )
         if 0 < hat.norms[1] ** 2 < _FEWEST_TERMS * hat.largest_eigenvalue**2:
             failures.append("a few directions dominate, so the statistic is not normal")
-        hotelling, spread = hat.metric.strength * hat.total, hat.effective_dimensions[1]
+        hotelling, spread = hat.statistic, hat.effective_dimensions[1]
         if abs(self.solution.statistic - hotelling) > _LARGEST_REMAINDER * math.sqrt(2) * spread:
             failures.append(
                 f"the statistic is {self.solution.statistic:.4g}, far from the quadratic form "

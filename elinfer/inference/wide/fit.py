@@ -31,6 +31,10 @@ from elinfer.sample import Labels, as_vector
 
 # Past this, a bootstrap for each column's interval would take minutes, so they use the F law.
 _MOST_BOOTSTRAPPED = 1000
+_FEW_EVENTS_NOTE = (
+    "The columns have few events, so the test is cautious. It can still reject too often if "
+    "events come in bursts that the sample has missed."
+)
 
 
 class PenalizedFit(Fit):
@@ -78,6 +82,8 @@ class PenalizedFit(Fit):
         notes = [*description.notes, *_switch_note(rows, options, plan.penalty), *plan.notes]
         if is_quadratic(plan.penalty) and tester.is_spherical and not plan.rescales:
             notes += _dominance_note(scaled, description.labels)
+        if tester.events is not None and tester.events.are_few:
+            notes.append(_FEW_EVENTS_NOTE)
         return cls(
             plain, description._replace(notes=tuple(notes)), _rows=rows, _options=options,
             _scales=scales, _tester=tester, _is_counted=is_counted,

@@ -34,6 +34,11 @@ class Hat:
         """nρT, where T is the regularized Hotelling statistic."""
         return float(self.quadratic(np.ones(self.metric.span.n)))
 
+    @property
+    def statistic(self) -> float:
+        """T itself."""
+        return self.metric.strength * self.total
+
     @cached_property
     def diagonal(self) -> Array:
         change = np.sum(self._vectors @ self._core * self._vectors, axis=1)

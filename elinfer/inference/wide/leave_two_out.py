@@ -1,7 +1,7 @@
 """The leave-two-out test: a standardized distance for each ridge, and one p-value for all."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from elinfer.inference.wide.span import Span
 FEWEST_ROWS = 4
 # A sample that misses the long tail of a skewed factor understates its variance, and its third
 # moment too. Theory gives 1 for a known third moment; this holds the level for lognormal factors.
-_TILT_FACTOR = 1.75
+_TILT_FACTOR = 2.5
 
 
 class Component(NamedTuple):
@@ -49,10 +49,11 @@ class Distance:
         """Return the standard error, raised if the hypothesis lies towards a long tail."""
         return self.deviation * (1 + max(float(self._tilt @ position), 0.0))
 
-    def zscore(self, position: Array) -> float:
-        if self.deviation == 0:  # All rows are the same.
-            return math.inf if position.any() else -math.inf
-        return self.pairs.distance(position) / self.error(position)
+    def zscore(self, position: Array, least_error: float = 0.0) -> float:
+        if self.deviation == 0 and not position.any():  # Every row is the hypothesis.
+            return -math.inf
+        error = max(self.error(position), least_error)
+        return self.pairs.distance(position) / error if error else math.inf
 
 
 class LeaveTwoOut:
@@ -70,8 +71,10 @@ class LeaveTwoOut:
         self._correlation = covariance[0, -1] / spread if spread else 1.0
         self._df = _welch_df(span)
 
-    def components(self, position: Array) -> list[Component]:
-        scores = [(each, each.zscore(position)) for each in self.distances]
+    def components(
+        self, position: Array, least_error: Callable[[Distance], float] = lambda _: 0.0
+    ) -> list[Component]:
+        scores = [(each, each.zscore(position, least_error(each))) for each in self.distances]
         return [
             Component(d.pairs.metric.rho, z, d.skewness, tails.upper_tail(z, d.skewness, self._df))
             for d, z in scores

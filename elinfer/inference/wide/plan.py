@@ -60,6 +60,11 @@ def make_plan(rows: Observations, penalty: Any, calibration: str, scale: Any) ->
             "The columns were put on a common scale, so their units do not matter."
             + " Their scales differ; scale=1 keeps them." * (scale is None)
         )
+        if units.may_be_biased(rows):
+            notes.append(
+                "With tails this heavy and so many columns, estimated scales can overstate the "
+                "evidence. Transform the data, or pass fixed scales."
+            )
     if calibration in (SIGN_FLIP, BOUND):
         notes.append("The level is guaranteed only for rows that are symmetric about their mean.")
     return Plan(penalty, calibration, combines, rescales, tuple(notes))

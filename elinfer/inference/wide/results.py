@@ -28,7 +28,7 @@ class PenalizedTest(Test):
     """A test of a mean with many columns, or with a penalty.
 
     The program is solved only when `statistic`, `weights` or `multiplier` is first read, if the
-    p-value does not need it. The four attributes of a ridge are None for other penalties.
+    p-value does not need it. The attributes of a ridge are None for other penalties.
 
     Examples
     --------
@@ -86,6 +86,19 @@ class PenalizedTest(Test):
         """The multiplier λ of the columns, after any scaling, or None if there are no weights."""
         multiplier = self._evidence.multiplier
         return None if multiplier is None else self._labels.by_column(read_only(multiplier))
+
+    @cached_property
+    def approximate_multiplier(self) -> Any:
+        """Theorem 2.2's explicit approximation of λ, −(S + ρI)⁻¹ḡ, where S = G′G/n."""
+        if self._evidence.case is None:
+            return None
+        return self._labels.by_column(read_only(self._evidence.approximate_multiplier))
+
+    @property
+    def hotelling_statistic(self) -> float | None:
+        """The regularized Hotelling statistic T = nḡ′(S + ρI)⁻¹ḡ: χ²'s, in closed form."""
+        case = self._evidence.case
+        return None if case is None else case.hat.statistic
 
     @property
     def rho(self) -> Any:

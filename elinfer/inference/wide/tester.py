@@ -9,10 +9,11 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.wide import resampling
+from elinfer.inference.wide.events import Events
 from elinfer.inference.wide.frame import Case, Frame
 from elinfer.inference.wide.leave_two_out import FEWEST_ROWS
 from elinfer.inference.wide.observations import Observations
-from elinfer.inference.wide.plan import Plan
+from elinfer.inference.wide.plan import LEAVE_TWO_OUT, Plan
 from elinfer.inference.wide.units import Rescaler
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import Divergence
@@ -50,6 +51,13 @@ class Tester:
     def is_spherical(self) -> bool:
         """Whether the ridge is a multiple of the identity."""
         return np.ndim(self.ridge.rho) == 0
+
+    @cached_property
+    def events(self) -> Events | None:
+        """The rows as zeros and ones, if they are and the leave-two-out test sees them so."""
+        plan = self.plan
+        is_plain = plan.calibration == LEAVE_TWO_OUT and not plan.rescales and self.is_spherical
+        return Events.find(self.rows) if is_plain else None
 
     @cached_property
     def _whitening(self) -> Array:

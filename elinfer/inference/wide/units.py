@@ -52,6 +52,18 @@ def scales_differ(rows: Observations) -> bool:
     return bool(_OTHER_UNIT**2 * variances.min() < variances.mean())
 
 
+def may_be_biased(rows: Observations) -> bool:
+    """Whether tails are so heavy, and columns so many, that estimated scales shift the z-score.
+
+    Lognormal columns are, from d = n²/16; exponential ones are not.
+    """
+    columns, is_varying = rows.columns, rows.columns.variances > 0
+    if 16 * rows.n_columns < rows.n**2 or not is_varying.any():
+        return False
+    kurtoses = columns.fourth_moments[is_varying] / columns.variances[is_varying] ** 2
+    return bool(kurtoses.mean() > 1.1 * rows.n**0.5)
+
+
 def dominant_columns(rows: Observations) -> tuple[Array, float]:
     """Return the few columns that hold most of the total variance, if any do, and their share."""
     variances = rows.columns.variances

@@ -55,12 +55,22 @@ def test_the_program_is_the_one_that_solve_solves(divergence, columns, penalty):
     assert_allclose(test.rho, solution.penalty.rho)
 
 
+@pytest.mark.parametrize("columns", [4, 50])
+@pytest.mark.parametrize("is_diagonal", [False, True])
+def test_the_closed_forms_of_a_ridge(columns, is_diagonal):
+    g, rho = FACTOR[:, :columns] - 0.1, np.linspace(0.1, 2, columns) if is_diagonal else 0.3
+    test = elinfer.mean(g + 0.1, penalty=Ridge(rho)).test(np.full(columns, 0.1))
+    explicit = -np.linalg.solve(g.T @ g / 24 + rho * np.eye(columns), g.mean(axis=0))
+    assert_allclose(test.approximate_multiplier, explicit, rtol=1e-6)
+    assert_allclose(test.hotelling_statistic, -g.sum(axis=0) @ explicit)
+
+
 def test_an_infinite_rho_is_the_limit_of_large_ones():
     x = normal(30, 60)(1)
     test, near = (elinfer.mean(x, penalty=Ridge(rho)).test() for rho in (np.inf, 1e9))
     assert test.statistic == 0 and test.effective_dimensions == (0, 0)
     assert_allclose(test.weights, 1 / 30)
-    assert not test.multiplier.any()
+    assert not test.multiplier.any() and not test.approximate_multiplier.any()
     assert_allclose(
         [*results(test)[-2:], test.pvalue], [*results(near)[-2:], near.pvalue], rtol=1e-6
     )
@@ -168,6 +178,10 @@ class TestUnits:
         naive = elinfer.mean(x / x.std(axis=0), scale=1).test().components[-1].zscore
         assert abs(elinfer.mean(x, scale="estimate").test().components[-1].zscore) < 3 < 20 < naive
 
+    def test_heavy_tails_in_very_many_columns_get_a_caution(self):
+        fits = [elinfer.mean(law(30, 600)(0), scale="estimate") for law in (lognormal, exponential)]
+        assert ["overstate" in repr(fit) for fit in fits] == [True, False]
+
     @pytest.mark.parametrize(
         ("scale", "message"),
         [(0, "positive"), ([1, 2], "length 50"), ("sd", "'estimate'"), (np.nan, "finite")],
@@ -177,12 +191,42 @@ class TestUnits:
             elinfer.mean(FACTOR, scale=scale)
 
 
-@pytest.mark.parametrize("value", [0.0, 0.1])
+@pytest.mark.parametrize("value", [0.1, -3.0])
 def test_constant_rows_meet_a_hypothesis_or_refute_it(value):
     fit = elinfer.mean(np.full((12, 20), value))
     test = fit.test(np.full(20, value))
     assert (test.pvalue, test.statistic) == (1, 0) and test.drivers().empty
     assert fit.test(np.full(20, value + 1e-6)).pvalue < 1e-10
+
+
+class TestZerosAndOnes:
+    RARE = bernoulli(40, 80, p=0.0125, covariance="factor")
+
+    def test_correlated_rare_events_keep_the_level(self):
+        tests = [elinfer.mean(self.RARE(seed)).test(self.RARE.truth) for seed in range(200)]
+        assert np.mean([test.pvalue <= 0.05 for test in tests]) < 0.06
+        assert "few events" in repr(tests[0])
+        assert "few events" not in repr(elinfer.mean(bernoulli(40, 80)(0)))
+
+    def test_a_few_columns_with_more_events_are_still_found(self):
+        x = self.RARE(0)
+        x[:, :3] = bernoulli(40, 3, p=0.4)(1)
+        assert elinfer.mean(x).test(self.RARE.truth).pvalue < 1e-3
+
+    def test_their_coding_does_not_matter(self):
+        x, null = self.RARE(1), np.full(80, 0.03)
+        coded = [(x, null), (sparse.csr_array(x), null), (x - null, 0 * null)]
+        coded.append((5 - 1e-3 * x, 5 - 1e-3 * null))
+        pvalues = [elinfer.mean(rows, scale=1).test(value).pvalue for rows, value in coded]
+        assert_allclose(pvalues, pvalues[0], rtol=1e-5)
+        jittered = x + 1e-4 * normal(40, 80)(0)
+        assert elinfer.mean(jittered, scale=1).test(null).pvalue < pvalues[0] / 10
+
+    def test_no_events_refute_only_chances_that_expect_some(self):
+        fit = elinfer.mean(np.zeros((40, 80)))
+        pvalues = [fit.test(np.full(80, p)).pvalue for p in (0, 1e-6, 0.01, 0.1, 0.5, 1)]
+        assert pvalues[0] == 1 and pvalues[1] > 0.4 and pvalues[4] < 0.01
+        assert np.all(np.diff(pvalues) <= 0)
 
 
 def test_orthogonal_rows_give_no_evidence():
