@@ -2,11 +2,12 @@
 
 import argparse
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 from elinfer.cli.output import print_json, say
-from elinfer.errors import InputError
+from elinfer.errors import ElinferWarning, InputError
 from elinfer.files import atomic_path
 
 _CORPUS = "CoNLL-U, word/TAG or two-column files, or an NLTK corpus such as nltk:treebank"
@@ -192,6 +193,10 @@ def _predict(arguments: argparse.Namespace) -> None:
     column = arguments.column or tagger.column
     document = Document.read(arguments.text, arguments.format, column, arguments.encoding)
     sentences = document.words(arguments.split_punctuation)
+    if not sentences:
+        raise InputError(f"{arguments.text} has no words to tag")
+    if arguments.format is None and document.format != "conllu":
+        _doubt_format(document, tagger, arguments.text)
     apply = tagger.predict_sents if arguments.json else tagger.tag_sents
     answers: list[Any] = []
     with tqdm(total=len(sentences), desc="tagging", delay=1, disable=arguments.quiet) as bar:
@@ -202,6 +207,17 @@ def _predict(arguments: argparse.Namespace) -> None:
         _write(_as_json(answers), "utf-8", arguments.output)
     else:
         _write(document.with_tags(answers), arguments.encoding, arguments.output)
+
+
+def _doubt_format(document: Any, tagger: Any, name: str) -> None:
+    """Short plain text can look like a tagged file, whose supposed tags would be overwritten."""
+    tags = [token.tag for sentence in document.sentences for token in sentence if token.tag]
+    if tags and set(tags).isdisjoint(tagger.tags):
+        message = (
+            f"{name} was read as {document.format}, with tags such as {tags[0]!r} to replace; "
+            "if it is plain text, pass --format text"
+        )
+        warnings.warn(message, ElinferWarning, stacklevel=1)
 
 
 def _as_json(predictions: list[Any]) -> str:
@@ -247,12 +263,24 @@ def _test(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
         raise InputError("training options need --folds, since a saved model is already trained")
     tagger, rivals = Tagger.load(arguments.model), {}
     gold = _read(arguments.corpus, arguments, tagger.column)
+    _note_foreign_tags(gold, tagger)
     if arguments.baseline:
         training = _read([arguments.baseline], arguments, tagger.column)
         rivals["baseline"] = evaluate(MostFrequentTagger().fit(training), gold)
     if arguments.compare:
         rivals["compare"] = evaluate(Tagger.load(arguments.compare), gold)
     return evaluate(tagger, gold), rivals
+
+
+def _note_foreign_tags(gold: list[Any], tagger: Any) -> None:
+    known = set(tagger.tags)
+    if foreign := [tag for sentence in gold for _, tag in sentence if tag not in known]:
+        shown = ", ".join(map(repr, sorted(set(foreign))[:5]))
+        message = (
+            f"the model lacks tags of the corpus, such as {shown}; their words count as errors "
+            f"({len(foreign):,} in all)"
+        )
+        warnings.warn(message, ElinferWarning, stacklevel=1)
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:

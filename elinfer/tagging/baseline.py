@@ -8,8 +8,7 @@ from nltk.tag.api import TaggerI
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
-from elinfer.tagging.sentences import TaggedSentence, Words, as_tagged, as_words
-from elinfer.tagging.spelling import normal_form
+from elinfer.tagging.sentences import TaggedSentence, Words, as_tagged, as_words, normal_form
 
 
 class MostFrequentTagger(TaggerI):

@@ -12,7 +12,7 @@ from typing import Any
 from elinfer.errors import InputError
 from elinfer.tagging import formats
 from elinfer.tagging.formats import CONLLU_COLUMNS, FORMATS, LineError, Token
-from elinfer.tagging.sentences import TaggedSentence, untag
+from elinfer.tagging.sentences import TaggedSentence, normal_form, untag
 
 _NLTK_PREFIX = "nltk:"
 _BYTE_ORDER_MARK = "\ufeff"
@@ -53,7 +53,7 @@ def read_corpus(
     if is_nltk(source):
         return _read_nltk(source)
     document = Document.read(source, format, column, encoding, needs_tags=True)
-    sentences = [[(token.word, token.tag) for token in each] for each in document.sentences]
+    sentences = [[(word, normal_form(tag)) for word, tag, _ in each] for each in document.sentences]
     words, tags = (len({pair[side] for each in sentences for pair in each}) for side in (0, 1))
     if format is None and document.format != "conllu" and tags > 2 * words + 2:
         raise InputError(
@@ -192,14 +192,11 @@ def _decode(path: Any, encoding: str) -> str:
         raise TypeError(f"source must be a path or an NLTK corpus, got {type(path).__name__}")
     try:
         with open(path, encoding=encoding, newline="") as file:
-            content = file.read()
+            return file.read()
     except UnicodeError as error:
         raise InputError(f"{path} is not {encoding} text; give its encoding ({error})") from None
     except LookupError:
         raise InputError(f"the encoding {encoding!r} is unknown") from None
-    if "\0" in content:
-        raise InputError(f"{path} is not {encoding} text, as it has NUL bytes; give its encoding")
-    return content
 
 
 def _pieces(word: str) -> list[str]:

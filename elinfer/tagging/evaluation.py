@@ -137,7 +137,8 @@ class Comparison:
 
     def __str__(self) -> str:
         interval = "" if math.isnan(self.lower) else f" [{self.lower:+.2%}, {self.upper:+.2%}]"
-        test = "" if math.isnan(self.pvalue) else f", p = {self.pvalue:.3g}"
+        size = "< 1e-300" if self.pvalue < 1e-300 else f"= {self.pvalue:.3g}"
+        test = "" if math.isnan(self.pvalue) else f", p {size}"
         return f"difference in accuracy {self.difference:+.2%}{interval}{test}"
 
 

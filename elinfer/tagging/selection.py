@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from elinfer.tagging.sentences import Words
-from elinfer.tagging.spelling import normal_form
+from elinfer.tagging.sentences import Words, normal_form
 from elinfer.tagging.tagger import Prediction, Tagger
 
 SELECTIONS = ("confidence", "confidence-length", "unknown-words", "random")
@@ -36,9 +35,8 @@ def _by_unknown_words(
             places[normal_form(prediction.words[j])].append((i, int(j)))
     commonest, support = {}, {}
     for word, found in places.items():
-        tag = commonest[word] = Counter(predictions[i].tags[j] for i, j in found).most_common(1)[0][
-            0
-        ]
+        votes = Counter(predictions[i].tags[j] for i, j in found)
+        tag = commonest[word] = votes.most_common(1)[0][0]
         agreeing = (
             predictions[i].confidences[j] for i, j in found if predictions[i].tags[j] == tag
         )

@@ -1,5 +1,6 @@
 """Checks on the sentences that callers pass."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import repeat
 from typing import Any, TypeAlias
@@ -57,6 +58,10 @@ def _as_pairs(sentence: Any, name: str) -> list[tuple[str, str]]:
             raise InputError(f"{name}: the word {word!r} has an empty tag")
         pairs.append((word, tag))
     return pairs
+
+
+def normal_form(word: str) -> str:
+    return unicodedata.normalize("NFC", word)
 
 
 def untag(sentences: Iterable[TaggedSentence]) -> list[list[str]]:

@@ -10,7 +10,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.compilation import compiled
 from elinfer.tagging.hashing import ABSENT, mix, salt
-from elinfer.tagging.sentences import Words
+from elinfer.tagging.sentences import Words, normal_form
 
 _END = 2**31
 # Slices of the lower-case word: start, stop, and the shortest word that has the slice.
@@ -88,10 +88,6 @@ class Text(NamedTuple):
         lengths = np.diff(self.starts)
         starts = np.concatenate([[0], np.cumsum(lengths[is_chosen])])
         return Text(starts, self.attributes[np.repeat(is_chosen, lengths)])
-
-
-def normal_form(word: str) -> str:
-    return unicodedata.normalize("NFC", word)
 
 
 def spell(sentences: Sequence[Words]) -> Text:

@@ -60,6 +60,15 @@ def test_plain_text_becomes_word_tag_or_json(tag):
     assert first["tags"][0] == "DET" and 0 < first["probability"] <= min(first["confidences"])
 
 
+def test_text_that_looks_tagged_and_tags_that_the_model_lacks_get_a_warning(tag):
+    Path("odd.txt").write_text("ta/ti wa/DET deg/ar")
+    assert "such as 'ar', 'ti'; their words count as errors (2" in tag("evaluate model odd.txt").err
+    assert not tag("predict model odd.txt").err
+    Path("odd.txt").write_text("ta/ti")
+    assert "pass --format text" in tag("predict model odd.txt").err
+    assert tag("predict model odd.txt --format text").out.startswith("ta/ti/")
+
+
 def test_evaluation(tag):
     tag("train train.conllu -o weak --features paper --min-count 11")
     line = "evaluate model test.conllu --compare weak --baseline train.conllu"
@@ -80,6 +89,7 @@ def test_self_training(tag):
 
 def test_bad_input_exits_with_one_line(tag):
     before = Path("train.conllu").read_bytes()
+    Path("empty.txt").touch()
     for line, message in {
         "train text.txt -o new": "line 1: found no tags",
         "train absent -o new": "absent: No such file",
@@ -91,6 +101,7 @@ def test_bad_input_exits_with_one_line(tag):
         "train train.conllu -o new --column lemma": "upos",
         "predict text.txt model": "not a tagger model",
         "predict model test.conllu --split-punctuation": "only in plain text",
+        "predict model empty.txt -o new": "no words",
         "evaluate test.conllu": "give a MODEL",
         "evaluate model test.conllu --beam 2": "need --folds",
         "evaluate model test.conllu --alpha 95": "between 0 and 1",

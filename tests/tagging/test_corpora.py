@@ -137,6 +137,10 @@ def test_another_encoding_must_be_named(write, encoding):
     assert read_corpus(path, encoding=encoding) == [[("café", "NOUN")]]
 
 
+def test_tags_are_composed_and_words_are_kept(write):
+    assert read_corpus(write("e\u0301/De\u0301t")) == [[("e\u0301", "D\u00e9t")]]
+
+
 def test_an_nltk_reader(write, monkeypatch):
     folder = str(write("*/-NONE- go/VB\n").parent)
     monkeypatch.setattr(nltk.data, "path", [folder])
