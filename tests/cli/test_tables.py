@@ -95,6 +95,7 @@ def test_saved_forms_read_alike_and_are_written_back(read, tmp_path, form):
         ("x  y\n1   2\n 3 4\n", {"separator": " "}, [1, 3]),
         ("a,b\nx,y\n1,2\n", {"header": 2}, [1]),
         ("x,y\n1,é\n".encode("cp1252"), {"encoding": "cp1252"}, [1]),
+        ("\ufeffx,y\n1,2\n", {"encoding": "utf-8"}, [1]),
         ("x\ty\n1\t2\n".encode("utf-16"), {"encoding": "utf-16"}, [1]),
         ("g,x\na,1\nTotal,1\n", {"keep_totals": True}, [1, 1]),
         ("g,x\nmean,1\nsd,2\nmean,3\n", {}, [1, 2, 3]),
@@ -130,7 +131,7 @@ def test_readings(read, content, options, expected):
         ("Who,What\ng,x\na,1\n", "if line 2 holds the names, pass --header 2"),
         ("x,x\n1,2\n", "2 columns named 'x'"),
         ("xx,y\n1,2\n", "no column 'x'; its columns are 'xx', 'y'; did you mean 'xx'"),
-        ("x,y\n1,2\n2,é\n".encode("cp1252"), "line 3 is not utf-8 text; .* --encoding"),
+        ("x,y\n1,2\n2,é\n".encode("cp1252"), "is not utf-8 text; .* --encoding"),
     ],
 )
 def test_refusals_name_the_place_and_the_cause(read, content, message):
@@ -147,6 +148,16 @@ def test_headers_that_are_numbers(read):
 def test_an_unnamed_column_does_not_hide_the_header(read):
     table = read("x,,y\n1,a,2\n3,b,4\n")
     assert values(table, "xy") == {"x": [1, 3], "y": [2, 4]}
+
+
+def test_dotted_dates_are_not_numbers(read):
+    table = read("day;x;y\n05.01.2024;1,5;1.200.000\n6.1.24;2;3\n")
+    assert table.numeric_names() == ["x", "y"]
+
+
+def test_an_error_in_a_workbook_is_missing(read):
+    with pytest.raises(InputError, match="row 3, column 'x': an empty or error cell is a missing"):
+        read(workbook(data=[["x", "y"], [1, 2], ["#DIV/0!", 3]]), "data.xlsx").frame()
 
 
 def test_labels(read):

@@ -1,6 +1,5 @@
 """CSV, TSV and their relatives."""
 
-import codecs
 import csv
 import re
 import sys
@@ -66,7 +65,10 @@ class TextOrigin:
 def read_delimited(source: str, options: TableOptions) -> Table:
     """Read a text file, or standard input for ``-``."""
     name = "standard input" if source == "-" else source
-    text, encoding = _read_text(source, name, options.encoding)
+    # A byte order mark stays in `whole`, so that the file is written back as it was.
+    encoding = options.encoding.removesuffix("-sig")
+    whole = _read_text(source, name, encoding)
+    text = whole.removeprefix("\ufeff")
     separator = options.separator or _find_separator(text, options)
     grid, ends = _split(text, separator, name)
     layout = find_layout(grid, options, separator)
@@ -77,26 +79,21 @@ def read_delimited(source: str, options: TableOptions) -> Table:
         own = grid.widths[layout.header] + (len(layout.columns) > grid.widths[layout.header])
         width = max(width, own)
         header = int(ends[layout.header]), int(width - own)
-    origin = TextOrigin(text, encoding, separator, header, ends[layout.rows], width - widths)
+    origin = TextOrigin(whole, encoding, separator, header, ends[layout.rows], width - widths)
     return Table(name, layout.columns, grid.lines[layout.rows], "line", options, separator, origin)
 
 
-def _read_text(source: str, name: str, encoding: str) -> tuple[str, str]:
-    """Return the text, and the encoding that writes it back as it was."""
+def _read_text(source: str, name: str, encoding: str) -> str:
     if source != "-":
         require_memory(Path(source).stat().st_size // 8, 1, f"reading {name}", copies=8)
     raw = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
-    advice = "name its encoding with --encoding, such as cp1252 or utf-16"
     try:
-        text = raw.decode(encoding)
+        return raw.decode(encoding)
     except LookupError:
         raise InputError(f"--encoding: there is no text encoding named {encoding!r}") from None
     except UnicodeError as error:
-        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        shown = encoding.removesuffix("-sig")
-        raise InputError(f"{name}, line {line} is not {shown} text; {advice}") from None
-    is_unmarked = codecs.lookup(encoding).name == "utf-8-sig" and raw[:3] != codecs.BOM_UTF8
-    return text, "utf-8" if is_unmarked else encoding
+        advice = "name its encoding with --encoding, such as cp1252 or utf-16"
+        raise InputError(f"{name} is not {encoding} text; {advice} ({error})") from None
 
 
 def _reader(text: str, separator: str, strict: bool) -> Any:

@@ -21,6 +21,7 @@ def _pattern(decimal: str) -> str:
 _PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
 # Amounts such as $12, (3.5), 7% or 12 kg, which would otherwise pass for labels.
 _NEARLY_NUMBER = rf"^[^\pL\pN]{{0,3}}\pN[\pN.,{_SPACES}]*(?:[^\pL\pN]{{0,3}}| \pL{{1,3}})$"
+_DOTTED_DATE = r"^\d{1,4}\. ?\d\d?\. ?\d{1,4}\.?$"
 
 
 def is_number(text: str, decimals: str = ".,") -> bool:
@@ -40,7 +41,7 @@ def holds(cells: pa.Array, mark: str) -> bool:
 
 def nearly_numbers(cells: pa.Array) -> np.ndarray:
     """Say which cells hold a number, perhaps with a symbol or a unit beside it."""
-    return matches(cells, _NEARLY_NUMBER)
+    return matches(cells, _NEARLY_NUMBER) & ~matches(cells, _DOTTED_DATE)
 
 
 @dataclass(frozen=True)

@@ -285,7 +285,9 @@ class Table:
         if column.stored is not None and not np.isnan(column.stored[row]):
             value = column.stored[row]
         text = "" if value is None else str(value).strip()
-        shown = repr(text if len(text) <= 40 else text[:40] + "...") if text else "an empty cell"
+        # The reader of workbooks gives errors such as #DIV/0! as empty cells.
+        empty = "an empty cell" if column.stored is None else "an empty or error cell"
+        shown = repr(text if len(text) <= 40 else text[:40] + "...") if text else empty
         place = f"{self.name}, {self.unit} {self.lines[row]}, column {column.name!r}"
         return InputError(f"{place}: {shown} {problem}")
 
