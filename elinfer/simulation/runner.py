@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,9 @@ def simulate(
         ``generate(rng)`` returns one data set. A dict names several scenarios; with numbers as
         its keys, `Study.plot` draws curves. All scenarios get the same random numbers.
     procedures : callable, or dict or list of callables
-        Each is called with the data, spread over its arguments if they are a tuple and it takes
-        several. If it has a required argument ``rng``, it gets a generator of its own. It returns
+        Each is called with the data, spread over its arguments if they are a tuple and it
+        requires several. If it requires an argument ``rng``, it gets a generator of its own. It
+        returns
 
         - a test (anything with a ``pvalue``) or a p-value, for a rejection rate;
         - a fit, for the rejection rate of ``fit.test(truth)``;
@@ -88,8 +90,9 @@ def simulate(
     alpha = check_level(alpha)
     if errors not in ("count", "raise"):
         raise InputError(f'errors must be "count" or "raise", not {errors!r}')
-    named = _named_procedures(procedures)
-    entropy = tuple(np.random.default_rng(rng).integers(2**63, size=2).tolist())
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}")
+    named, entropy = _named_procedures(procedures), _entropy(rng)
     scenarios = {
         name: Scenario(
             generator,
@@ -105,6 +108,13 @@ def simulate(
     for message in [*_warning_notes(batches.values()), *study.failure_notes()]:
         warnings.warn(message, ElinferWarning, stacklevel=2)
     return study
+
+
+def _entropy(rng: Any) -> tuple[int, ...]:
+    try:
+        return tuple(np.random.default_rng(rng).integers(2**63, size=2).tolist())
+    except (TypeError, ValueError):
+        raise InputError(f"rng must be a seed of 0 or more, or a Generator, not {rng!r}") from None
 
 
 def _named_generators(generate: Any) -> dict[Hashable, Function]:

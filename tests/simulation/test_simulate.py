@@ -1,3 +1,4 @@
+import math
 import warnings
 from types import SimpleNamespace
 
@@ -91,12 +92,19 @@ def test_results_do_not_depend_on_the_workers(backend):
     )
 
 
-def test_a_dask_cluster_gives_the_same_results():
+def test_a_dask_cluster_gives_the_same_results_and_failures():
     distributed = pytest.importorskip("distributed")
-    settings = {"processes": False, "n_workers": 1, "dashboard_address": None}
-    with distributed.Client(**settings), joblib.parallel_config(backend="dask"):
-        remote = run(sim.normal(5), z_pvalue, 8, n_jobs=-1)
-    np.testing.assert_array_equal(remote.pvalues(), run(sim.normal(5), z_pvalue, 8).pvalues())
+    settings = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    procedure = {"root": lambda x: sim.Value(math.sqrt(x[0]))}
+    with pytest.warns(ElinferWarning, match="root failed in"):
+        local = run(sim.normal(5), procedure, 12)
+    with (
+        distributed.Client(processes=False, n_workers=2, **settings),
+        joblib.parallel_config(backend="dask"),
+        pytest.warns(ElinferWarning, match="root failed in"),
+    ):
+        remote = run(sim.normal(5), procedure, 12, n_jobs=-1)
+    pd.testing.assert_frame_equal(remote.outcomes, local.outcomes, check_exact=True)
 
 
 def test_procedures_and_replications_do_not_disturb_each_other():
@@ -170,6 +178,8 @@ def test_progress_is_shown_when_asked(capsys):
         (lambda x: True if x[0] > 0 else 0.5, {}, "several kinds"),
         (z_pvalue, {"alpha": 5}, "alpha must lie"),
         (z_pvalue, {"replications": 0}, "replications must be"),
+        (z_pvalue, {"n_jobs": 0}, "n_jobs must be"),
+        (z_pvalue, {"rng": -1}, "rng must be"),
         (z_pvalue, {"errors": "ignore"}, "errors must be"),
         ({}, {}, "procedures is empty"),
     ],
