@@ -9,6 +9,7 @@ from scipy import sparse
 from elinfer.program.shrinkage import ledoit_wolf
 from elinfer.tagging import Classifier, MostFrequentTagger
 from elinfer.tagging.design import Corpus, build_design
+from elinfer.tagging.hashing import mix, salt
 
 THRESHOLD = 10
 CLASSIFIERS = {
@@ -66,11 +67,17 @@ def _predictions(paper, richer, words, labels, cut: int):
         yield (name, "default, without lexicon"), _classify(richer, labels, cut, CLASSIFIERS[name])
 
 
+def _paper_contexts(corpus: Corpus):
+    """Leave out the tagger's feature for "no capital", which the paper does not have."""
+    design = build_design(corpus, "paper", 1, None)
+    return design.contexts[:, design.keys != mix(salt("capital"), np.uint64(1))]
+
+
 def protocol(sentences, n_samples: int, size: int) -> pd.DataFrame:
     """Return the mean accuracy of each method. Tokens are drawn singly, so there is no history."""
     corpus = Corpus.join(sentences)
     words = np.array([word for sentence in sentences for word, _ in sentence], dtype=object)
-    paper = build_design(corpus, "paper", 1, None).contexts
+    paper = _paper_contexts(corpus)
     design = build_design(corpus, "default", 1, None)
     richer = design.contexts[:, ~design.is_lexical]  # The lexicon would have seen the test tags.
     rng, cut, scores = np.random.default_rng(0), size * 3 // 4, defaultdict(list)
