@@ -15,6 +15,7 @@ def run(bench):
     dense(bench)
     mostly_zero(bench)
     tall(bench)
+    refusal(bench)
 
 
 def dense(bench):
@@ -60,3 +61,16 @@ def tall(bench):
     label = f"leave-two-out test, {n:,}×{d:,}"
     bench.compare(label, task, lambda: x.T @ x, "G.T @ G", tolerance=None)
     bench.memory(label, task, x.nbytes, limit=4 * n * n)
+
+
+def refusal(bench):
+    x = sparse.eye_array(10**6, format="csr")
+
+    def task():
+        try:
+            default_test(x)
+        except elinfer.TooLargeError:
+            return
+        raise AssertionError("a matrix of 8,000 GB was not refused")
+
+    bench.time("refusing a sparse 1,000,000×1,000,000 matrix", task, limit=2.0)

@@ -1,5 +1,7 @@
 """The default test with many columns: its size, its power, and that evidence never shrinks."""
 
+from functools import partial
+
 import numpy as np
 
 import elinfer
@@ -8,15 +10,15 @@ from validation.studies import high_dimension_peers as peers
 
 # The number of replications for each shape.
 SHAPES = {
-    (30, 7): 1500,
-    (30, 60): 1000,
-    (30, 600): 1000,
-    (100, 20): 800,
-    (100, 200): 500,
-    (200, 50): 400,
-    (200, 4000): 200,
+    (30, 7): 2500,
+    (30, 60): 2500,
+    (30, 600): 1500,
+    (100, 25): 1500,
+    (100, 200): 1000,
+    (200, 50): 1000,
+    (200, 4000): 600,
 }
-POWER_SHAPES = {(30, 60): 1000, (100, 200): 600, (100, 2000): 200}
+POWER_SHAPES = {(30, 7): 2000, (30, 60): 2000, (100, 200): 1500, (100, 2000): 400}
 
 
 def run(report):
@@ -26,7 +28,7 @@ def run(report):
 
 
 def size(report):
-    table, pooled = {}, []
+    table, strict, counts = {}, {}, []
     for (n, d), replications in report.size(SHAPES, {(30, 60): 100}).items():
         scenarios = {
             f"{law}, {covariance}": generator(n, d, covariance=covariance)
@@ -37,10 +39,13 @@ def size(report):
         report.check_study(f"size, {n}×{d}", study, *peers.SIZE_RANGE)
         for name in scenarios:
             table.setdefault(name, {"data": name})[f"{n}×{d}"] = study.estimate(scenario=name)
-        pooled.append(f"{replications:,}")
+            strict.setdefault(name, []).extend(study.pvalues(scenario=name) <= 0.01)
+        counts.append(f"{replications:,}")
+    for name, row in table.items():
+        row["all shapes, at 1%"] = np.mean(strict[name])
     note = (
-        f"Rejection rates of a true hypothesis at 5%. The columns have {', '.join(pooled)} "
-        "replications; the standard error is 0.007 with 1,000 and 0.015 with 200."
+        f"Rejection rates of a true hypothesis at 5%. The shapes have {', '.join(counts)} "
+        "replications; the standard error is 0.004 with 2,500 and 0.009 with 600."
     )
     report.table("size", table.values(), note)
 
@@ -52,31 +57,56 @@ def size(report):
     report.check_study(label, control, *peers.SIZE_RANGE, control=True)
 
 
+def shifted(n, d, shift):
+    scenarios = {
+        f"normal, {covariance}": normal(n, d, covariance=covariance, shift=shift)
+        for covariance in peers.COVARIANCES
+    }
+    return scenarios | {"lognormal, independent": peers.LAWS["lognormal"](n, d, shift=shift)}
+
+
+def equal_level(null, scenario):
+    """Return the level at which the peer has the default's size."""
+    return np.quantile(null.pvalues("Chen–Qin", scenario), null.estimate("default", scenario))
+
+
+def at_equal_size(study, null, scenario):
+    ours, theirs = (null.estimate(name, scenario) for name in null.procedures)
+    level = equal_level(null, scenario)
+    return {
+        "size, default": ours,
+        "size, Chen–Qin": theirs,
+        "Chen–Qin at the default's size": np.mean(study.pvalues("Chen–Qin", scenario) <= level),
+    }
+
+
 def power(report):
     rows, procedures = [], {"default": peers.pvalue, "Chen–Qin": peers.chen_qin}
-    for (n, d), replications in report.size(POWER_SHAPES, {(100, 200): 60}).items():
-        shift = peers.detectable_shift(n, d)
-        scenarios = {
-            f"normal, {covariance}": normal(n, d, covariance=covariance, shift=shift)
-            for covariance in peers.COVARIANCES
-        }
-        scenarios["lognormal, independent"] = peers.LAWS["lognormal"](n, d, shift=shift)
-        study = peers.run_study(scenarios, procedures, replications)
+    shapes = report.size(POWER_SHAPES, {(100, 200): 60})
+    for (n, d), replications in shapes.items():
+        study, null = (
+            peers.run_study(shifted(n, d, shift), procedures, replications)
+            for shift in (peers.detectable_shift(n, d), 0.0)
+        )
         rows += [
-            {"shape": f"{n}×{d}", **row, "replications": replications} for row in peers.rates(study)
+            {"shape": f"{n}×{d}", **row, **at_equal_size(study, null, row["data"])}
+            for row in peers.rates(study)
         ]
-        gains = {
-            "normal, independent": -0.05,
-            "lognormal, independent": -0.05,
-            "normal, factor": 0.5,
-        }
+        gains = {"normal, independent": -0.05, "lognormal, independent": -0.05}
+        gains["normal, factor"] = 0.5 if d > n else 0.2
         for scenario, gain in gains.items():
-            label = f"power over Chen–Qin, {n}×{d}, {scenario}"
-            peers.check_advantage(report, label, study, scenario, "Chen–Qin", gain)
+            # With few columns the peer's normal law rejects 8% of true hypotheses.
+            level = study.alpha if d > n else equal_level(null, scenario)
+            label = f"power over Chen–Qin{' at equal size' * (d <= n)}, {n}×{d}, {scenario}"
+            peers.check_advantage(report, label, study, scenario, "Chen–Qin", gain, level)
         if (n, d) == (100, 200):
             rate = study.estimate("default", "normal, factor")
             report.check_rate("power with one factor, 100×200", rate, replications, low=0.9)
-    note = "Rejection rates at 5%, for a mean in a random direction with ‖μ‖² = 2.5·√(2d)/n."
+    counts = ", ".join(f"{count:,}" for count in shapes.values())
+    note = (
+        "Rejection rates at 5%, for a mean in a random direction with ‖μ‖² = 2.5·√(2d)/n. "
+        f"The shapes have {counts} replications."
+    )
     report.table("power", rows, note)
 
 
@@ -98,14 +128,16 @@ def walk(x, rng):
 
 
 def monotonicity(report):
+    laws = peers.LAWS | {"rare": partial(peers.zero_one, p=0.03)}
     scenarios = {
-        f"{law}, {covariance}, {scales} scales, 30×{d}": peers.LAWS[law](
+        f"{law}, {covariance}, {scales} scales, 30×{d}": laws[law](
             30, d, covariance=covariance, **({"scale": peers.uneven_scales(d)} if is_uneven else {})
         )
         for law, is_uneven, scales in (
             ("normal", False, "equal"),
             ("lognormal", False, "equal"),
             ("0/1", False, "equal"),
+            ("rare", False, "equal"),
             ("normal", True, "uneven"),
             ("lognormal", True, "uneven"),
         )
@@ -125,5 +157,5 @@ def monotonicity(report):
         report.check(f"largest relative rise of p, columns {columns}", chosen.max(), high=allowed)
         counts = {"rays": len(chosen), "rays with a rise": int(np.sum(chosen > 1e-9))}
         rows.append({"columns": columns, **counts, "largest relative rise": chosen.max()})
-    note = "40 hypotheses on each ray; normal, lognormal and 0/1 data of 30×7 and 30×60."
+    note = "40 hypotheses a ray; normal, lognormal, 0/1 and rare 0/1 data of 30×7 and 30×60."
     report.table("monotonicity", rows, note)

@@ -92,8 +92,8 @@ def error_note(replications, rate=0.05):
     return f"{replications:,} replications; the standard error of a rate of {rate} is {error:.3f}."
 
 
-def check_advantage(report, label, study, scenario, over, low, procedure="default"):
-    """Check by how much one test's power exceeds another's on the same data sets."""
-    ours, theirs = (study.pvalues(name, scenario) <= study.alpha for name in (procedure, over))
-    gains = ours.astype(float) - theirs
+def check_advantage(report, label, study, scenario, over, low, level=0.05):
+    """Check by how much the default's power exceeds that of a peer at `level`, on the same data."""
+    ours = study.pvalues("default", scenario) <= study.alpha
+    gains = ours.astype(float) - (study.pvalues(over, scenario) <= level)
     report.check(label, gains.mean(), low=low, mc_error=stats.sem(gains))

@@ -6,7 +6,7 @@ import numpy as np
 
 import elinfer
 from elinfer import SignFlip, Subsampling
-from elinfer.simulation import exponential, normal
+from elinfer.simulation import exponential, normal, two_samples
 from validation.studies import high_dimension_peers as peers
 
 # 19 resamples give an exact test at 5%, and keep a study of solved statistics affordable.
@@ -58,10 +58,12 @@ def penalties(report):
     report.table("size", rows, note)
 
 
-def found(x):
-    """Test columns whose mean is zero, except for the first three."""
+def found(*samples):
+    """Test columns whose mean, or difference of means, is zero except for the first three."""
+    x, *other = samples
     x[:, :3] += 1.5 * x[:, :3].std(axis=0)
-    table = elinfer.mean(x).test(np.zeros(x.shape[1])).column_tests(n_resamples=199)
+    fit = elinfer.two_sample(x, *other) if other else elinfer.mean(x)
+    table = fit.test(np.zeros(x.shape[1])).column_tests(n_resamples=199)
     is_rejected = table["pvalue"].to_numpy() <= 0.05
     return {
         "any false rejection": bool(is_rejected[3:].any()),
@@ -72,8 +74,11 @@ def found(x):
 
 def columns(report):
     scenarios = {law: generator(40, 100, covariance="ar") for law, generator in peers.LAWS.items()}
-    replications = report.size(400, 30)
-    study = peers.run_study(scenarios, lambda x: found(x.copy()), replications)
+    for law in ("normal", "exponential"):
+        draw = partial(peers.LAWS[law], d=100, covariance="ar")
+        scenarios[f"{law}, 40 (spread × 2) and 80 rows"] = two_samples(draw(40, scale=2), draw(80))
+    replications = report.size(600, 30)
+    study = peers.run_study(scenarios, lambda *samples: found(*samples), replications)
     report.check_study("columns", study, high=0.075, procedures=["any false rejection"])
     uncorrected = ["any false rejection, uncorrected"]
     report.check_study("columns", study, high=0.075, procedures=uncorrected, control=True)

@@ -5,10 +5,11 @@ import numpy as np
 from elinfer.simulation import exponential, lognormal, normal, two_samples
 from validation.studies import high_dimension_peers as peers
 
+# A study spreads a pair of samples only over arguments that are required.
 PROCEDURES = {
-    "default": peers.pvalue,
+    "default": lambda x, y: peers.pvalue(x, y),
     "paired rows": lambda x, y: peers.single_ridge(peers.paired_rows(x, y)),
-    "Chen–Qin": peers.chen_qin,
+    "Chen–Qin": lambda x, y: peers.chen_qin(x, y),
 }
 D = 300
 
@@ -16,6 +17,7 @@ D = 300
 def run(report):
     size(report)
     power(report)
+    many_genes(report)
 
 
 def size(report):
@@ -48,7 +50,7 @@ def size(report):
             lognormal(45, D, scale=uneven),
         )
     }
-    replications, rows = report.size(600, 40), []
+    replications, rows = report.size(1500, 40), []
     for chosen, high in ((pairs, peers.SIZE_RANGE[1]), (hard, 0.2)):
         scenarios = {name: two_samples(*pair) for name, pair in chosen.items()}
         study = peers.run_study(scenarios, PROCEDURES, replications)
@@ -69,7 +71,7 @@ def power(report):
     }
     plain, uneven = scenarios["independent"], peers.uneven_scales(D)
     scenarios["independent, uneven scales"] = lambda rng: tuple(x * uneven for x in plain(rng))
-    replications = report.size(400, 40)
+    replications = report.size(800, 40)
     study = peers.run_study(scenarios, PROCEDURES, replications)
     for scenario in scenarios:
         for peer, gain in (("paired rows", 0.0), ("Chen–Qin", -0.05)):
@@ -78,3 +80,31 @@ def power(report):
             )
     note = f"Rejection rates at 5% for {n} and {m} normal rows, d = {D}. "
     report.table("power", peers.rates(study, "columns"), note + peers.error_note(replications, 0.7))
+
+
+def many_genes(report):
+    """Estimated scales have a small bias in each column, which very many columns add up."""
+    d = 5000
+    uneven, spreads = peers.uneven_scales(d), {"equal": 1, "× 2": 2, "× ½ and × 2": [0.5, 2]}
+    scenarios = {
+        f"{law}, spreads {name}": two_samples(
+            peers.LAWS[law](15, d, scale=np.resize(ratios, d) * uneven),
+            peers.LAWS[law](25, d, scale=uneven),
+        )
+        for law in ("normal", "exponential", "lognormal")
+        for name, ratios in spreads.items()
+    }
+    replications = report.size(400, 10)
+    procedures = {
+        "default": PROCEDURES["default"],
+        "scale=1": lambda x, y: peers.pvalue(x, y, scale=1),
+    }
+    study = peers.run_study(scenarios, procedures, replications)
+    report.check("failed replications, many columns", len(study.failures), high=0)
+    for name in scenarios:
+        # Lognormal samples of unequal spread are a known weak spot, which is only reported.
+        if "lognormal" not in name or "equal" in name:
+            rate = study.estimate("default", name)
+            report.check_rate(f"size, d = {d}, {name}", rate, replications, high=0.075)
+    note = f"Rejection rates of a true hypothesis at 5%; 15 and 25 rows, {d:,} uneven columns. "
+    report.table("many-columns", peers.rates(study), note + peers.error_note(replications))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from elinfer.simulation import exponential, lognormal, normal
+from elinfer.simulation import bernoulli, exponential, lognormal, normal
 from validation.studies import high_dimension_peers as peers
 
 PROCEDURES = {"default": peers.pvalue, "one ridge": peers.single_ridge, "Chen–Qin": peers.chen_qin}
@@ -13,26 +13,36 @@ def run(report):
     power(report)
 
 
+def rare(n, d, events, **options):
+    return peers.zero_one(n, d, events / n, **options)
+
+
 def size(report):
     held = {
         "normal, uneven scales, 30×600": normal(30, 600, scale=peers.uneven_scales(600)),
         "exponential, uneven scales, 60×120": exponential(60, 120, scale=peers.uneven_scales(120)),
         "lognormal, uneven scales, 60×120": lognormal(60, 120, scale=peers.uneven_scales(120)),
-        "0/1, 0.5 events a column, 60×120": peers.zero_one(60, 120, 0.5 / 60),
         "normal, ar, 20×5": normal(20, 5, covariance="ar"),
         "normal, ar, 8×100": normal(8, 100, covariance="ar"),
     }
     hard = {
         "lognormal, uneven scales, 30×600": lognormal(30, 600, scale=peers.uneven_scales(600)),
         "lognormal, factor, 20×5": lognormal(20, 5, covariance="factor"),
-        "0/1, 0.5 events a column, factor, 60×120": peers.zero_one(
-            60, 120, 0.5 / 60, covariance="factor"
-        ),
+        "0/1, 0.5 events a column, factor, 30×600": rare(30, 600, 0.5, covariance="factor"),
     }
-    replications, rows = report.size(800, 40), []
-    for scenarios, high in ((held, peers.SIZE_RANGE[1]), (hard, 0.2)):
+    cautious = {
+        "0/1, 0.5 events a column, 60×120": rare(60, 120, 0.5),
+        "0/1, 0.5 events a column, factor, 60×120": rare(60, 120, 0.5, covariance="factor"),
+        "0/1, 0.5 events a column, factor of 0.8, 60×120": rare(
+            60, 120, 0.5, covariance="factor", correlation=0.8
+        ),
+        "0/1, 2 events a column, factor, 60×120": rare(60, 120, 2, covariance="factor"),
+    }
+    replications, rows = report.size(1500, 40), []
+    low, high = peers.SIZE_RANGE
+    for scenarios, claim in ((held, (low, high)), (cautious, (0, high)), (hard, (low, 0.12))):
         study = peers.run_study(scenarios, PROCEDURES, replications)
-        report.check_study("size", study, peers.SIZE_RANGE[0], high, procedures=["default"])
+        report.check_study("size", study, *claim, procedures=["default"])
         rows += peers.rates(study)
     note = "Rejection rates of a true hypothesis at 5%. " + peers.error_note(replications)
     report.table("size", rows, note)
@@ -43,15 +53,17 @@ def power(report):
     shift = peers.detectable_shift(n, d)
     plain = normal(n, d, shift=shift)
     one_large, uneven = np.append(1000.0, np.ones(d - 1)), peers.uneven_scales(d)
+    busier = bernoulli(n, d, p=np.where(np.arange(d) < 10, 4, 0.5) / n)
     scenarios = {
         "common scale": plain,
         "one column × 1,000": lambda rng: plain(rng) * one_large,
         "uneven scales": lambda rng: plain(rng) * uneven,
         "shift along the leading factor": normal(n, d, covariance="factor", shift=0.28),
+        "0/1, 0.5 events a column, ten columns with 4": lambda rng: busier(rng) - 0.5 / n,
     }
-    replications = report.size(300, 40)
+    replications = report.size(600, 40)
     study = peers.run_study(scenarios, PROCEDURES, replications)
-    for scenario in list(scenarios)[1:]:
+    for scenario in list(scenarios)[1:4]:
         label = f"power over one ridge, {scenario}"
         peers.check_advantage(report, label, study, scenario, "one ridge", 0.3)
     label, scenario = "power over Chen–Qin along the factor", "shift along the leading factor"
@@ -60,5 +72,7 @@ def power(report):
     report.check(
         "change of the p-value with the units", np.abs(np.subtract(*pvalues)).max(), high=1e-4
     )
-    note = f"Rejection rates at 5% for normal data, {n}×{d}. " + peers.error_note(replications, 0.7)
+    note = f"Rejection rates at 5%, {n}×{d}; normal data but for the last row. " + peers.error_note(
+        replications, 0.7
+    )
     report.table("power", peers.rates(study), note)

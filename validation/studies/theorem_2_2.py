@@ -10,7 +10,7 @@ from validation.studies import high_dimension_peers as peers
 
 REGIMES = {
     # Each gives the columns' standard deviations and ρ, for n rows and d = 2n columns.
-    "n/10 large eigenvalues": lambda n: (np.where(np.arange(2 * n) < n / 10, 1, 0.01), 0.1),
+    "√n large eigenvalues": lambda n: (np.where(np.arange(2 * n) < n**0.5, 1, 0.01), 0.1),
     "eigenvalues j⁻²": lambda n: (1 / np.arange(1, 2 * n + 1), 0.3 / n),
     "flat spectrum": lambda n: (np.ones(2 * n), 1.0),
 }
@@ -71,7 +71,7 @@ def statistics(x, rho):
 
 
 def normal_limit(report):
-    sizes = report.size({50: 600, 200: 400}, {100: 100})
+    sizes = report.size({50: 1500, 300: 600}, {100: 100})
     figure, axes = pyplot.subplots(1, len(REGIMES), figsize=(11, 3.6), sharey=True)
     rows = []
     for (regime, settings), ax in zip(REGIMES.items(), axes, strict=True):
@@ -93,7 +93,7 @@ def normal_limit(report):
     axes[0].set_ylabel("sample quantile")
     axes[0].legend(frameon=False)
     report.figure("qq", figure)
-    counts = " and ".join(f"{count} replications at n = {n}" for n, count in sizes.items())
+    counts = " and ".join(f"{count:,} replications at n = {n}" for n, count in sizes.items())
     report.table("normal-limit", rows, f"Normal data, d = 2n, true hypothesis, 5% level; {counts}.")
 
 
