@@ -80,7 +80,7 @@ def influence(distances: Array, rows: Any, ax: Any) -> Any:
     for row in np.argsort(-distances)[:3]:
         place = {"xytext": (4, 2), "textcoords": "offset points"}
         ax.annotate(plain(rows[row]), (row, distances[row]), **place)
-    ax.set(ylabel="squared pull on the estimate, in standard errors")
+    ax.set(ylabel="pull on the estimate (distance)")
     return ax
 
 

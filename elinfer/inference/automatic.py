@@ -3,15 +3,17 @@
 import math
 
 from elinfer.errors import InputError
-from elinfer.inference.calibrations import BY_NAME, Calibration, kurtosis, standardized
+from elinfer.inference.calibrations import BY_NAME, Bootstrap, Calibration, kurtosis, standardized
 from elinfer.inference.laws import Law
 from elinfer.inference.profile import Profile
 
 # The 5% χ² test's excess size is about a tenth of `_excess`, so these allow half a point.
 _SMALL_EXCESS = 0.045
 _FEWEST_ROWS_FOR_CHI2 = 200
-# Multiplications in one pass over all resamples; past this the bootstrap takes many seconds.
-_BOOTSTRAP_BUDGET = 2e10
+# Multiplications in one resample. Past the first, half as many are drawn; past the second, even
+# those would take ten seconds.
+_CHEAP_RESAMPLE, _DEAREST_RESAMPLE = 4e5, 4e6
+_SHORTER_BOOTSTRAP = Bootstrap(n_resamples=999)
 #: A law is used only if it can reject at this level, which leaves room below 5%.
 _MUST_RESOLVE = 0.04
 
@@ -28,8 +30,8 @@ def candidates(profile: Profile) -> list[Calibration]:
     n, d = profile.n, profile.n_conditions
     if n >= 20_000 * d or (n >= _FEWEST_ROWS_FOR_CHI2 and _excess(profile) <= _SMALL_EXCESS):
         return [BY_NAME["chi2"]]
-    if profile.n_resampled_rows * d * (d + 8) * 2000 > _BOOTSTRAP_BUDGET:
-        return [BY_NAME["f"]]
+    if (work := profile.n_resampled_rows * d * (d + 8)) > _CHEAP_RESAMPLE:
+        return [BY_NAME["f"]] if work > _DEAREST_RESAMPLE else [_SHORTER_BOOTSTRAP, BY_NAME["f"]]
     return [BY_NAME[name] for name in profile.small_sample_calibrations]
 
 

@@ -20,6 +20,8 @@ from elinfer.sample import Labels, Sample, as_vector
 
 Function = Callable[[Any, Array], Any]
 
+_REMEMBERED_CELLS = 2**20
+
 
 class UserModel(Model):
     """g(data, θ), called once for each parameter vector."""
@@ -38,6 +40,7 @@ class UserModel(Model):
         self._g = by_name(lambda theta: g(data, theta), names)
         self._jacobian = jacobian and by_name(lambda theta: jacobian(data, theta), names)
         self._shape: tuple[int, ...] | None = None
+        self._recent: dict[bytes, Array] = {}
 
     def conditions(self, theta: Array) -> Array:
         """Return the n×d conditions of all rows."""
@@ -57,7 +60,16 @@ class UserModel(Model):
         return matrix[:, None] if matrix.ndim == 1 else matrix
 
     def moments(self, thetas: Array) -> Array:
-        return np.array([self.conditions(theta)[self.kept].T for theta in thetas])
+        return np.array([self._remembered(theta) for theta in thetas])
+
+    def _remembered(self, theta: Array) -> Array:
+        """A solve and its derivatives ask for the same θ, and so do all resamples at first."""
+        if (conditions := self._recent.get(key := theta.tobytes())) is None:
+            conditions = self.conditions(theta)[self.kept].T.copy()
+            if len(self._recent) * (conditions.size + 100) > _REMEMBERED_CELLS:
+                self._recent.clear()
+            self._recent[key] = conditions
+        return conditions
 
     def jacobians(self, theta: Array) -> Array:
         """Return the n×d×p derivatives."""

@@ -1,7 +1,7 @@
 """What a solve returns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.display import Report, Reported, read_only
 from elinfer.program.audit import Audit, audit
+from elinfer.program.divergences import CHI2
 from elinfer.program.problem import Program
 from elinfer.program.status import Status
 from elinfer.sample import NO_LABELS, Labels
@@ -65,6 +66,14 @@ class Solution(Reported):
         if self.point is None:
             return None
         return self.labels.by_column(self.program.split(self.point)[0].copy())
+
+    @property
+    def approximate_multiplier(self) -> Any:
+        """The explicit approximation of λ: −S⁻¹ḡ, or −(S + ρI)⁻¹ḡ with a ridge."""
+        from elinfer.program.dispatch import solve_program
+
+        quadratic = solve_program(replace(self.program, divergence=CHI2))
+        return replace(quadratic, labels=self.labels).multiplier
 
     @cached_property
     def weights(self) -> Any:

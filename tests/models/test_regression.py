@@ -75,15 +75,14 @@ def test_at_each_end_the_statistic_is_the_critical_value(options):
 
 
 def test_the_bootstrap_profiles_each_resample():
-    fit = elinfer.lm("y ~ x", LINE, calibration=elinfer.Bootstrap(4000))
-    test, rng = fit.test("x = 1.01"), np.random.default_rng(0)
-    resamples = (
-        elinfer.lm("y ~ x", LINE.iloc[rng.integers(40, size=40)], **CHI2) for _ in range(150)
-    )
-    share = np.mean(
-        [each.test({"x": fit.params["x"]}).statistic >= test.statistic for each in resamples]
-    )
-    assert test.pvalue == pytest.approx(share, abs=0.12)
+    fit = elinfer.lm("y ~ x", LINE)
+    counts = np.random.default_rng(0).multinomial(40, np.full(40, 1 / 40), size=40)
+    expected = [
+        elinfer.lm("y ~ x", LINE, freq_weights=each, **CHI2).test({"x": fit.params["x"]}).statistic
+        for each in counts
+    ]
+    slope = fit._part(np.array([[0.0, 1.0]])).profile
+    np.testing.assert_allclose(slope.resample(counts.astype(float)), expected, rtol=5e-3, atol=1e-3)
 
 
 def test_the_weights_and_multiplier_of_a_test_speak_of_the_users_conditions():

@@ -92,3 +92,11 @@ def test_what_cannot_be_solved_is_refused_with_the_reason():
         elinfer.Ridge(np.ones((2, 2)))
     with pytest.raises(elinfer.TooLargeError, match="500,000 × 500,000"):
         elinfer.solve(sparse.eye_array(500_000, 600_000), penalty=elinfer.Ridge(1.0))
+
+
+@pytest.mark.parametrize("rho", [0.0, 0.7])
+def test_the_approximate_multiplier_is_the_explicit_formula(rho):
+    G = np.random.default_rng(3).exponential(size=(60, 4)) - 0.9
+    solution = elinfer.solve(G, penalty=elinfer.Ridge(rho) if rho else None)
+    expected = -np.linalg.solve(G.T @ G / 60 + rho * np.eye(4), G.mean(axis=0))
+    np.testing.assert_allclose(solution.approximate_multiplier, expected, rtol=1e-9)

@@ -9,7 +9,7 @@ from elinfer import simulation
 
 SHAPES = [(20, 1), (30, 2), (50, 5), (200, 5), (100, 20)]
 # Near the sizes at which the default changes its calibration.
-THRESHOLDS = [(200, 1), (500, 2), (60, 10), (600, 6)]
+THRESHOLDS = [(200, 1), (500, 2), (60, 10), (600, 6), (1500, 50)]
 TINY = [(10, 1), (10, 2), (10, 3), (15, 4), (20, 5)]
 # Each law, with the range claimed for the default's size.
 DATA = {

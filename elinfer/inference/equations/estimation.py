@@ -1,7 +1,9 @@
 """The point estimate: from a consistent one to the minimum of the statistic."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,8 @@ from elinfer.inference.equations.walk import Hypotheses, Walker
 from elinfer.program.divergences import CHI2, CressieRead
 
 
-class Estimate(NamedTuple):
+@dataclass(frozen=True)
+class Estimate:
     """The minimum, and a walker whose coordinates have unit covariance there."""
 
     state: State
@@ -26,6 +29,15 @@ class Estimate(NamedTuple):
     @property
     def minimum(self) -> float:
         return float(self.state.statistics[0])
+
+    @cached_property
+    def pulls(self) -> Array:
+        """Each unit's influence on θ: to first order, their mean is the estimate's error."""
+        plain, basis = self.walker.surface.local().varied(augment=None), self.walker.basis
+        _, (moment,), (jacobian,) = implied(plain, self.state.thetas, 0 * self.state.multipliers)
+        weighted = np.linalg.solve(moment, jacobian @ basis)
+        conditions = plain.rows(self.theta).source.whole()[0]
+        return -conditions @ weighted @ np.linalg.solve((jacobian @ basis).T @ weighted, basis.T)
 
 
 def covariance_basis(

@@ -25,6 +25,8 @@ from elinfer.program.status import Status
 _RANDOM_STARTS, _DESCENTS = 200, 8
 # In standard errors: far enough for the statistic to be near its limit.
 _FAR = 1e4
+# The predicted fall is subtracted, which leaves an error far below the Monte Carlo error.
+_RESAMPLE_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,8 @@ class ModelProfile(Profile):
 
     @property
     def n_resampled_rows(self) -> float:
-        # Each resample needs a few outer steps, each as dear as some inner solves.
-        return 4 * self.surface.n_rows if self._is_local else np.inf
+        # Each parameter's interval has a bootstrap of its own.
+        return (1 + self.size) * self.surface.n_rows if self._is_local else np.inf
 
     def restrict(self, contrast: Contrast) -> Profile:
         return ModelProfile(self.setting, self.contrast.then(contrast))
@@ -231,8 +233,10 @@ class ModelProfile(Profile):
         return None if names is None else [BY_NAME[name] for name in names]
 
     def units(self) -> Units:
-        if not self._is_local:
-            return super().units()
+        return self._units if self._is_local else super().units()
+
+    @cached_property
+    def _units(self) -> Units:
         surface = self.surface.local()
         mass = surface.mass
         if self.n_overidentifying:  # The conditions hold under the implied probabilities only.
@@ -240,25 +244,35 @@ class ModelProfile(Profile):
             mass = shares * self.n / shares.sum()
         return Units(surface.n_rows, mass, self.setting.strata)
 
-    def _minimize(self, thetas: Array, hypotheses: Hypotheses, masses: Array) -> State:
-        """Minimize in resamples. A search that stalls leaves a value too large, which is safe."""
-        state = enter(self.walker, thetas, hypotheses, masses)
-        minima = self.walker.descend(state, hypotheses, masses, 1e-3)
-        state.statistics[np.isfinite(minima)] = minima[np.isfinite(minima)]
-        return state
+    def _minimize(self, hypotheses: Hypotheses, masses: Array) -> State:
+        """Minimize in resamples, from where a linear model puts each minimum."""
+        pulls, mass = self.fitted.pulls, self.units().mass
+        shifts = (masses - (1.0 if mass is None else mass)) @ pulls / masses.sum(axis=1)[:, None]
+        thetas, is_there = self.walker.restore(self.fitted.theta + shifts, hypotheses)
+        thetas[~is_there] = self.fitted.theta
+        state = self.surface.evaluate(thetas, None, masses)
+        if (lost := np.flatnonzero(np.isinf(state.statistics))).size:
+            thetas = np.tile(self.fitted.theta, (len(lost), 1))
+            state.put(lost, enter(self.walker, thetas, hypotheses.take(lost), masses[lost]))
+        return state._replace(statistics=self._descend(state, hypotheses, masses))
+
+    def _descend(self, state: State, hypotheses: Hypotheses, masses: Array) -> Array:
+        """Return the minima. A search that stalls leaves a value too large, which is safe."""
+        minima = self.walker.descend(state, hypotheses, masses, _RESAMPLE_TOLERANCE)
+        return np.where(np.isfinite(minima), minima, state.statistics)
 
     def resample(self, masses: Array) -> Array:
-        count, thetas = len(masses), np.tile(self.fitted.theta, (len(masses), 1))
-        if self.size == thetas.shape[1] and not self.n_overidentifying:
-            starts = np.zeros((count, self.n_conditions))
-            batch = self.surface.solve(thetas[:1], starts, masses)
+        count, theta = len(masses), self.fitted.theta
+        if self.size == len(theta) and not self.n_overidentifying:
+            batch = self.surface.solve(theta[None], np.zeros((count, self.n_conditions)), masses)
             return np.where(batch.has_weights, batch.statistics, np.inf)
         hypotheses = self._hypotheses(np.tile(self.estimate, (count, 1)))
-        state = self._minimize(thetas, hypotheses, masses)
+        restricted = self._minimize(hypotheses, masses).statistics
         if not self.n_overidentifying:
-            return state.statistics
-        lowest = self._minimize(state.thetas, hypotheses.unconstrained(), masses).statistics
-        return np.maximum(state.statistics - np.where(np.isinf(state.statistics), 0, lowest), 0)
+            return restricted
+        lowest = self._minimize(hypotheses.unconstrained(), masses).statistics
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isinf(restricted), np.inf, np.maximum(restricted - lowest, 0))
 
     def conditions(self) -> tuple[Array, Array | None]:
         return self.surface.local().varied(augment=None).rows(self.fitted.theta).source.whole()
@@ -266,12 +280,8 @@ class ModelProfile(Profile):
     def influence(self) -> tuple[Array, Array | None]:
         if not self._is_local:
             return super().influence()
-        thetas, (matrix, mass) = self.fitted.state.thetas, self.conditions()
-        plain = self.surface.varied(augment=None)
-        _, (second_moment,), (jacobian,) = implied(plain, thetas, 0 * self.fitted.state.multipliers)
-        jacobian = jacobian @ self.walker.basis
-        weighted = np.linalg.solve(second_moment, jacobian)
-        return -matrix @ weighted @ np.linalg.solve(jacobian.T @ weighted, self._spread), mass
+        slopes = self.contrast.jacobian(self.fitted.state.thetas)[0]
+        return self.fitted.pulls @ slopes.T, self.surface.local().mass
 
     def overidentification(self, kind: str, calibration: Calibration) -> Test:
         if not self.n_overidentifying:
@@ -279,8 +289,8 @@ class ModelProfile(Profile):
         measure = self._misfit(kind)
 
         def resampled(masses: Array) -> Array:
-            thetas = np.tile(self.fitted.theta, (len(masses), 1))
-            return measure(self._minimize(thetas, no_hypotheses(*thetas.shape), masses), masses)
+            free = no_hypotheses(len(masses), len(self.fitted.theta))
+            return measure(self._minimize(free, masses), masses)
 
         df, state = self.n_overidentifying, self.fitted.state
         evaluation = Evaluation(
