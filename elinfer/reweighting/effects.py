@@ -268,7 +268,7 @@ def _means_profile(
     estimates, parts, slopes = [], [], []
     for arm, loading in zip(arms.values(), np.eye(2), strict=True):
         variable = linearize(design.table, arm.shares, variables, None, True)[0]
-        part, own = Part.of(Regression(arm, design, True), variable, loading[:, None])
+        part, own = Part.of(Regression.exact(arm, design), variable, loading[:, None])
         # What the fit takes from the target group's own residuals, the targets' part gives back.
         parts.append(replace(part, corrected=None) if arm.posed is target else part)
         estimates.append(variable.estimate[0])

@@ -15,7 +15,7 @@ from elinfer.reweighting.problem import select
 from elinfer.reweighting.table import Chunk, Reader
 
 # A residual that is fitted exactly says nothing of its error, however much it is enlarged.
-_LEAST_KEPT = 0.01
+_LEAST_KEPT = 1e-10
 _CELLS_AT_ONCE = 2**22
 
 

@@ -48,9 +48,8 @@ class Part:
         The standard errors come from the regression `shown`, if there is one.
         """
         shares, (residuals, noise) = exact.weighting.shares, exact.fit(variable)
-        own: Reader = Weighted(shares, residuals)
-        influence = own if shown is None else Weighted(shares, shown.fit(variable)[0])
-        corrected = own if exact.leverage is None else Weighted(exact.leverage, own)
+        influence = Weighted(shares, residuals if shown is None else shown.fit(variable)[0])
+        corrected = exact.corrected(residuals)
         part = cls(exact.design, influence, loading, corrected, (exact.weighting, residuals), noise)
         return part, residuals.slopes
 

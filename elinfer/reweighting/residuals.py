@@ -8,6 +8,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.program.basis import independent_columns
+from elinfer.program.divergences import CressieRead
 from elinfer.reweighting.design import Design
 from elinfer.reweighting.encoding import Encoding, moments
 from elinfer.reweighting.leverage import leverage_of
@@ -43,21 +44,16 @@ class Weighted:
 
 
 class Regression:
-    """Least squares on the margins.
+    """Weighted least squares on the margins."""
 
-    Its weights are the design weights, as is the custom for surveys, or the weights' curvature,
-    which makes the slopes the exact response of an estimate to a change of the targets.
-    """
-
-    def __init__(self, weighting: Weighting, design: Design, uses_curvature: bool) -> None:
+    def __init__(self, weighting: Weighting, design: Design, weights: Reader) -> None:
         from scipy.linalg import cholesky, solve_triangular
 
         problem = weighting.problem
         self.weighting, self.design = weighting, design
-        self._weights, self._moments = problem.mass, problem.moments
-        if uses_curvature:
-            self._weights = replace(weighting.shares, gives_curvature=True)
-            self._moments = moments(problem.table, problem.encoding, self._weights)
+        self._weights, self._moments = weights, problem.moments
+        if weights is not problem.mass:
+            self._moments = moments(problem.table, problem.encoding, weights)
         self._has_intercept = problem.targets.has_size
         columns, scales = weighting.columns, problem.scales[weighting.columns]
         gram = self._moments.about(self._has_intercept)[np.ix_(columns, columns)]
@@ -68,6 +64,16 @@ class Regression:
             root = cholesky(gram[np.ix_(kept, kept)])
             self._whitening = solve_triangular(root, np.eye(len(kept))) / scales[kept, None]
         self._centre = self._moments.mean[self._columns] * self._has_intercept
+
+    @classmethod
+    def customary(cls, weighting: Weighting, design: Design) -> "Regression":
+        """Use the design weights, as survey software does."""
+        return cls(weighting, design, weighting.problem.mass)
+
+    @classmethod
+    def exact(cls, weighting: Weighting, design: Design) -> "Regression":
+        """Use the weights' curvature: the slopes are then an estimate's response to the targets."""
+        return cls(weighting, design, replace(weighting.shares, gives_curvature=True))
 
     def fit(self, variable: Linearized) -> tuple[Residuals, Array]:
         """Return the residuals, and the standard errors that rounding alone could give."""
@@ -89,12 +95,27 @@ class Regression:
         noise = 1e-10 * np.sqrt(squares) + rounding
         return Residuals(variable, encoding, intercept, slopes), noise
 
-    @cached_property
-    def leverage(self) -> Reader | None:
-        """Reads the factors that undo the residuals' shrinkage, unless it is negligible."""
+    def corrected(self, residuals: Residuals) -> Reader:
+        """Return each row's influence, allowing for what a small sample hides of its error."""
+        shares = self.weighting.shares
         n = min(self.design.n_units, self.weighting.effective_sample_size)
         if len(self._columns) + 1 < _NEGLIGIBLE_LEVERAGE * n:
-            return None
+            return Weighted(shares, residuals)
+        if (steady := self._steady) is not None:
+            return Weighted(steady.leverage, Weighted(shares, steady.fit(residuals.variable)[0]))
+        return Weighted(self.leverage, Weighted(shares, residuals))
+
+    @cached_property
+    def _steady(self) -> "Regression | None":
+        """Where curvature outgrows the weights, as EL's does, it fits the heaviest rows exactly."""
+        divergence = self.weighting.problem.divergence
+        if isinstance(divergence, CressieRead) and divergence.alpha < 1:
+            return Regression(self.weighting, self.design, self.weighting.shares)
+        return None
+
+    @cached_property
+    def leverage(self) -> Reader:
+        """Reads the factors that undo the residuals' shrinkage."""
         basis = np.zeros((len(self._columns) + 1,) * 2)
         basis[0] = np.append(self._has_intercept, -self._centre @ self._whitening)
         basis[1:, 1:] = self._whitening

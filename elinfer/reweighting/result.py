@@ -166,10 +166,10 @@ class Reweighting(Frozen):
     @cached_property
     def _regressions(self) -> tuple[Regression, Regression | None]:
         """The exact linearization and, for known margins, the customary one."""
-        exact = Regression(self._weighting, self._design, uses_curvature=True)
+        exact = Regression.exact(self._weighting, self._design)
         if self._reference is not None or self.penalty is not None:
             return exact, None
-        return exact, Regression(self._weighting, self._design, uses_curvature=False)
+        return exact, Regression.customary(self._weighting, self._design)
 
     def _fit(
         self, title: str, variables: Variables, calibration: str, size: float | None = None

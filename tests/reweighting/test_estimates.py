@@ -183,3 +183,13 @@ def test_leverage_restores_the_variance_of_each_residual(people, means, columns,
     factors = result._design.table.fold(result._regressions[0].leverage)
     kept = members @ np.sum(by_unit**2, axis=1)
     assert_allclose(factors**2 * kept, 1 - 1 / members.shape[1])
+
+
+def test_a_row_that_carries_an_el_estimate_widens_its_interval():
+    rng = np.random.default_rng(7)
+    x = np.append(rng.uniform(0, 1, 199), 10)
+    y = x + np.append(rng.normal(size=199), 4)
+    result = reweight({"x": x, "y": y}, means={"x": 1.5}, divergence="el")
+    assert result.weights[-1] / 200 > 0.1
+    lower, upper = result.mean("y").conf_int().to_numpy()[0]
+    assert lower < 1.5 < upper

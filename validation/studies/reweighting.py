@@ -70,7 +70,12 @@ def weighted_means(sample):
 
 
 def divergences(sample):
-    choices = {"el": "el", "linear": "chi2", "bounded": elinfer.Logit(0.1, 8)}
+    choices = {
+        "el": "el",
+        "hellinger": "hellinger",
+        "linear": "chi2",
+        "bounded": elinfer.Logit(0.1, 8),
+    }
     return {name: covers(calibrated(sample, each).mean("y")) for name, each in choices.items()}
 
 
@@ -155,7 +160,7 @@ def run(report):
     }
     _coverage(report, "means", samples, weighted_means, ["raking"], ["unweighted"])
     one = {"n = 500": partial(people, n=500, bias=0.5)}
-    _coverage(report, "divergences", one, divergences, ["el", "linear", "bounded"])
+    _coverage(report, "divergences", one, divergences, ["el", "hellinger", "linear", "bounded"])
     pairs = {f"n = {n:,}, reference of 300": partial(with_reference, n=n) for n in (500, 10_000)}
     ruined = ["unweighted", "reference taken as exact"]
     _coverage(report, "reference", pairs, referenced, ["reference"], ruined)
