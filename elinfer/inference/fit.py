@@ -13,10 +13,9 @@ from elinfer.display import Report, Table, plain_data
 from elinfer.errors import InputError
 from elinfer.inference import contrasts
 from elinfer.inference.automatic import choose
-from elinfer.inference.calibrations import Asymptotic, Calibration
+from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.contrasts import Linear, Smooth, as_hypothesis, selector
 from elinfer.inference.influence import Influence
-from elinfer.inference.laws import ChiSquare, Law
 from elinfer.inference.multiple import Comparisons, Family
 from elinfer.inference.profile import Profile
 from elinfer.inference.regions import Region
@@ -37,32 +36,6 @@ class Description(NamedTuple):
     n_dropped: int = 0
     facts: Mapping[str, Any] = {}
     notes: tuple[str, ...] = ()
-
-
-class Calibrated:
-    """A profile with its null distribution."""
-
-    def __init__(self, profile: Profile, calibration: Calibration, law: Law | None = None) -> None:
-        self.profile, self.calibration = profile, calibration
-        self.deciding = calibration.deciding(profile)
-        if law is not None:
-            self.law = law
-
-    @cached_property
-    def law(self) -> Law:
-        return self.calibration.law(self.deciding)
-
-    def test(self, value: Array, **attributes: Any) -> Test:
-        evaluation = self.profile.at(value)
-        # The solve has found the rank, so χ² needs no further pass over the data.
-        law = ChiSquare(evaluation.df) if type(self.calibration) is Asymptotic else self.law
-        if self.deciding is not self.profile:
-            attributes["pvalue"] = law.pvalue(self.deciding.at(value).statistic)
-        return Test.of(evaluation, law, self.calibration.name, **attributes)
-
-    def critical(self, alpha: float) -> float:
-        critical = self.law.critical(alpha)
-        return critical if critical < self.deciding.largest_statistic else np.inf
 
 
 class Fit(Frozen):

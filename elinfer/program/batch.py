@@ -95,11 +95,11 @@ def _compiled(
     points: Array,
 ) -> Array:
     count, (n, d) = len(points), matrices.shape[1:]
-    results = np.empty((count, 3))
+    results, kernel = np.empty((count, 3)), kernels.batch_kernel()
 
     def run(span: slice) -> None:
         inputs = (each if len(each) == 1 else each[span] for each in (matrices, shifts, masses))
-        kernels.solve_each(
+        kernel(
             *inputs, divergence.alpha, divergence.is_signed, terms, MAX_ITERATIONS,
             points[span], results[span],
         )  # fmt: skip

@@ -5,6 +5,7 @@ Rows are first gathered into columns, so that every loop over them vectorizes.
 
 import math
 from collections import namedtuple
+from functools import cache
 from typing import Any
 
 import numba
@@ -272,10 +273,16 @@ def _input(ndim: int) -> Any:
 
 
 _VECTOR, _TABLE, _DIVERGENCE = numba.float64[::1], numba.float64[:, ::1], (numba.float64, numba.b1)
-block_sums = compiled(
-    _block_sums, (_input(2), _input(1), _input(1), *_DIVERGENCE, _VECTOR, _VECTOR, _TABLE)
-)
-solve_each = compiled(
-    _solve_each,
-    (_input(3), _input(2), _input(2), *_DIVERGENCE, _TABLE, numba.int64, _TABLE, _TABLE),
-)
+
+
+# Each kernel is compiled, or loaded from disk, only when a problem first needs it.
+@cache
+def block_kernel() -> Any:
+    inputs = _input(2), _input(1), _input(1)
+    return compiled(_block_sums, (*inputs, *_DIVERGENCE, _VECTOR, _VECTOR, _TABLE))
+
+
+@cache
+def batch_kernel() -> Any:
+    inputs = _input(3), _input(2), _input(2)
+    return compiled(_solve_each, (*inputs, *_DIVERGENCE, _TABLE, numba.int64, _TABLE, _TABLE))

@@ -60,7 +60,7 @@ def _run(program: Program, start: Array | None, max_iterations: int) -> Climb:
     ):
         matrix, shift, mass = _kernel_inputs(rows.whole())
         result = np.empty((1, 3))
-        kernels.solve_each(
+        kernels.batch_kernel()(
             matrix[None], shift[None], mass[None], divergence.alpha, divergence.is_signed,
             program.terms(), max_iterations, point[None], result,
         )  # fmt: skip
@@ -117,7 +117,7 @@ def block_sums(
         and size <= _WIDEST_COMPILED_PASS
         and not is_sparse(block.matrix)
     ):
-        gain, top = kernels.block_sums(
+        gain, top = kernels.block_kernel()(
             *_kernel_inputs(block), divergence.alpha, divergence.is_signed, point, gradient, hessian
         )
         return gain, top, gradient, hessian
