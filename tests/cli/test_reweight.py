@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -98,3 +99,15 @@ def test_a_refusal_is_one_line_and_writes_nothing(run, margins, options, words):
     assert words in error
     assert error.count("\n") == 1
     assert not Path("out.csv").exists()
+
+
+def test_the_guides_command_and_margins_file(run):
+    guide = (Path(__file__).parents[2] / "docs/guides/reweighting.md").read_text(encoding="utf-8")
+    Path("margins.csv").write_text(re.search(r"```text\n(variable,[^`]*)", guide)[1])
+    health = ["excellent", "good", "fair", "poor"] * 2
+    sample = pd.DataFrame({"health": health, "diseases": [5] * 4 + [20] * 4, "visits": range(8)})
+    sample.to_csv("sample.csv", index=False)
+    run(re.search(r"\$ elinfer reweight (.*)", guide)[1])
+    weights = pd.read_csv("weighted.csv")["weight"]
+    assert weights[sample["health"] == "poor"].sum() == pytest.approx(302)
+    assert weights @ sample["diseases"] / weights.sum() == pytest.approx(11.24)
