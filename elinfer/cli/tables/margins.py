@@ -1,6 +1,7 @@
 """A file of known margins, matched to the columns and the categories of the data."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -44,8 +45,11 @@ def read_margins(path: str, data: Table, options: TableOptions) -> Margins:
     """Read a table with one target a row, or a JSON object with totals, means and population."""
     is_json = Path(path).suffix.lower() == ".json"
     margins, spellings = Margins(), _Spellings(data)
-    for entry in _json_entries(path, options) if is_json else _table_entries(path, options):
+    entries = list((_json_entries if is_json else _table_entries)(path, options))
+    for position, entry in enumerate(entries):
         if _is_population(entry, data):
+            if not is_json:
+                _check_not_a_footer(entry, entries[:position])
             home, key = margins.stated, "population"
         elif entry.level is None:
             home, key = margins.stated.setdefault(entry.kind, {}), data.column(entry.variable).name
@@ -73,6 +77,17 @@ def read_margins(path: str, data: Table, options: TableOptions) -> Margins:
 def _is_population(entry: Entry, data: Table) -> bool:
     is_named = loosely(entry.variable) in ("population", "total") and entry.level is None
     return is_named and (entry.kind == "population" or not data.has(entry.variable))
+
+
+def _check_not_a_footer(entry: Entry, above: list[Entry]) -> None:
+    """Refuse a row named Total that adds up several margins, which is no population's size."""
+    is_one_category = len({each.variable for each in above}) == 1 and above[0].level is not None
+    is_sum = math.isclose(sum(each.value for each in above), entry.value, rel_tol=1e-6)
+    if loosely(entry.variable) == "total" and is_sum and not is_one_category:
+        raise InputError(
+            f"{entry.place}: {entry.variable!r} adds up the margins above it; remove the row or, "
+            "if it is the sum of the weights, name it population"
+        )
 
 
 def _check_sum(entry: Entry, above: Any) -> None:
