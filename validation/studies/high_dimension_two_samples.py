@@ -51,7 +51,7 @@ def size(report):
         )
     }
     replications, rows = report.size(1500, 40), []
-    for chosen, high in ((pairs, peers.SIZE_RANGE[1]), (hard, 0.2)):
+    for chosen, high in ((pairs, peers.SIZE_RANGE[1]), (hard, 0.12)):
         scenarios = {name: two_samples(*pair) for name, pair in chosen.items()}
         study = peers.run_study(scenarios, PROCEDURES, replications)
         report.check_study("size", study, peers.SIZE_RANGE[0], high, procedures=["default"])
@@ -100,11 +100,6 @@ def many_genes(report):
         "scale=1": lambda x, y: peers.pvalue(x, y, scale=1),
     }
     study = peers.run_study(scenarios, procedures, replications)
-    report.check("failed replications, many columns", len(study.failures), high=0)
-    for name in scenarios:
-        # Lognormal samples of unequal spread are a known weak spot, which is only reported.
-        if "lognormal" not in name or "equal" in name:
-            rate = study.estimate("default", name)
-            report.check_rate(f"size, d = {d}, {name}", rate, replications, high=0.075)
+    report.check_study(f"size, d = {d}", study, high=peers.SIZE_RANGE[1], procedures=["default"])
     note = f"Rejection rates of a true hypothesis at 5%; 15 and 25 rows, {d:,} uneven columns. "
     report.table("many-columns", peers.rates(study), note + peers.error_note(replications))

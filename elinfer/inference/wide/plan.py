@@ -54,6 +54,12 @@ def make_plan(rows: Observations, penalty: Any, calibration: str, scale: Any) ->
         raise InputError(f"calibration {calibration!r} cannot be used {subject}: {why}{advice}")
     combines = is_automatic and calibration == LEAVE_TWO_OUT
     rescales = isinstance(scale, str) or (scale is None and combines and units.scales_differ(rows))
+    if rescales and scale is None and units.would_mislead(rows):
+        rescales = False
+        notes.append(
+            "The columns' scales differ, but were kept: the samples' tails and spreads would bias "
+            "estimated ones. Small columns count for little; transform the data, or pass scale=."
+        )
     if rescales:
         _check_rescaling(rows, penalty, calibration)
         notes.append(

@@ -31,6 +31,9 @@ _OTHER_UNIT = 20
 _FLOOR = 0.1
 # The floor does not leave rows out. For lognormal data it adds about 1.4·floor·√d/n to z.
 _FLOOR_PER_BIAS = 0.025
+# If two lognormal samples' log ratio of spreads has variance τ² over the columns, estimated scales
+# add about 4τ²√d/n to z. This allows 0.3.
+_LARGEST_RATIO_VARIANCE = 0.075
 
 
 def scales_differ(rows: Observations) -> bool:
@@ -62,6 +65,39 @@ def may_be_biased(rows: Observations) -> bool:
         return False
     kurtoses = columns.fourth_moments[is_varying] / columns.variances[is_varying] ** 2
     return bool(kurtoses.mean() > 1.1 * rows.n**0.5)
+
+
+def would_mislead(rows: Observations) -> bool:
+    """Whether two heavy-tailed samples differ so much in spread that scales must not be estimated.
+
+    Their pooled mean then moves with their difference, and every scale moves with it.
+    """
+    if len(rows.members) == 1 or not may_be_biased(rows):
+        return False
+    ratios = _halves_log_ratios(rows)
+    if (d := ratios.shape[1]) < 2:
+        return False
+    # The halves' errors are independent, so their covariance is that of the true ratios.
+    covariance = np.cov(ratios)
+    noise = (covariance[0, 0] * covariance[1, 1] / d) ** 0.5
+    return bool(covariance[0, 1] > max(_LARGEST_RATIO_VARIANCE * rows.n / d**0.5, 3 * noise))
+
+
+def _halves_log_ratios(rows: Observations) -> Array:
+    """Return the columns' log ratios of the two samples' spreads, from each half of the rows."""
+    deviations = np.sqrt(np.where(rows.columns.variances > 0, rows.columns.variances, np.inf))
+    # Dealing the rows out by this key makes the halves free of the rows' order and of units.
+    key = sum(rows.residuals(tile) ** 2 @ deviations[tile] ** -2 for tile in rows.tiles())
+    ranked = rows.origin[np.argsort(np.asarray(key)[rows.origin])]
+    halves = [ranked[rows.group[ranked] == group][half::2] for group in (0, 1) for half in (0, 1)]
+
+    def spreads(tile: slice) -> Array:
+        residuals = rows.residuals(tile)
+        return np.array([residuals[half].std(axis=0) for half in halves]) / deviations[tile]
+
+    found = np.hstack(thread_map(spreads, rows.tiles()))
+    logs = np.log(found[:, np.all(found > 1e-9, axis=0)])
+    return logs[:2] - logs[2:]
 
 
 def dominant_columns(rows: Observations) -> tuple[Array, float]:

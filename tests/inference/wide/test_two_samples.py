@@ -70,6 +70,16 @@ def test_estimated_scales_add_no_bias_with_unequal_spreads():
     assert abs(elinfer.two_sample(x, y, scale="estimate").test().components[-1].zscore) < 3
 
 
+@pytest.mark.parametrize("ratios", [[1], [0.5, 2]])
+def test_scales_are_kept_where_estimating_them_would_mislead(ratios):
+    scales = np.geomspace(0.1, 10, 10_000)
+    first = lognormal(10, 10_000, scale=np.resize(ratios, 10_000) * scales)
+    fit = elinfer.two_sample(*two_samples(first, lognormal(14, 10_000, scale=scales))(0))
+    test = fit.test()
+    assert (test.scales is None) == ("were kept" in repr(fit)) == (len(ratios) == 2)
+    assert test.pvalue > 0.001
+
+
 def test_drivers_have_welchs_statistic():
     x, y = (pd.DataFrame(z).add_prefix("g") for z in (X, Y))
     x["g9"] += 4
