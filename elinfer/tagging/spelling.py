@@ -1,7 +1,8 @@
 """What a word's characters say about it, in any script."""
 
+import sys
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, chain
 from typing import NamedTuple
 
@@ -41,17 +42,8 @@ SPELLING = (*_SLICES, *_WHOLE_WORD)
 _SEED = salt("spelling")
 _CAPITAL, _DIGIT, _DASH, _APOSTROPHE = map(ord, "X9-'")
 _LONGEST = 12
-
-
-class _Translation(dict[int, str]):
-    """A table for `str.translate` that fills itself, one character for one."""
-
-    def __init__(self, rule: Callable[[str], str]) -> None:
-        self._rule = rule
-
-    def __missing__(self, code: int) -> str:
-        self[code] = self._rule(chr(code))
-        return self[code]
+# For each character met so far: its lower case, and its kind plus one.
+_CHARACTERS = np.zeros((sys.maxunicode + 1, 2), np.uint32)
 
 
 def _lower(character: str) -> str:
@@ -66,9 +58,6 @@ def _kind(character: str) -> str:
     if character == "’":
         return "'"
     return "-" if category == "Pd" else {"L": "x", "M": "x", "N": "9"}.get(category[0], character)
-
-
-_LOWER, _KINDS = _Translation(_lower), _Translation(_kind)
 
 
 class Text(NamedTuple):
@@ -97,10 +86,12 @@ def spell(sentences: Sequence[Words]) -> Text:
     if not unicodedata.is_normalized("NFC", joined):
         words = list(map(normal_form, words))
         joined = "".join(words)
-    layers = joined + joined.translate(_LOWER) + joined.translate(_KINDS)
-    codes = np.frombuffer(layers.encode("utf-32-le", "surrogatepass"), "<u4").reshape(3, -1)
-    starts = _offsets(sentences)
-    return Text(starts, _hash_words(codes, _offsets(words), starts, _SLICE_TABLE))
+    codes = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), "<u4")
+    word_starts, starts = _offsets(words), _offsets(sentences)
+    while (hashes := _hash_words(codes, _CHARACTERS, word_starts, starts, _SLICE_TABLE)) is None:
+        for character in set(joined):
+            _CHARACTERS[ord(character)] = ord(_lower(character)), ord(_kind(character)) + 1
+    return Text(starts, hashes)
 
 
 def _offsets(items: Sequence[Sequence[str]]) -> Array:
@@ -137,7 +128,15 @@ def _hash_whole_word(codes: Array, start: int, stop: int, out: Array) -> None:
 
 
 @compiled
-def _hash_words(codes: Array, word_starts: Array, starts: Array, slices: Array) -> Array:
+def _hash_words(
+    given: Array, characters: Array, word_starts: Array, starts: Array, slices: Array
+) -> Array | None:
+    """Return the rows of a `Text`, or None if a character is not yet in the table."""
+    codes = np.empty((3, len(given)), np.uint32)
+    for i, code in enumerate(given):
+        if characters[code, 1] == 0:
+            return None
+        codes[0, i], codes[1, i], codes[2, i] = code, characters[code, 0], characters[code, 1] - 1
     hashes = np.zeros((len(word_starts) - 1, len(slices) + len(_WHOLE_WORD)), np.uint64)
     for i in range(len(hashes)):
         start, stop = word_starts[i], word_starts[i + 1]

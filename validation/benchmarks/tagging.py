@@ -36,7 +36,8 @@ def run(bench):
         calibration.append({"corpus": split.name} | measures.calibration(taggers[OURS], split.test))
     bench.table("accuracy", accuracy, measures.command(bench), digits=2)
     note = (
-        f"Processor time, summed over threads. A process that trains and tags on the "
+        "Processor time, summed over threads: one run of training, and the best of several rounds "
+        "of tagging. A process that trains and tags on the "
         f"{splits[0].name} corpus peaks at {memory / 1e9:.2f} GB. {measures.command(bench, True)}"
     )
     bench.table("cost", speed, note, digits=1)
@@ -59,16 +60,16 @@ def _one_by_one(tagger, sentences):
 
 def _speed_rows(bench, split, taggers):
     """Train each tagger, and time it."""
-    words, seconds = untag(split.test), {}
+    words, seconds, tagging = untag(split.test), {}, {}
     for name, tagger in taggers.items():
-        seconds[name] = {
-            "training": measures.processor_seconds(partial(tagger.fit, split.training)),
-            "tag_sents": measures.processor_seconds(partial(tagger.tag_sents, words), 3),
-            "tag, one by one": measures.processor_seconds(partial(_one_by_one, tagger, words), 3),
-        }
+        seconds[name, "training"] = measures.processor_seconds(partial(tagger.fit, split.training))
+        tagging[name, "tag_sents"] = partial(tagger.tag_sents, words)
+        tagging[name, "tag, one by one"] = partial(_one_by_one, tagger, words)
+    seconds |= measures.interleaved_seconds(tagging, bench.size(full=10.0, quick=0.0))
     rows = []
-    for name, own in seconds.items():
-        ratios = {task: seconds[PERCEPTRON][task] / own[task] for task in RATIOS}
+    for name in taggers:
+        own = {task: seconds[name, task] for task in RATIOS}
+        ratios = {task: seconds[PERCEPTRON, task] / own[task] for task in RATIOS}
         rows.append(
             {"corpus": split.name, "tagger": name, "training, s": own["training"]}
             | {"words/s": int(round(sum(map(len, words)) / own["tag_sents"], -3))}

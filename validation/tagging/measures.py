@@ -1,7 +1,6 @@
 """Processor time, resident memory and calibration error."""
 
 import multiprocessing
-import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -10,17 +9,20 @@ import numpy as np
 
 from elinfer.tagging import Tagger
 from elinfer.tagging.sentences import untag
-from validation.benchmarks.measure import hardware
+from validation.benchmarks.measure import Timed, hardware, interleave
 
 
-def processor_seconds(task, repeats: int = 1) -> float:
-    """Return the median time summed over threads, so that a second core is no advantage."""
-    times = []
-    for _ in range(repeats):
-        started = time.process_time()
-        task()
-        times.append(time.process_time() - started)
-    return statistics.median(times)
+def processor_seconds(task) -> float:
+    """Return the time summed over threads, so that a second core is no advantage."""
+    started = time.process_time()
+    task()
+    return time.process_time() - started
+
+
+def interleaved_seconds(tasks: dict, budget: float) -> dict:
+    """Return the processor time of each named task, in the best of rounds that take turns."""
+    clocked = [lambda task=task: Timed(processor_seconds(task)) for task in tasks.values()]
+    return {key: best.seconds for key, best in zip(tasks, interleave(clocked, budget), strict=True)}
 
 
 def _train_and_tag(training, test) -> int:
