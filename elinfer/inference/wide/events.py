@@ -52,7 +52,7 @@ class Events:
         return round(self.rows.n * float(np.minimum(shares, 1 - shares).mean()), 6) < _FEW_EVENTS
 
     def least_error(self, distance: Distance, hypothesis: Array) -> float:
-        """Return the standard error for variances as large as the hypothesis says they are."""
+        """Return a floor for the standard error. With few events, it follows the hypothesis."""
         span, variances = distance.pairs.span, self.rows.columns.variances
         n, chances = span.n, (hypothesis - self.lows) / self.step
         # A constant column may be at either of its two values.
@@ -63,4 +63,4 @@ class Events:
         trace = float(distance.pairs.metric.squared_norms.mean()) if span.rank else seen
         # tr Σ² is at least (tr Σ)²/d, even if no two rows of the sample share an event.
         deviation = max(distance.deviation, math.sqrt(2 / len(variances)) * trace / (n - 1))
-        return deviation * growth ** (_POWER_FOR_FEW if self.are_few else 1.0)
+        return deviation * growth**_POWER_FOR_FEW if self.are_few else deviation
