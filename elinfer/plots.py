@@ -59,7 +59,7 @@ def region(
             ax.set_facecolor((ACCENT, 0.12))
     ax.plot(*estimate, "+", color=CONTRAST, ms=8, mew=1.5, label="estimate")
     ax.set(xlabel=plain(names[0]), ylabel=plain(names[1]))
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
     return ax
 
 

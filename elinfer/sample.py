@@ -328,5 +328,5 @@ def as_vector(values: Any, name: str, length: int | None = None) -> Array:
 
 def check_level(value: Any, name: str = "alpha") -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise InputError(f"{name} must lie strictly between 0 and 1, got {value!r}")
+        raise InputError(f"{name} must be one number strictly between 0 and 1, got {value!r}")
     return float(value)

@@ -23,6 +23,11 @@ def is_wide(n: float, d: int) -> bool:
     return d >= max(n, 3) or (d >= 5 and n <= 5 * d)
 
 
+def has_many_conditions(n: float, d: int, p: int) -> bool:
+    """Whether a model's over-identifying conditions are so many that a penalty should apply."""
+    return is_wide(n - p, d - p)
+
+
 def candidates(profile: Profile) -> list[Calibration]:
     """Return the calibrations to try, in order. They depend on the data, not on a hypothesis."""
     if (own := profile.defaults()) is not None:

@@ -168,6 +168,11 @@ class Studentized(Bootstrap):
     """The bootstrap of Hotelling's statistic, which has no convex hull to fall out of."""
 
     name = "studentized"
+    notes = (
+        "P-values and intervals come from the bootstrap of Hotelling's statistic, because "
+        "resamples of so few rows often leave the hull. The intervals are symmetric, and may be "
+        "very wide.",
+    )
 
     def deciding(self, profile: Profile) -> Profile:
         return profile.euclidean()

@@ -1,7 +1,9 @@
 """Functions of the parameters, and the hypotheses that users state about them."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,18 +84,19 @@ class _Parameters(np.ndarray):
     names: Sequence[Any] = ()
 
     def __getitem__(self, key: Any) -> Any:
-        return np.asarray(self)[positions(key, self.names)[0] if isinstance(key, str) else key]
+        is_label = isinstance(key, str) or (np.isscalar(key) and key in self.names)
+        return np.asarray(self)[positions(key, self.names)[0] if is_label else key]
 
 
 def by_name(function: Callable[[Any], Any], names: Sequence[Any]) -> Callable[[Array], Any]:
     """Let a user's function look parameters up by name as well as by position."""
+    return partial(_call_by_name, function, names)
 
-    def call(theta: Array) -> Any:
-        parameters = theta.view(_Parameters)
-        parameters.names = names
-        return function(parameters)
 
-    return call
+def _call_by_name(function: Callable[[Any], Any], names: Sequence[Any], theta: Array) -> Any:
+    parameters = theta.view(_Parameters)
+    parameters.names = names
+    return function(parameters)
 
 
 def positions(params: Any, names: Sequence[Any]) -> list[int]:
@@ -139,10 +142,10 @@ def as_lhs(lhs: Any, names: Sequence[Any]) -> Array:
 
 def as_hypothesis(value: Any, lhs: Any, names: Sequence[Any]) -> tuple[Array | None, Array]:
     """Return L and c for the hypothesis Lθ = c. L is None if it is the identity."""
-    if isinstance(value, str) or (isinstance(value, list) and value and isinstance(value[0], str)):
+    if is_text(value):
         if lhs is not None:
             raise InputError("give the hypothesis as a string or with lhs, not both")
-        return _independent(*_parse(value, names))
+        return _independent(*parse(value, names))
     if lhs is not None:
         matrix = as_lhs(lhs, names)
         return _independent(matrix, right_side(value, "rhs", len(matrix)))
@@ -166,9 +169,20 @@ def right_side(value: Any, name: str, length: int) -> Array:
     return np.zeros(length) if value is None else as_vector(value, name, length)
 
 
-def _parse(text: str | list[str], names: Sequence[Any]) -> tuple[Array, Array]:
+def is_text(value: Any) -> bool:
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    return isinstance(first, str)
+
+
+def parse(text: str | Sequence[str], names: Sequence[Any]) -> tuple[Array, Array]:
+    """Return L and c for linear equations in the parameters' names."""
     from patsy import DesignInfo, PatsyError
 
+    text = text if isinstance(text, str) else ", ".join(text)
+    for name in (name for name in map(str, names) if "(" in name):
+        # The formula engine respaces a term, so I(x**2) is named I(x ** 2).
+        loosely = r"\s*".join(map(re.escape, "".join(name.split())))
+        text = re.sub(loosely, name.replace("\\", r"\\"), text)
     try:
         constraint = DesignInfo([str(name) for name in names]).linear_constraint(text)
     except (PatsyError, ValueError, AssertionError) as error:

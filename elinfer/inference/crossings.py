@@ -49,8 +49,8 @@ def find_crossings(statistics: RayStatistics, criticals: Array, *, may_jump: boo
         if np.any(is_jump & (np.isnan(miss) | (not may_jump))):
             raise ConvergenceError(
                 "an end of the interval could not be certified: the statistic does not pass "
-                "through its critical value there. Another divergence, a larger alpha or "
-                "augment='adjusted' may help"
+                "through its critical value there. There may be too few rows; another "
+                "divergence, a larger alpha or augment='adjusted' may help"
             )
         ends[rays[is_found]], ends[rays[is_jump]] = here[is_found], low[is_jump]
         is_endless = is_inside & (here >= HORIZON)

@@ -230,8 +230,8 @@ class Fit(Frozen):
 
         Parameters
         ----------
-        lhs : array_like
-            One row for each comparison.
+        lhs : array_like or list of str
+            One row, or one linear equation, for each comparison.
         rhs : array_like, optional
             Zeros by default.
         alpha : float
@@ -243,6 +243,11 @@ class Fit(Frozen):
         -------
         Comparisons
         """
+        if contrasts.is_text(lhs):
+            if rhs is not None:
+                raise InputError("equations hold their own right sides; leave rhs out")
+            names = names or (None if isinstance(lhs, str) else lhs)
+            lhs, rhs = contrasts.parse(lhs, self.names)
         alpha, rows = check_level(alpha), contrasts.as_lhs(lhs, self.names)
         values = contrasts.right_side(rhs, "rhs", len(rows))
         if names is not None and len(names) != len(rows):
@@ -291,11 +296,16 @@ class Fit(Frozen):
         True
         """
         profile, named = self._profile, contrasts.by_name(function, self.names)
-        contrast = Smooth(named, 1e-3 * np.where(profile.errors > 0, profile.errors, 1e-3))
+        errors = np.where(profile.errors > 0, profile.errors, 1e-3)
+        # Short steps stay clear of a ratio's pole, but must not drown in the estimate's rounding.
+        steps = np.clip(1e-8 * np.abs(profile.estimate), 1e-5 * errors, 1e-2 * errors)
+        contrast = Smooth(named, steps)
         value = contrast.value(profile.estimate[None])[0]
         if not np.isfinite(value).all():
             raise InputError(f"function is not finite at the estimate: it gives {value}")
         names = [names] if isinstance(names, str) else names
+        if names is None and isinstance(function, np.ufunc):
+            names = self._description.labels.columns
         if names is not None and len(names) != len(value):
             raise InputError(
                 f"function gives {len(value)} values, but there are {len(names)} names"
@@ -332,7 +342,10 @@ class Fit(Frozen):
         statistics = np.array([line.at(value[None]).statistic for value in values])
         label = f"{100 * (1 - alpha):g}% interval ({part.calibration.name})"
         name = self.names[chosen[0]]
-        return plots.profile(values, statistics, part.critical(alpha), ends, name, label, ax)
+        ax = plots.profile(values, statistics, part.critical(alpha), ends, name, label, ax)
+        if line is not part.profile:
+            ax.set_ylabel(f"statistic of the {part.calibration.name} test")
+        return ax
 
     def _notes(self) -> tuple[str, ...]:
         dropped = self.n_dropped
@@ -354,7 +367,8 @@ class Fit(Frozen):
         level = f"{100 * (1 - alpha):g}%"
         columns = {"estimate": self._profile.estimate, "std err": self._profile.errors}
         columns |= {f"lower {level}": ends[:, 0], f"upper {level}": ends[:, 1]}
-        facts, notes = self._facts() | {"calibration": self.calibration}, list(self._notes())
+        facts = self._facts() | {"calibration": self.calibration}
+        notes = [*self._notes(), *self._whole.notes]
         if self._profile.n_overidentifying:
             test = self.overid_test()
             facts["over-identification"] = (

@@ -54,26 +54,23 @@ class ChiSquare(Law):
 
 @dataclass
 class Fisher(Law):
-    """Hotelling's law, df(n − 1)/m times F(df, m). The χ² divergence is first centred."""
+    """Hotelling's law, a multiple of F(df, residual_df). The χ² divergence is first centred."""
 
     df: int
     residual_df: float
+    scale: float
     n: float
     is_uncentred: bool
-
-    @property
-    def _scale(self) -> float:
-        return self.df * (self.n - 1) / self.residual_df
 
     def pvalue(self, statistic: float) -> float:
         if self.is_uncentred:
             is_full = statistic >= self.n
             statistic = math.inf if is_full else (self.n - 1) * statistic / (self.n - statistic)
-        return float(special.fdtrc(self.df, self.residual_df, statistic / self._scale))
+        return float(special.fdtrc(self.df, self.residual_df, statistic / self.scale))
 
     def critical(self, alpha: float) -> float:
         share = special.betaincinv(self.residual_df / 2, self.df / 2, alpha)
-        critical = self._scale * self.residual_df / self.df * float((1 - share) / share)
+        critical = self.scale * self.residual_df / self.df * float((1 - share) / share)
         return self.n * critical / (self.n - 1 + critical) if self.is_uncentred else critical
 
 

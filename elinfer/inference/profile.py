@@ -49,8 +49,6 @@ class Profile(ABC):
     size: int
     #: The number of independent observations.
     n: float
-    #: Whether the statistic may skip values, as it does at the hull for bounded divergences.
-    may_jump = True
     #: False if users' own code runs inside `resample`.
     is_thread_safe = True
     #: Whether the statistic is that of a plain mean of the conditions, with nothing profiled out.
@@ -87,6 +85,11 @@ class Profile(ABC):
         return self.n - self.df
 
     @property
+    def smallest_group(self) -> float:
+        """The units of the smallest sample. Welch's degrees of freedom are never below its own."""
+        return self.n
+
+    @property
     def n_conditions(self) -> int:
         return self.size
 
@@ -111,7 +114,8 @@ class Profile(ABC):
         if self.residual_df <= 0:
             raise InputError("calibration='f' needs more independent rows than conditions")
         is_uncentred = self.options.divergence == CHI2 and self.options.augment is None
-        return Fisher(df, self.residual_df, self.n, is_uncentred)
+        scale = df * (self.smallest_group - 1) / self.residual_df
+        return Fisher(df, self.residual_df, scale, self.n, is_uncentred)
 
     def along(self, directions: Array, criticals: Array) -> RayStatistics:
         """Return the statistics on rays from the estimate. Override it to use warm starts."""
@@ -124,7 +128,8 @@ class Profile(ABC):
 
     def reach(self, directions: Array, criticals: Array) -> Array:
         """Return how far the region extends along directions one standard error long."""
-        return find_crossings(self.along(directions, criticals), criticals, may_jump=self.may_jump)
+        # The statistic may skip values, as it does at the hull for bounded divergences.
+        return find_crossings(self.along(directions, criticals), criticals, may_jump=True)
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
         """Return the lower and upper end for each linear function of the parameters."""

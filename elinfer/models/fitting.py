@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from elinfer.errors import InputError
-from elinfer.inference.automatic import is_wide
+from elinfer.inference.automatic import has_many_conditions
 from elinfer.inference.equations import assembly
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import Extended
 from elinfer.inference.fit import Fit
-from elinfer.inference.options import PENALIZED_CALIBRATIONS
+from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options
 from elinfer.inference.pooling import pooling_for
 from elinfer.models.calls import Call, describe, known_columns
 from elinfer.sample import Labels, Sample
@@ -49,14 +49,18 @@ def fit_equations(
         raise InputError(
             "a penalty relaxes over-identifying conditions, and this model has none; leave it out"
         )
-    is_many = options.penalty is not None and is_wide(surface.n, surface.n_conditions)
-    if is_overidentified and (
-        options.has_penalty or (is_many and options.calibration == "auto" and not options.augment)
+    if is_overidentified and takes_penalty(
+        options, surface.n, surface.n_conditions, starts.shape[1]
     ):
         from elinfer.models.many_conditions import fit_many
 
         return fit_many(equations, surface, starts[0], pooling, description)
     return Fit(assembly.profile_of(equations, surface, starts, pooling), description)
+
+
+def takes_penalty(options: Options, n: float, d: int, p: int) -> bool:
+    is_free = options.penalty is not None and options.calibration == "auto" and not options.augment
+    return options.has_penalty or (is_free and has_many_conditions(n, d, p))
 
 
 def _is_pooled(sample: Sample, call: Call) -> bool:

@@ -42,9 +42,7 @@ def _fit_groups(
         for k in range(count)
     ]
     for rows, label in zip(members, labels, strict=True):
-        if rows.total < 2 or whiten(rows.centred()).rank < x.shape[1]:
-            flat = "has no spread" if x.shape[1] == 1 else "has constant or collinear columns"
-            raise InputError(f"{label} {'has fewer than 2 rows' if rows.total < 2 else flat}")
+        _check_group(rows, label, sample.labels)
     means = np.array([rows.mean() for rows in members])
     basis, root = whiten(Rows.of(x - means[groups], sample.mass))
     table = np.column_stack([groups, (x - means[groups]) @ basis])
@@ -60,6 +58,21 @@ def _fit_groups(
         strata=_strata(groups, sample),
     )
     return fit_equations(title, equations, sample, call, names)
+
+
+def _check_group(rows: Rows, label: str, labels: Labels) -> None:
+    if rows.total < 2:
+        raise InputError(f"{label} has fewer than 2 rows")
+    if whiten(rows.centred()).rank == rows.n_columns:
+        return
+    is_flat = np.ptp(rows.whole().dense, axis=0) == 0
+    if not is_flat.any():
+        raise InputError(f"{label} has collinear columns; leave one out")
+    raise InputError(
+        f"{label} has no spread in {labels.column(int(is_flat.argmax()))}, so the error of its "
+        "mean cannot be measured. Leave that column out or, for a count of events, use an exact "
+        "test such as Fisher's"
+    )
 
 
 def _strata(groups: Array, sample: Sample) -> Array | None:
@@ -149,6 +162,7 @@ def _difference(first: Sample, second: Sample, call: Call) -> Fit:
     sizes = first.matrix.shape[0], second.matrix.shape[0]
     both = Sample(
         np.vstack([to_dense(first.matrix), to_dense(second.matrix)]),
+        labels=Labels(first.labels.columns),
         n_dropped=first.n_dropped + second.n_dropped,
     )
     pairs = list(zip((first, second), sizes, strict=True))
@@ -161,7 +175,13 @@ def _difference(first: Sample, second: Sample, call: Call) -> Fit:
         both.clusters = np.concatenate([own, other + own.max() + 1])
     groups, combine = np.repeat([0, 1], sizes), np.array([[1.0, -1.0]])
     return _fit_groups(
-        "Mean of x minus mean of y", both, groups, ["x", "y"], combine, call, first.labels.columns
+        "Mean of x minus mean of y",
+        both,
+        groups,
+        ["the first sample", "the second sample"],
+        combine,
+        call,
+        first.labels.columns,
     )
 
 

@@ -6,13 +6,12 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
-from elinfer.inference.automatic import is_wide
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.design import OFFSET, RESPONSE, Design, design_of
-from elinfer.models.fitting import fit_equations
+from elinfer.models.fitting import fit_equations, takes_penalty
 from elinfer.models.index_model import Difference, IndexModel
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
@@ -133,11 +132,7 @@ def _instrument_basis(design: Design) -> Array:
     rows, options = design.rows(design.instruments), design.call.options
     if options.has_penalty:
         return np.eye(rows.n_columns)
-    if (
-        options.penalty is not None
-        and options.calibration == "auto"
-        and is_wide(rows.total, rows.n_columns)
-    ):
+    if takes_penalty(options, rows.total, rows.n_columns, len(design.names[design.regressors])):
         sizes = np.sqrt(rows.mean_squares())
         return np.diag(1 / np.where(sizes > 0, sizes, 1.0))
     return design.whitening(design.instruments, "instruments").basis
@@ -146,9 +141,8 @@ def _instrument_basis(design: Design) -> Array:
 def _starts(products: Array, p: int, names: list[Any]) -> Array:
     """Return two-stage least squares and, if it differs, limited-information maximum likelihood."""
     cross = products[1 + p :, : 1 + p]
-    if np.linalg.svd(cross[:, 1:], compute_uv=False)[-1] < 1e-9 * np.abs(cross[:, 1:]).max(
-        initial=1e-300
-    ):
+    strengths = np.linalg.svd(cross[:, 1:], compute_uv=False)
+    if strengths[-1] <= 1e-9 * strengths[0]:
         raise InputError(
             f"the instruments do not identify all of {', '.join(map(repr, names))}: some "
             "combination of these is uncorrelated with every instrument"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from elinfer.arrays import to_dense
+from elinfer.arrays import is_chunked, to_dense
 from elinfer.errors import InputError
 from elinfer.inference.automatic import is_wide
 from elinfer.inference.fit import Fit
@@ -110,6 +110,8 @@ def _with_margins(x: Any, call: Call) -> Fit:
     from elinfer.inference.equations.group_means import mean_equations
     from elinfer.models.fitting import fit_equations
 
+    if is_chunked(x):
+        call.refuse("a Dask collection", "it is read in chunks; use elinfer.reweight", "margins")
     if isinstance(call.margins, tuple):
         sample = call.sample(x, "x")
     else:

@@ -19,8 +19,8 @@ from elinfer.inference.pooling import Pooling, pooling_for
 from elinfer.inference.profile import Evaluation, Profile, Units
 from elinfer.models.calls import Call, Keywords, describe
 from elinfer.models.functionals import one_column
-from elinfer.program.batch import solve_batch
 from elinfer.program.sources import InMemory, source_of
+from elinfer.program.status import Status
 from elinfer.sample import check_level
 
 #: Past this many rows the binomial law and χ² agree.
@@ -32,19 +32,17 @@ class Exact(Calibration):
 
     name = "exact"
 
+    def deciding(self, profile: Profile) -> Profile:
+        assert isinstance(profile, QuantileProfile)
+        return BinomialProfile(profile.x, profile.mass, profile.prob, profile.options, None)
+
     def law(self, profile: Profile) -> Law:
         from scipy.stats import binom
 
-        assert isinstance(profile, QuantileProfile)
-        n, prob = round(profile.n), profile.prob
+        assert isinstance(profile, BinomialProfile)
+        n = round(profile.n)
         counts = np.arange(n + 1.0)
-        chances = binom.pmf(counts, n, prob)
-        counts, chances = counts[chances > 1e-300], chances[chances > 1e-300]
-        rows = np.array([[[1 - prob], [-prob]]])
-        masses = np.column_stack([counts, n - counts])
-        return Discrete(
-            solve_batch(rows, profile.options.divergence, masses=masses).statistics, chances
-        )
+        return Discrete(profile.ratio(counts / n), binom.pmf(counts, n, profile.prob))
 
 
 class QuantileProfile(Profile):
@@ -78,14 +76,18 @@ class QuantileProfile(Profile):
         ends = self.intervals(np.eye(1), np.array([ChiSquare(1).critical(0.05)]))
         return np.diff(ends) / (2 * special.ndtri(0.975))
 
-    def at(self, value: Array) -> Evaluation:
-        shares = self._shares(
-            self.x <= value[0] if value[0] <= self.estimate[0] else self.x < value[0]
-        )
+    def _broken_side(self, value: float) -> tuple[MeanProfile, bool]:
+        """Return the share of rows below a value, and whether it meets the hypothesis as it is."""
+        is_low = value <= self.estimate[0]
+        shares = self._shares(self.x <= value if is_low else self.x < value)
         share = shares.estimate[0]
-        is_met = share >= self.prob if value[0] <= self.estimate[0] else share <= self.prob
-        evaluation = shares.at(np.array([share if is_met else self.prob]))._replace(df=1)
-        return evaluation._replace(statistic=0.0) if is_met else evaluation
+        return shares, bool(share >= self.prob if is_low else share <= self.prob)
+
+    def at(self, value: Array) -> Evaluation:
+        shares, is_met = self._broken_side(value[0])
+        if is_met:
+            return shares.at(shares.estimate)._replace(statistic=0.0, df=1)
+        return shares.at(np.array([self.prob]))._replace(df=1)
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
         if rows[0, 0] != 1 or len(rows) > 1:
@@ -132,6 +134,24 @@ class QuantileProfile(Profile):
     def resample(self, masses: Array) -> Array:
         shares = self._at_estimate
         return shares.resample(masses) if shares.df else np.full(len(masses), np.inf)
+
+
+class BinomialProfile(QuantileProfile):
+    """EL's statistic, but finite beyond the data, where it tells a likely count from a rare one."""
+
+    largest_statistic = np.inf
+
+    def ratio(self, shares: Array) -> Array:
+        below, above = (
+            special.rel_entr(shares, self.prob),
+            special.rel_entr(1 - shares, 1 - self.prob),
+        )
+        return 2 * self.n * np.maximum(below + above, 0.0)
+
+    def at(self, value: Array) -> Evaluation:
+        shares, is_met = self._broken_side(value[0])
+        statistic = 0.0 if is_met else float(self.ratio(shares.estimate.clip(0, 1))[0])
+        return Evaluation(statistic, Status.OPTIMAL, 1)
 
 
 def quantile(x: Any, prob: float = 0.5, **options: Unpack[Keywords]) -> Fit:

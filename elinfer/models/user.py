@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked
+from elinfer.display import read_only
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import by_name, positions
 from elinfer.inference.equations.assembly import Equations
@@ -16,7 +18,7 @@ from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import fit_equations
 from elinfer.program.reading import checked_blocks
 from elinfer.program.sources import source_of, take_rows
-from elinfer.sample import Labels, Sample, as_vector
+from elinfer.sample import COPIED_CELLS, Labels, Sample, as_vector
 
 Function = Callable[[Any, Array], Any]
 
@@ -37,8 +39,8 @@ class UserModel(Model):
         kept: Any = None,
     ) -> None:
         self.kept = slice(None) if kept is None else kept
-        self._g = by_name(lambda theta: g(data, theta), names)
-        self._jacobian = jacobian and by_name(lambda theta: jacobian(data, theta), names)
+        self._g = by_name(partial(g, data), names)
+        self._jacobian = jacobian and by_name(partial(jacobian, data), names)
         self._shape: tuple[int, ...] | None = None
         self._recent: dict[bytes, Array] = {}
 
@@ -142,7 +144,7 @@ def moments(
         ``g(data, theta)`` returns n×d conditions, smooth in θ. `theta` can be indexed by position
         or by name. With a memory-mapped array or a Dask collection it gets one block at a time.
     data : object
-        Passed to `g` as it is.
+        Passed to `g`, with the same type. An array is read-only there.
     start : array_like or mapping
         A guess at θ. A mapping also names the parameters.
     jacobian : callable, optional
@@ -194,7 +196,7 @@ def moments(
         )
         model: Callable[[Any], Model] = unpacked
     else:
-        call = call.with_columns_of(data)
+        call, data = call.with_columns_of(data), _protected(data)
         sample = _in_one_piece(data, call, build(data).conditions(theta))
         model = lambda _: build(data, sample.kept)  # noqa: E731
     equations = Equations(
@@ -202,6 +204,13 @@ def moments(
         is_rowwise=is_rowwise,
     )  # fmt: skip
     return fit_equations("Estimating equations", equations, sample, call, names)
+
+
+def _protected(data: Any) -> Any:
+    """Keep g from changing the caller's data, and the caller from changing a small fit's."""
+    if isinstance(data, np.ndarray):
+        return read_only(data.copy() if data.size <= COPIED_CELLS else data.view())
+    return data.copy(deep=data.size <= COPIED_CELLS) if hasattr(data, "iloc") else data
 
 
 def _box(bounds: Any, theta: Array, names: list[Any]) -> tuple[Array, Array]:

@@ -258,7 +258,8 @@ class ElasticNet(_Sized):
     def primal_expression(self, moment: Any) -> tuple[Any, list[Any]]:
         import cvxpy as cp
 
-        return cp.sum_squares(cp.pos(cp.abs(moment) - self.tau)) / (2 * self.rho), []
+        unit = math.sqrt(self.rho)
+        return cp.sum_squares(cp.pos(cp.abs(moment / unit) - self.tau / unit)) / 2, []
 
 
 @dataclass(frozen=True)

@@ -220,7 +220,7 @@ def _hotelling(profile: DesignProfile, df: Array) -> Law:
     # Hotelling's correction uses the units that there are; heavy tails thin out what remains.
     residual = (counted - profile.df + 1) * min(harmonic / counted, 1.0)
     n = residual * counted / (counted - profile.df + 1) + 1
-    return Fisher(profile.df, residual, n, is_uncentred=False)
+    return Fisher(profile.df, residual, profile.df * (n - 1) / residual, n, is_uncentred=False)
 
 
 class DesignF(Calibration):

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,3 +105,29 @@ def test_the_interval_search_finds_crossings_plateaus_and_jumps():
     assert find_crossings(step, np.array([4.0]), may_jump=True) == pytest.approx(1.5)
     with pytest.raises(elinfer.ConvergenceError, match="critical value"):
         find_crossings(step, np.array([4.0]), may_jump=False)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_ratios_interval_is_fiellers_even_where_that_is_unbounded(seed):
+    x = np.random.default_rng(seed).normal([2, 0.2], size=(40, 2))
+    fit = elinfer.mean(x, calibration="chi2")
+    ratio = fit.transform(lambda m: m[0] / m[1]).conf_int()[0]
+    if fit.test({1: 0}).pvalue > 0.05:
+        assert ratio.tolist() == [-np.inf, np.inf]
+    else:
+        assert [fit.test(lhs=[1, -end]).pvalue for end in ratio] == pytest.approx([0.05, 0.05])
+
+
+def test_an_interval_stops_at_the_edge_of_a_functions_range():
+    fit = elinfer.mean([1, 2, 5, 7, 9], calibration="chi2")
+    ends = fit.transform(lambda m: (m[0] - 4) ** 2).conf_int()[0]
+    assert ends == pytest.approx([0, (fit.conf_int()[0, 1] - 4) ** 2], abs=1e-6)
+
+
+def test_a_function_looks_up_numeric_labels_and_keeps_names():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=[1, 2, 3])
+    fit = elinfer.mean(frame, calibration="chi2")
+    assert fit.transform(lambda m: m[1] - m[2]).params == pytest.approx(
+        frame[1].mean() - frame[2].mean()
+    )
+    assert pickle.loads(pickle.dumps(fit.transform(np.exp))).names == [1, 2, 3]

@@ -119,3 +119,13 @@ def test_the_bands_limits_invert_the_el_test():
     for limit in band(5.0):
         assert elinfer.solve((X <= 5) - limit).statistic == pytest.approx(band.critical_value)
     assert band.plot().get_ylim()[0] == 0
+
+
+def test_an_extreme_quantile_is_bounded_on_the_side_that_has_data():
+    x = np.arange(1.0, 51)
+    fit = elinfer.quantile(x, 0.95)
+    assert fit.conf_int()[0].tolist() == [
+        stats.quantile_test(x, p=0.95).confidence_interval().low,
+        np.inf,
+    ]
+    assert fit.test(-1e6).pvalue == pytest.approx(0.05**50)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from scipy.optimize import minimize
 
 import elinfer
@@ -82,3 +83,10 @@ def test_anova_adds_the_groups_statistics_and_compares_pairs():
 def test_bad_groups_are_named(y, groups, message):
     with pytest.raises(ValueError, match=message):
         elinfer.anova(y, list(groups))
+
+
+def test_f_for_long_groups_is_close_to_welch():
+    x, y = np.random.default_rng(0).normal(size=(2, 100))
+    welch = stats.ttest_ind(x, 2 * y, equal_var=False).confidence_interval()
+    ours = elinfer.two_sample(x, 2 * y, calibration="f").conf_int()[0]
+    assert np.ptp(ours) == pytest.approx(welch.high - welch.low, rel=0.03)

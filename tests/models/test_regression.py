@@ -263,3 +263,25 @@ def test_a_columns_name_is_never_run(tmp_path):
         with pytest.raises(ValueError, match=r"formula|no column"):
             elinfer.lm(f"y ~ {term}", frame)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("seed", "n", "family"), [(0, 12, "poisson"), (1, 15, "gaussian"), (56, 15, "poisson")]
+)
+def test_tests_and_intervals_follow_one_valley_in_small_skewed_samples(seed, n, family):
+    rng = np.random.default_rng(seed)
+    data = {"x": rng.gamma(2, size=n), "y": np.round(2 * rng.lognormal(size=n))}
+    fit = elinfer.glm("y ~ x", data, family)
+    critical = fit.conf_region(params=["x"]).critical_value
+    for end in fit.conf_int(params="x").iloc[0]:
+        assert fit.test({"x": end}).statistic == pytest.approx(critical, rel=1e-5)
+        assert fit.test({"x": 0.97 * end + 0.03 * fit.params["x"]}).pvalue > 0.05
+
+
+def test_a_power_needs_its_wrapper_and_is_tested_as_it_was_typed():
+    with pytest.raises(ValueError, match=r"I\(x\*\*2\)"):
+        elinfer.lm("y ~ x + x**2", LINE)
+    fit = elinfer.lm("y ~ x + I(x**2)", LINE, **CHI2)
+    expected = fit.test(lhs=[0, 0, 1]).statistic
+    assert fit.test("I(x**2) = 0").statistic == pytest.approx(expected)
+    assert fit.compare(["x = 1", "I(x**2) = 0"]).statistic[1] == pytest.approx(expected)

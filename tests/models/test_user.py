@@ -100,3 +100,22 @@ def test_a_faulty_g_is_named(g, options, message):
 def test_an_unknown_option_is_named():
     with pytest.raises(TypeError, match="no option 'weights'"):
         elinfer.moments(normal_moments, X, [4, 2], weights=X)
+
+
+def test_g_cannot_change_the_callers_array():
+    def g(data, theta):
+        data -= theta[0]
+        return data
+
+    x = np.arange(1.0, 9)
+    with pytest.raises(ValueError, match="read-only"):
+        elinfer.moments(g, x, [1.0])
+    assert x.tolist() == list(range(1, 9))
+
+
+def test_a_root_beyond_a_bound_puts_the_estimate_on_it():
+    x = np.arange(1.0, 21)
+    fit = elinfer.moments(
+        lambda x, theta: x - theta[0], x, [1.0], bounds=[(0, 9)], calibration="chi2"
+    )
+    assert (fit.params[0], fit.conf_int()[0, 1]) == pytest.approx((9, 9))

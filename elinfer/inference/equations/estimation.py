@@ -30,6 +30,10 @@ class Estimate:
     def minimum(self) -> float:
         return float(self.state.statistics[0])
 
+    def copies(self, count: int) -> State:
+        """Return a batch of states at the estimate, for walks to start from."""
+        return self.state.take(np.zeros(count, dtype=int))
+
     @cached_property
     def pulls(self) -> Array:
         """Each unit's influence on θ: to first order, their mean is the estimate's error."""
@@ -147,7 +151,8 @@ def _minimum(walker: Walker, starts: Array) -> State:
         other = "" if divergence == CressieRead(2) else ", divergence='chi2'"
         raise ConvergenceError(
             "no parameters were found at which weights meet all the conditions. The data may "
-            f"contradict them; with many conditions, try a penalty{other} or augment='adjusted'"
+            "contradict them, or known margins may fix a parameter exactly. With many "
+            f"conditions, try a penalty{other} or augment='adjusted'"
         )
     minima = walker.descend(state, free, None, 1e-17)
     if not np.isfinite(minima).any():

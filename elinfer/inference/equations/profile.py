@@ -10,8 +10,8 @@ from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.calibrations import BY_NAME, Calibration, Resampling
 from elinfer.inference.contrasts import Contrast, Linear
-from elinfer.inference.crossings import RayStatistics, find_crossings
 from elinfer.inference.equations.estimation import Estimate, enter, no_hypotheses
+from elinfer.inference.equations.rays import Rays
 from elinfer.inference.equations.surface import MemorySurface, State, implied, solve_each
 from elinfer.inference.equations.walk import Hypotheses
 from elinfer.inference.laws import ChiSquare, Resampled
@@ -23,8 +23,6 @@ from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 
 _RANDOM_STARTS, _DESCENTS = 200, 8
-# In standard errors: far enough for the statistic to be near its limit.
-_FAR = 1e4
 # The predicted fall is subtracted, which leaves an error far below the Monte Carlo error.
 _RESAMPLE_TOLERANCE = 0.02
 
@@ -52,12 +50,13 @@ class ModelProfile(Profile):
         self.n_overidentifying = surface.n_conditions - len(self.fitted.theta)
         self._is_local = isinstance(surface, MemorySurface)
         self.is_thread_safe = isinstance(contrast, Linear) and surface.local().model.is_thread_safe
-        self.may_jump = bool(np.isfinite(surface.stencil[1:]).any())
+        if not isinstance(contrast, Linear):
+            self._check_derivative()
+
+    def _check_derivative(self) -> None:
         sizes = np.where(self.errors > 0, self.errors, 1.0)
-        if (
-            not np.isfinite(sizes).all()
-            or np.linalg.matrix_rank(self._spread / sizes, 1e-9) < self.size
-        ):
+        is_finite = np.isfinite(sizes).all()
+        if not is_finite or np.linalg.matrix_rank(self._spread / sizes, 1e-9) < self.size:
             raise InputError(
                 "the function's derivative at the estimate is singular or not finite, so it has "
                 "no likelihood-ratio test; drop outputs that the others determine"
@@ -85,11 +84,14 @@ class ModelProfile(Profile):
 
     @property
     def residual_df(self) -> float:
+        n_groups = 1 if self.setting.strata is None else self.setting.strata.max() + 1
+        return self.smallest_group - self.n_conditions / n_groups
+
+    @property
+    def smallest_group(self) -> float:
         if self.setting.strata is None:
-            return self.n - self.n_conditions
-        # Welch's degrees of freedom are never below those of the smallest group.
-        sizes = np.bincount(self.setting.strata, self.surface.local().mass)
-        return float(sizes.min()) - self.n_conditions / len(sizes)
+            return self.n
+        return float(np.bincount(self.setting.strata, self.surface.local().mass).min())
 
     @property
     def n_conditions(self) -> int:
@@ -107,14 +109,11 @@ class ModelProfile(Profile):
         rows = np.tile(np.eye(self.size), (len(values), 1, 1)) if rows is None else rows
         return Hypotheses(self.contrast, rows, values)
 
-    def _from_estimate(self, count: int) -> State:
-        return self.fitted.state.take(np.zeros(count, dtype=int))
-
     def at(self, value: Array) -> Evaluation:
-        hypothesis, state = self._hypotheses(value[None]), self._from_estimate(1)
+        hypothesis, state = self._hypotheses(value[None]), self.fitted.copies(1)
         nearest, is_allowed = self.walker.restore(state.thetas, hypothesis)
         is_linear = isinstance(self.contrast, Linear)
-        if is_linear and not is_allowed[0] and self.may_jump:
+        if is_linear and not is_allowed[0] and self.walker.has_bounds:
             raise InputError(f"the hypothesis {value} lies outside the parameters' bounds")
         if is_linear and self.size == len(nearest[0]):
             return self._at_point(nearest[0])
@@ -188,45 +187,23 @@ class ModelProfile(Profile):
         program = replace(solution.program, rows=rows)
         return replace(solution, program=program, point=point, direction=direction)
 
-    def _rays(self, rows: Array, directions: Array, criticals: Array) -> RayStatistics:
-        origins, last = rows @ self.estimate, self._from_estimate(len(rows))
-        ceilings = self.fitted.minimum + 2 * criticals + 5
-
-        def statistics(rays: Array, distances: Array) -> Array:
-            values = origins[rays] + distances[:, None] * directions[rays]
-            hypotheses, state = self._hypotheses(values, rows[rays]), last.take(rays)
-            minima = np.full(len(rays), np.inf)
-            is_allowed = np.ones(len(rays), dtype=bool)
-            if self.may_jump:
-                is_allowed = self.walker.restore(state.thetas, hypotheses)[1]
-            rays, state = rays[is_allowed], state.take(is_allowed)
-            minima[is_allowed] = found = self.walker.walk(
-                state, hypotheses.take(is_allowed), ceilings[rays]
-            )
-            is_near = found < ceilings[rays]
-            last.put(rays[is_near], state.take(is_near))
-            return minima - self.fitted.minimum
-
-        return statistics
-
-    def along(self, directions: Array, criticals: Array) -> RayStatistics:
-        return self._rays(self._hypotheses(directions).rows, directions, criticals)
+    def reach(self, directions: Array, criticals: Array) -> Array:
+        origins = self._hypotheses(np.tile(self.estimate, (len(directions), 1)))
+        return Rays(self.fitted, origins, directions, criticals).ends()
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
-        """Search all ends as one batch."""
+        """Search all ends as one batch. Rays 2k and 2k + 1 are opposites."""
         errors = np.hypot.reduce(self._spread @ rows.T, axis=0, initial=0.0)
         directions = np.column_stack([-errors, errors]).reshape(-1, 1)
-        both, criticals = np.repeat(rows, 2, axis=0)[:, None], np.repeat(criticals, 2)
-        search = self._rays(both, directions, criticals)
-        distances = find_crossings(search, criticals, may_jump=self.may_jump)
+        both = np.repeat(rows, 2, axis=0)[:, None]
+        origins = self._hypotheses(both @ self.estimate, both)
+        rays = Rays(self.fitted, origins, directions, np.repeat(criticals, 2))
+        distances = rays.ends()
         # With weak identification the set can be two half-lines, joined through infinity.
-        is_open = np.isinf(distances)
-        suspects = np.flatnonzero(~is_open & is_open.reshape(-1, 2)[:, ::-1].ravel())
-        if suspects.size:
-            far = self._rays(both, directions, np.full(len(both), np.inf))
-            is_accepted = far(suspects, np.full(len(suspects), _FAR)) < criticals[suspects]
-            distances[suspects[is_accepted]] = np.inf
-        return (rows @ self.estimate)[:, None] + (distances * directions[:, 0]).reshape(-1, 2)
+        for ray in np.flatnonzero(np.isinf(distances)):
+            if np.isfinite(distances[ray ^ 1]) and rays.returns_as(ray, ray ^ 1):
+                distances[ray ^ 1] = np.inf
+        return (origins.values + distances[:, None] * directions).reshape(-1, 2)
 
     def defaults(self) -> list[Calibration] | None:
         names = self.setting.calibrations

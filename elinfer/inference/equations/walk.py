@@ -13,10 +13,12 @@ from elinfer.inference.contrasts import Contrast
 from elinfer.inference.equations.surface import State, Surface, take_masses
 
 # Lengths are in standard errors.
-_FIRST_STRIDE, _SHORTEST_STRIDE = 3.0, 1e-7
-_MAX_STRIDES, _MAX_DESCENTS, _MAX_HALVINGS = 120, 100, 25
+_FIRST_STRIDE, _SAFE_STRIDE, _SHORTEST_STRIDE = 3.0, 0.05, 1e-7
+#: How far a minimum may lie from its prediction, as a share of the stride.
+_DRIFT = 0.25
+_MAX_STRIDES, _MAX_DESCENTS, _MAX_HALVINGS = 200, 100, 25
 # The predicted fall is subtracted, so the statistic's error is far below this.
-_TOLERANCE, _WAYPOINT_TOLERANCE = 1e-8, 1e-2
+_TOLERANCE, _WAYPOINT_TOLERANCE = 1e-8, 1e-4
 _FROZEN = 1e10
 
 
@@ -44,12 +46,15 @@ class Walker:
         self.surface, self.centre, self.basis = surface, centre, basis
         self._inverse = np.linalg.inv(basis)
         self._lower, self._upper = surface.stencil.lower, surface.stencil.upper
-        self._has_bounds = bool(np.isfinite([self._lower, self._upper]).any())
+        self.has_bounds = bool(np.isfinite([self._lower, self._upper]).any())
         # Rounding in θ itself, in standard errors.
         self._noise = 1e-9 + 1e-15 * float(np.linalg.norm(np.abs(self._inverse) @ np.abs(centre)))
 
     def distances(self, thetas: Array) -> Array:
-        return np.linalg.norm((thetas - self.centre) @ self._inverse.T, axis=1)
+        return self.lengths(thetas - self.centre)
+
+    def lengths(self, changes: Array) -> Array:
+        return np.linalg.norm(changes @ self._inverse.T, axis=1)
 
     def split(self, thetas: Array, hypotheses: Hypotheses) -> tuple[Array, Array]:
         """Return the shortest move onto each hypothesis, and a basis of the moves along it."""
@@ -89,7 +94,7 @@ class Walker:
         )
         moves, falls = _constrained_minimum(gradients, hessians, onto, free, reach)
         is_frozen = np.zeros(state.thetas.shape, dtype=bool)
-        for _ in range(len(self.basis) if self._has_bounds else 0):
+        for _ in range(len(self.basis) if self.has_bounds else 0):
             change = moves @ self.basis.T
             is_blocked = (state.thetas <= self._lower) & (change < 0)
             is_blocked |= (state.thetas >= self._upper) & (change > 0)
@@ -101,7 +106,10 @@ class Walker:
             moves, falls = _constrained_minimum(gradients, stiff, onto, free, reach)
         changes = moves @ self.basis.T
         is_held = is_frozen & (np.abs(changes) < 1e-6 * np.linalg.norm(self.basis, axis=1))
-        return np.where(is_held, 0.0, changes), falls
+        changes[is_held] = 0.0
+        # What is left of the fall then presses against a bound.
+        is_settled = is_held.any(axis=1) & (self.lengths(changes) < 1e-8)
+        return changes, np.where(is_settled, 0.0, falls)
 
     def _try(
         self, state: State, changes: Array, hypotheses: Hypotheses, masses: Array | None
@@ -169,7 +177,7 @@ class Walker:
     def walk(self, state: State, hypotheses: Hypotheses, give_up: Array | float = np.inf) -> Array:
         """Follow the minimum to each hypothesis, in place. Return the minima.
 
-        They are NaN where the walk failed, and infinite where it passed `give_up` on the way.
+        They are NaN where the walk failed, and infinite where it rose past `give_up` on the way.
         """
         count = len(state.thetas)
         minima, active = np.full(count, np.nan), np.arange(count)
@@ -183,25 +191,40 @@ class Walker:
             shares = np.minimum(strides[active] / np.maximum(lengths, 1e-300), 1.0)
             behind = (1 - shares[:, None]) * goal.misses(current.thetas)
             waypoints = goal._replace(values=goal.values - behind)
-            changes = self._newton_moves(current, waypoints)[0]
-            trial = self._try(current, changes, waypoints, None)
-            # A point far above the prediction may lie in another valley.
-            is_taken = trial.statistics <= 2 * _predicted(current, changes) + 4
-            trial.statistics[~is_taken] = np.inf
             is_last = shares == 1
-            tolerance = np.where(is_last, _TOLERANCE, _WAYPOINT_TOLERANCE)
-            reached = self.descend(trial, waypoints, None, tolerance)
-            is_taken &= np.isfinite(reached)
+            trial, reached = self._stride(current, waypoints, shares * lengths, is_last)
+            is_taken = np.isfinite(reached)
             state.put(active[is_taken], trial.take(is_taken))
 
             longest = np.maximum(_FIRST_STRIDE, self.distances(trial.thetas))
             longer = np.minimum(2 * strides[active], longest)
             strides[active] = np.where(is_taken, longer, shares * lengths / 3)
-            is_done, is_past = is_taken & is_last, is_taken & (reached > give_up[active])
+            is_done = is_taken & is_last
+            is_past = is_taken & (reached > np.maximum(give_up[active], current.statistics))
             minima[active[is_past]] = np.inf
             minima[active[is_done]] = reached[is_done]
             active = active[~is_done & ~is_past & (strides[active] > _SHORTEST_STRIDE)]
         return minima
+
+    def _stride(
+        self, current: State, waypoints: Hypotheses, lengths: Array, is_last: Array
+    ) -> tuple[State, Array]:
+        """Return the minima at the waypoints; not finite where they may lie in another valley."""
+        changes = self._newton_moves(current, waypoints)[0]
+        trial = self._try(current, changes, waypoints, None)
+        predicted = _predicted(current, changes)
+        trial.statistics[trial.statistics > 2 * predicted + 4] = np.inf
+        tolerance = np.where(is_last, _TOLERANCE, _WAYPOINT_TOLERANCE)
+        reached = self.descend(trial, waypoints, None, tolerance)
+        # Within one valley, each end of the stride predicts the other. Where a valley ends, the
+        # strides shrink until one is short enough to drop into the next.
+        if waypoints.values.shape[1] < len(self.basis) and np.any(lengths > _SAFE_STRIDE):
+            origins = waypoints._replace(values=waypoints.values - waypoints.misses(current.thetas))
+            moved, back = trial.thetas - current.thetas, self._newton_moves(trial, origins)[0]
+            drift = np.maximum(self.lengths(moved - changes), self.lengths(moved + back))
+            is_near = drift <= _DRIFT * self.lengths(changes)
+            reached[~is_near & (lengths > _SAFE_STRIDE)] = np.nan
+        return trial, reached
 
 
 def _predicted(state: State, changes: Array) -> Array:

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -132,9 +133,22 @@ def _parse(text: str, columns: tuple[Any, ...]) -> Any:
     from formulaic.errors import FormulaicError
 
     try:
+        _refuse_bare_powers(text)
         return Formula(text, _context={"__formulaic_variables_available__": list(columns)})
     except (FormulaicError, SyntaxError) as error:
         raise InputError(f"cannot read the formula {text!r}: {_first_line(error)}") from None
+
+
+def _refuse_bare_powers(text: str) -> None:
+    """In a formula x**2 means x crossed with itself, which is x: the square would vanish."""
+    from formulaic.parser.algos.tokenize import tokenize
+
+    for base, operator in pairwise(tokenize(text)):
+        if operator.token in ("**", "^") and base.token not in (")", "]"):
+            raise InputError(
+                f"in a formula, {base.token}{operator.token} is no power; "
+                f"write it as I({base.token}**2)"
+            )
 
 
 def parse_model(formula: str, columns: list[Any]) -> tuple[Terms, Terms]:

@@ -35,8 +35,8 @@ class Design(NamedTuple):
         for role, names in (("response", parts[RESPONSE]), ("offset", parts[OFFSET])):
             if len(names) != 1:
                 raise InputError(
-                    f"the {role} must be one numeric column; text becomes several "
-                    f"({', '.join(map(str, names[:3]))}). Code it as 0 and 1"
+                    f"the {role} must be one numeric column, but has {len(names)} "
+                    f"({', '.join(map(str, names[:3]))}). If it is text, code it as 0 and 1"
                 )
         if not parts[REGRESSORS]:
             raise InputError("the model has no regressors")

@@ -1,0 +1,117 @@
+"""A model's statistic along rays from the estimate, and where it reaches its critical values."""
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.inference.contrasts import Linear
+from elinfer.inference.crossings import find_crossings
+from elinfer.inference.equations.estimation import Estimate
+from elinfer.inference.equations.surface import State
+from elinfer.inference.equations.walk import Hypotheses
+
+# A function whose slope has changed by these factors is at a pole, or at an extreme.
+_STEEP, _FLAT = 100.0, 1e-3
+# An end this near to its quadratic approximation, as a share, lies in the estimate's valley.
+_NEARLY_QUADRATIC = 0.15
+# In standard errors: far enough for the statistic to be near its limit.
+_FAR = 1e4
+
+
+class Rays:
+    """`origins` holds each ray's hypothesis at the estimate, and `directions` its unit step."""
+
+    def __init__(
+        self, fitted: Estimate, origins: Hypotheses, directions: Array, criticals: Array
+    ) -> None:
+        self.fitted, self.walker, self.origins = fitted, fitted.walker, origins
+        self.directions, self.criticals = directions, criticals
+        self._is_linear, count = isinstance(origins.contrast, Linear), len(directions)
+        self._last = fitted.copies(count)
+        # How far each ray can go before the function ends it, and the statistic from there on.
+        self._limits, self._beyond = np.full(count, np.inf), np.full(count, np.inf)
+
+    def ends(self) -> Array:
+        """Return the distances at which the test that walks from the estimate starts to reject."""
+        # The statistic is cut off at a bound, and at the edge of a function's range.
+        may_jump = self.walker.has_bounds or not self._is_linear
+        ends, goals = find_crossings(self._warm, self.criticals, may_jump=may_jump), self.criticals
+        with np.errstate(all="ignore"):
+            is_odd = (np.abs(ends / np.sqrt(goals) - 1) > _NEARLY_QUADRATIC) | (goals > 9)
+        odd = np.flatnonzero(is_odd & (ends > 0) & (ends < 0.99 * self._limits))
+        # Warm starts can stray into a valley that the test's walk does not reach.
+        strayed = odd[~np.isclose(self._cold(odd, ends[odd]), goals[odd], rtol=1e-4)]
+        ends[strayed] = find_crossings(
+            lambda rays, distances: self._cold(strayed[rays], distances),
+            goals[strayed],
+            may_jump=True,
+        )
+        return ends
+
+    def returns_as(self, ray: int, opposite: int) -> bool:
+        """Whether an endless ray comes back, through infinity, as the far end of its opposite."""
+        if not self._is_linear:
+            return self._pole(ray, self._last.take([ray])) < 0
+        far = self._hypotheses(np.array([opposite]), np.array([_FAR]))
+        minimum = self.walker.walk(self.fitted.copies(1), far)[0]
+        return bool(minimum - self.fitted.minimum < self.criticals[opposite])
+
+    def _hypotheses(self, rays: Array, distances: Array) -> Hypotheses:
+        origins = self.origins.take(rays)
+        return origins._replace(values=origins.values + distances[:, None] * self.directions[rays])
+
+    def _cold(self, rays: Array, distances: Array) -> Array:
+        self._last.put(rays, self.fitted.copies(len(rays)))
+        return self._warm(rays, distances)
+
+    def _warm(self, rays: Array, distances: Array) -> Array:
+        hypotheses, statistics = self._hypotheses(rays, distances), self._beyond[rays]
+        is_open = distances <= self._limits[rays]
+        if self.walker.has_bounds and is_open.any():
+            is_open &= self.walker.restore(self._last.thetas[rays], hypotheses)[1]
+        statistics[is_open] = self._walk(rays[is_open], hypotheses.take(is_open))
+        return statistics
+
+    def _walk(self, rays: Array, hypotheses: Hypotheses) -> Array:
+        state, criticals, minimum = self._last.take(rays), self.criticals[rays], self.fitted.minimum
+        statistics = self.walker.walk(state, hypotheses, minimum + criticals) - minimum
+        is_kept = statistics < 2 * criticals + 5
+        if hypotheses.values.shape[1] == 1 and not self._is_linear:
+            for k in np.flatnonzero(np.isnan(statistics)):
+                statistics[k] = self._explain_failure(rays[k], state.take([k]))
+                is_kept[k] = not np.isnan(statistics[k])
+        self._last.put(rays[is_kept], state.take(is_kept))
+        return statistics
+
+    def _explain_failure(self, ray: int, reached: State) -> float:
+        """Return the statistic beyond a pole or an extreme at which a walk stalled, or NaN."""
+        rise, _, growth = self._shape(ray, reached)
+        if self._pole(ray, reached):
+            self._beyond[ray] = reached.statistics[0] - self.fitted.minimum
+        elif not growth < _FLAT:
+            return np.nan
+        self._limits[ray] = rise / self.directions[ray, 0]
+        return float(self._beyond[ray])
+
+    def _shape(self, ray: int, state: State) -> tuple[float, Array, float]:
+        """Return the function's rise since the estimate, its slope, and that slope's growth."""
+        origin = self.origins.take([ray])
+        slope, first = (
+            (origin.rows @ origin.contrast.jacobian(thetas) @ self.walker.basis)[0, 0]
+            for thetas in (state.thetas, self.fitted.state.thetas)
+        )
+        growth = float(np.linalg.norm(slope) / np.linalg.norm(first))
+        return -origin.misses(state.thetas)[0, 0], slope, growth
+
+    def _pole(self, ray: int, state: State) -> int:
+        """Return 0 unless the test accepts a pole close by; then −1 if the sign changes there."""
+        rise, slope, growth = self._shape(ray, state)
+        if not growth > _STEEP:
+            return 0
+        # A ratio's pole is its value over its slope away, so a few times that is past it.
+        onward = max(4 * abs(rise) / np.linalg.norm(slope), 1e-3)
+        travel = (state.thetas - self.fitted.theta) / self.walker.distances(state.thetas)
+        past = state.thetas + onward * travel
+        statistic = self.walker.surface.evaluate(past).statistics[0] - self.fitted.minimum
+        if not statistic < self.criticals[ray]:
+            return 0
+        return -1 if rise * self.origins.take([ray]).misses(past)[0, 0] > 0 else 1
