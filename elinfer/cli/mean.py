@@ -1,6 +1,7 @@
 """Tests, intervals and regions for the means of columns, or for the difference of two groups'."""
 
 import argparse
+import re
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -70,7 +71,12 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         samples = [frame, _frame(read_table(arguments.second, arguments), columns, arguments)]
         difference = f"{arguments.file!r} minus {arguments.second!r}"
-    fit = elinfer.two_sample(*samples, **options)
+    try:
+        fit = elinfer.two_sample(*samples, **options)
+    except InputError as error:
+        if not re.search(r"\b[xy]\b", str(error)):
+            raise
+        raise InputError(f"{error} (x minus y is {difference})") from None
     test = run_test(fit, arguments) or fit.test([0.0] * len(columns))
     show(fit, test, arguments, difference=difference)
 

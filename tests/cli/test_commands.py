@@ -44,7 +44,8 @@ def test_mean_agrees_with_statsmodels(data, run):
     peer = sm.emplike.DescStat(data[["a", "b"]].to_numpy())
     expected = peer.mv_test_mean(np.array([-0.1, 0.1]), return_weights=True)[:2]
     assert [result["statistic"], result["pvalue"]] == pytest.approx(expected)
-    assert result["conf_int"][1] == pytest.approx(sm.emplike.DescStat(data["b"]).ci_mean())
+    interval = sm.emplike.DescStat(data["b"].to_numpy()).ci_mean()
+    assert result["conf_int"][1] == pytest.approx(interval)
     assert (result["names"], result["status"], result["df"]) == (["a", "b"], "OPTIMAL", 2)
 
 
@@ -92,6 +93,12 @@ def test_groups_and_files_give_the_same_two_samples(data, run):
     assert groups["difference"] == "'control' minus 'treated'"
     assert turned["params"] == pytest.approx([-each for each in files["params"]])
     assert groups["statistic"] == pytest.approx(files["statistic"])
+
+
+def test_a_refusal_names_the_groups(data, capsys):
+    data[:3].to_csv("data.csv", index=False)
+    assert main(["mean", "data.csv", "--columns", "a", "--group", "arm"]) == 2
+    assert "(x minus y is 'control' minus 'treated')" in capsys.readouterr().err
 
 
 def test_dropped_rows_are_counted(data, run):

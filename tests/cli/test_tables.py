@@ -62,6 +62,8 @@ SAVED_FORMS = {
     "empty last column": CLEAN.replace("\n", ",\n"),
     "pandas index": ",g,x,y\n0,u,1.5,1200\n1,v,-2.25,7\n2,u,1000.5,31\n",
     "R row names": '"g"\t"x"\t"y"\n"1"\tu\t1.5\t1200\n"2"\tv\t-2.25\t7\n"3"\tu\t1000.5\t31\n',
+    "R's spaces": '"g" "x" "y"\n"1" "u" 1.5 1200\n"2" "v" -2.25 7\n"3" "u" 1000.5 31\n',
+    "spaces": CLEAN.replace(",", " "),
     "line break in a cell": 'n,g,x,y\n"a\nb",u,1.5,1200\nc,v,-2.25,7\n"d,""e",u,1000.5,31\n',
 }
 
@@ -84,6 +86,7 @@ def test_saved_forms_read_alike_and_are_written_back(read, tmp_path, form):
     ("content", "options", "expected"),
     [
         ("x\n1,5\n2\n2,75\n", {}, [1.5, 2, 2.75]),
+        ("My title\nx\n1 200\n2 300\n3 400\n", {"header": 2}, [1200, 2300, 3400]),
         ("Title\n\nx\n1\n2\n", {}, [1, 2]),
         ("# Source: a\n# Kind: b\nx\n1\n2\n", {}, [1, 2]),
         ("x\n1.234\n2.345\n", {}, [1.234, 2.345]),
@@ -113,6 +116,7 @@ def test_readings(read, content, options, expected):
         ("x,y\n", "no data rows"),
         ("t\n\nx,y\n1,2\n\n3,4\nabc,5\n6,7\n", "line 7, column 'x': 'abc' is not a number"),
         ('x,y\n1,"a\nb"\n,c\n', "line 4, column 'x': an empty cell is a missing value"),
+        ("x\n1\n\n2\n", "line 3, column 'x': an empty cell is a missing value"),
         ("x,y\n1,2\n1e999,3\n", "line 3, column 'x': '1e999' is infinite"),
         ("x,y\n$1,1\n$2,2\n", r"line 2, column 'x': '\$1' is not a number"),
         ("x,y\ncm,kg\n1,2\n3,4\n", "--skip-rows 1"),
@@ -176,6 +180,19 @@ def test_missing_cells_keep_their_rows_and_lines(read):
         4: {"x": True, "y": False},
         5: {"x": False, "y": False},
     }
+
+
+def test_empty_rows_of_a_lone_column_are_missing_cells(read, tmp_path):
+    table = read("x\n\n1\n\n2\n\n")
+    assert table.frame(missing="drop")["x"].isna().tolist() == [True, False, True, False]
+    write_with_column(table, tmp_path / "out.csv", "w", [5.5, 6.5, 7.5, 8.5])
+    assert (tmp_path / "out.csv").read_text() == "x,w\n,5.5\n1,6.5\n,7.5\n2,8.5\n\n"
+
+
+@pytest.mark.parametrize(("name", "fix"), [("data.csv.gz", "unpack"), ("data.dta", "save it as")])
+def test_other_formats_are_refused_by_name(read, name, fix):
+    with pytest.raises(InputError, match=f"files are not supported; {fix}"):
+        read(b"\x1f\x8b", name)
 
 
 def test_standard_input(monkeypatch):

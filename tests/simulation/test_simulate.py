@@ -176,7 +176,7 @@ def test_progress_is_shown_when_asked(capsys):
         (lambda x: "yes", {}, "returned a str"),
         (lambda x: np.ones((3, 2)), {"truth": [0, 0]}, "3 intervals, but truth has 2"),
         (lambda x: True if x[0] > 0 else 0.5, {}, "several kinds"),
-        (z_pvalue, {"alpha": 5}, "alpha must lie"),
+        (z_pvalue, {"alpha": 5}, "alpha must .* between 0 and 1"),
         (z_pvalue, {"replications": 0}, "replications must be"),
         (z_pvalue, {"n_jobs": 0}, "n_jobs must be"),
         (z_pvalue, {"rng": -1}, "rng must be"),

@@ -7,8 +7,12 @@ from elinfer.cli.options import TableOptions
 from elinfer.cli.tables import delimited, typed, workbook
 from elinfer.cli.tables.table import Table
 from elinfer.cli.tables.writing import write_with_column
+from elinfer.errors import InputError
 
 __all__ = ["Table", "TableOptions", "read_table", "write_with_column"]
+
+_PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_FOREIGN = (".dta", ".sav", ".sas7bdat", ".xpt", ".rds", ".rda", ".rdata", ".feather", ".npy")
 
 
 def read_table(
@@ -25,4 +29,7 @@ def read_table(
         return typed.read_parquet(name, options)
     if suffix in workbook.SUFFIXES:
         return workbook.read_workbook(name, options)
+    if suffix in _PACKED + _FOREIGN:
+        fix = "unpack it first" if suffix in _PACKED else "save it as CSV, Parquet or xlsx"
+        raise InputError(f"{name}: {suffix} files are not supported; {fix}")
     return delimited.read_delimited(name, options)

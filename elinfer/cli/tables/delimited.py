@@ -72,7 +72,7 @@ def read_delimited(source: str, options: TableOptions) -> Table:
     separator = options.separator or _find_separator(text, options)
     grid, ends = _split(text, separator, name)
     layout = find_layout(grid, options, separator)
-    widths = grid.widths[layout.rows]
+    widths = grid.widths[layout.rows].clip(1)
     width, header = int(widths.max()), None
     if layout.header is not None:
         # The header of R's write.table is one cell short, and has to stay so.
@@ -116,7 +116,12 @@ def _find_separator(text: str, options: TableOptions) -> str:
             return ";"  # One column, whose commas belong to its numbers.
     scores = {separator: _regularity("".join(head), separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
-    return best if scores[best] > _LEAST_REGULARITY else ","
+    if scores[best] > _LEAST_REGULARITY:
+        return best
+    # Spaces also mark thousands, in a lone column of numbers.
+    is_lone = 2 * sum(is_number(line.strip()) for line in head) >= len(head) - 1
+    is_spaced = not is_lone and " " in head[0].strip() and _regularity("".join(head), " ") > 0.5
+    return " " if is_spaced else ","
 
 
 def _regularity(sample: str, separator: str) -> float:

@@ -78,12 +78,16 @@ def find_layout(grid: Grid, options: TableOptions, separator: str | None = None)
         names = [f"x{place + 1}" for place in range(grid.reach[rows].max())]
     else:
         names = [clean(name) for name in grid.row(header)]
-        if separator == "\t" and (grid.widths[rows] == grid.widths[header] + 1).all():
+        if separator in ("\t", " ") and (grid.widths[rows] == grid.widths[header] + 1).all():
             # R's write.table gives its row names no cell in the header.
             names = [""] * int(grid.reach[rows].max() > len(names)) + names
     if separator is not None:
         _check_widths(grid, rows, len(names), header)
-    columns = _columns(grid, rows, names + [""] * (grid.reach[rows].max() - len(names)))
+    names += [""] * (grid.reach[rows].max() - len(names))
+    if len(names) == 1:  # A lone column's empty cell is saved as an empty row.
+        first = rows[0] if header is None or options.skip_rows else header + 1
+        rows = np.arange(first, rows[-1] + 1)
+    columns = _columns(grid, rows, names)
     if not options.keep_totals:
         _refuse_totals(grid, rows, columns)
     return Layout(header, rows, columns)
