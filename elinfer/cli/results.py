@@ -127,7 +127,7 @@ def _draw_parameters(fit: Any, arguments: argparse.Namespace) -> Any:
     if arguments.null is not None and len(names) == 2:
         null = dict(zip(names, arguments.null * 2, strict=False))
         ax.plot(*(null[name] for name in chosen), "x", color="black", label="hypothesis")
-        ax.legend(frameon=False, ncols=4, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+        ax.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
     return ax
 
 
