@@ -20,6 +20,8 @@ from elinfer.program.divergences import EL
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.sources import Mapped, Source, source_of
+from elinfer.program.status import Status
+from elinfer.program.warm_start import SUBSAMPLE_SIZE
 
 _FAMILIES = (
     "Binomial", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial", "Poisson", "Tweedie",
@@ -250,6 +252,11 @@ def _check_separation(design: Design, basis: Array, score: Score) -> None:
         return np.vstack([x[y < score.high], -x[y > score.low]]), None
 
     rows = Rows(Mapped(source_of(design.sample), pulls, basis.shape[1]))
+    if rows.n_rows > SUBSAMPLE_SIZE:
+        # No direction separates all rows if none separates some that span the space.
+        some = solve_program(Program(rows.on(rows.source.subsample(SUBSAMPLE_SIZE)), EL), "newton")
+        if some.status is Status.OPTIMAL and some.rank == rows.n_columns:
+            return
     if (direction := solve_program(Program(rows, EL), "newton").direction) is None:
         return
     shares = np.abs(basis @ direction) * np.sqrt(design.rows(own).mean_squares())

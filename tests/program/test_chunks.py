@@ -109,6 +109,19 @@ def test_a_tall_test_needs_few_passes(null, monkeypatch):
     assert len(passes) <= 5
 
 
+def test_a_subsample_rules_out_separation_but_a_rare_dummy_does_not_hide(monkeypatch):
+    passes, compute = [], DaskSource._compute
+    monkeypatch.setattr(DaskSource, "_compute", lambda *args: passes.append(1) or compute(*args))
+    rng, n = np.random.default_rng(2), 60_000
+    x = np.column_stack([np.ones(n), rng.exponential(3, n), np.arange(n) < 2])
+    y = rng.logistic(size=n) < x[:, 1] - 3
+    y[:2], chunks = True, da.from_array(x, chunks=(n // 2, 3), name=False)
+    elinfer.glm(y, chunks[:, :2], family="binomial")
+    assert len(passes) <= 20
+    with pytest.raises(ValueError, match="separation"):
+        elinfer.glm(y, chunks, family="binomial")
+
+
 def test_a_budget_draws_rows_and_says_so():
     for data in (X, da.from_array(X, chunks=(700, 2))):
         fit = elinfer.mean(data, subsample=500, **CHI2)
