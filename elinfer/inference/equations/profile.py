@@ -200,7 +200,7 @@ class ModelProfile(Profile):
         rays = Rays(self.fitted, origins, directions, np.repeat(criticals, 2))
         distances = rays.ends()
         # With weak identification the set can be two half-lines, joined through infinity.
-        for ray in np.flatnonzero(np.isinf(distances)):
+        for ray in np.flatnonzero(np.isinf(distances)).tolist():
             if np.isfinite(distances[ray ^ 1]) and rays.returns_as(ray, ray ^ 1):
                 distances[ray ^ 1] = np.inf
         return (origins.values + distances[:, None] * directions).reshape(-1, 2)
