@@ -66,7 +66,7 @@ def _draw_curves(ax: "Axes", table: pd.DataFrame) -> None:
         (line,) = ax.plot(positions, rows["estimate"], marker="o", markersize=4)
         ax.fill_between(positions, rows["low"], rows["high"], color=line.get_color(), alpha=0.2)
         handles.append(line)
-        labels.append(_with_failures(name, rows))
+        labels.append(with_failures(name, rows["failed"].sum()))
     _legend(ax, handles, labels)
 
 
@@ -81,7 +81,7 @@ def _draw_dots(ax: "Axes", table: pd.DataFrame, scenarios: list[Any]) -> None:
             positions = np.array([scenarios.index(each) + offset for each in rows["scenario"]])
         reach = [rows["estimate"] - rows["low"], rows["high"] - rows["estimate"]]
         handles.append(ax.errorbar(rows["estimate"], positions, xerr=reach, fmt="o", markersize=4))
-    labels = [_with_failures(name, rows) for name, rows in groups]
+    labels = [with_failures(name, rows["failed"].sum()) for name, rows in groups]
     ticks = scenarios if by_scenario else labels
     ax.set_yticks(range(len(ticks)), [plain(str(tick)) for tick in ticks])
     ax.set_ylim(len(ticks) - 0.5, -0.5)
@@ -89,8 +89,8 @@ def _draw_dots(ax: "Axes", table: pd.DataFrame, scenarios: list[Any]) -> None:
         _legend(ax, handles, labels)
 
 
-def _with_failures(name: Any, rows: pd.DataFrame) -> str:
-    failed = rows["failed"].sum()
+def with_failures(name: Any, failed: int) -> str:
+    """Return a procedure's label."""
     return f"{name} ({failed:,} failed)" if failed else str(name)
 
 

@@ -76,6 +76,11 @@ def read_outcomes(result: Any, truth: Any) -> dict[str, Outcome]:
 
 def _read_numbers(result: Any, truth: Any) -> dict[str, Outcome]:
     numbers = np.asarray(result)
+    if numbers.dtype.kind in "fiu" and _is_two_vectors(result):
+        raise SetupError(
+            "it returned two arrays, which may be the ends of intervals or two intervals; "
+            "return np.column_stack([lower, upper]), or np.array([first, second])"
+        )
     if numbers.size == 1 and numbers.dtype.kind == "b":
         return {"": Outcome(FREQUENCY, value=float(numbers.item()))}
     if numbers.dtype.kind in "fiu":
@@ -89,6 +94,11 @@ def _read_numbers(result: Any, truth: Any) -> dict[str, Outcome]:
         f"it returned a {type(result).__name__}{shape}; return a test, a p-value, a bool, "
         "an interval, a region, a Value, or a dict of these"
     )
+
+
+def _is_two_vectors(result: Any) -> bool:
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    return is_pair and all(getattr(each, "ndim", 0) == 1 and len(each) > 1 for each in result)
 
 
 def _value(value: float) -> Outcome:

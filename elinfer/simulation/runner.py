@@ -76,7 +76,8 @@ def simulate(
     Warns
     -----
     ElinferWarning
-        If any replication failed. The procedures' own warnings are counted and given once.
+        If any replication failed, or if a procedure's p-values are all 0 or 1, as decisions would
+        be. The procedures' own warnings are counted and given once.
 
     Examples
     --------
@@ -104,8 +105,10 @@ def simulate(
         for name, generator in _named_generators(generate).items()
     }
     batches = _run(scenarios, replications, n_jobs, progress)
-    study = Study(_collect(batches), alpha, replications, scenarios)
-    for message in [*_warning_notes(batches.values()), *study.failure_notes()]:
+    cells = _collect(batches)
+    study = Study(cells, alpha, replications, scenarios)
+    notes = [*_warning_notes(batches.values()), *_decision_notes(cells), *study.failure_notes()]
+    for message in notes:
         warnings.warn(message, ElinferWarning, stacklevel=2)
     return study
 
@@ -220,4 +223,19 @@ def _warning_notes(batches: Iterable[Batch]) -> list[str]:
         f"{name} warned in {len(messages):,} of {len(everything.outcomes[name]):,} replications, "
         f"first with: {messages[0]}"
         for name, messages in everything.warnings.items()
+    ]
+
+
+def _decision_notes(cells: dict[tuple[Hashable, str], pd.DataFrame]) -> list[str]:
+    """A decision returned as 1 or 0 is read as a p-value, which turns its rate upside down."""
+    looks_decided: dict[str, bool] = {}
+    for (_, name), cell in cells.items():
+        if len(pvalues := cell["pvalue"].dropna()):
+            is_binary = pvalues.isin([0, 1]).all() and cell["statistic"].isna().all()
+            looks_decided[name] = looks_decided.get(name, True) and bool(is_binary)
+    return [
+        f"{name} returned only 0 and 1, which were read as p-values, so that 0 rejects; "
+        "if they are decisions, return a bool"
+        for name, is_doubtful in looks_decided.items()
+        if is_doubtful
     ]

@@ -136,7 +136,7 @@ class Study(Reported):
         Without `law`, the p-values are set against the uniform law. With a frozen SciPy
         distribution, such as ``scipy.stats.chi2(2)``, the statistics or values are set against it.
         """
-        from elinfer.simulation.charts import plot_quantiles
+        from elinfer.simulation.charts import plot_quantiles, with_failures
 
         chosen = _choose(scenario, self.scenarios, "scenario")
         samples = {}
@@ -144,7 +144,8 @@ class Study(Reported):
             is_value = self._rows[name, procedure]["measure"] == MEAN
             column = "pvalue" if law is None else "value" if is_value else "statistic"
             if name == chosen and cell[column].notna().any():
-                samples[procedure] = cell[column].dropna().to_numpy()
+                failed = self._rows[name, procedure]["failed"]
+                samples[with_failures(procedure, failed)] = cell[column].dropna().to_numpy()
         if not samples:
             raise InputError(f"no procedure returned {'p-values' if law is None else 'statistics'}")
         return plot_quantiles(samples, law, ax)

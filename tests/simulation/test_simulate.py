@@ -200,3 +200,33 @@ def test_plots_show_the_estimates_and_keep_names_as_text():
     assert len(dots.outcomes) == 200
     drawn = dots.plot_qq(scenario="a").lines[0].get_ydata()
     np.testing.assert_array_equal(drawn, np.sort(dots.pvalues("z_pvalue", "a")))
+
+
+@pytest.mark.parametrize("pair", [tuple, list])
+@pytest.mark.parametrize("d", [2, 3])
+def test_two_arrays_of_ends_are_never_read_as_two_intervals(pair, d):
+    generate = sim.normal(9, d, shift=5 * np.arange(d))
+
+    def ends(x):
+        return pair([x.mean(axis=0) - 1, x.mean(axis=0) + 1])
+
+    with pytest.raises(InputError, match="column_stack"):
+        run(generate, ends, 5)
+    study = run(generate, lambda x: np.column_stack(ends(x)), 5)
+    np.testing.assert_allclose(study.table["median_width"], [2] * d)
+
+
+@pytest.mark.parametrize("kind", [int, float])
+def test_decisions_that_are_read_as_pvalues_get_a_warning(kind):
+    scenarios = {shift: sim.normal(9, shift=shift) for shift in (0, 100)}
+    with pytest.warns(ElinferWarning, match="return a bool"):
+        run(scenarios, lambda x: kind(z_pvalue(x) <= 0.05), 20)
+    with warnings.catch_warnings(action="error"):
+        assert run(scenarios, z_pvalue, 20).pvalues(scenario=100).max() == 0
+
+
+def test_the_quantile_plot_counts_failures():
+    with pytest.warns(ElinferWarning, match="failed"):
+        study = run(sim.normal(4), {"z": lambda x: z_pvalue(x) if x[0] > 0 else None}, 20)
+    (label,) = study.plot_qq().get_legend().get_texts()
+    assert label.get_text() == f"z ({len(study.failures)} failed)"
