@@ -5,6 +5,7 @@ import sys
 import warnings
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 from elinfer.cli.output import print_json, say
 from elinfer.errors import ElinferWarning, InputError
@@ -133,7 +134,7 @@ def _read(sources: list[str], arguments: argparse.Namespace, column: str = "upos
 
 
 def _check_output(output: str, inputs: list[str | None]) -> None:
-    """Refuse before the work is done, and never put one kind of file in the place of another."""
+    """Refuse before the work is done."""
     path = Path(output)
     if path.is_dir() or not path.resolve().parent.is_dir():
         problem = "it is a folder" if path.is_dir() else "its folder does not exist"
@@ -144,6 +145,14 @@ def _check_output(output: str, inputs: list[str | None]) -> None:
         raise InputError(f"the output {output} is also an input, and would be lost")
 
 
+def _check_model_output(arguments: argparse.Namespace, other_inputs: list[str | None]) -> None:
+    """With ``-o *.conllu``, the shell makes the first corpus the output."""
+    _check_output(arguments.output, [*arguments.corpus, *other_inputs])
+    path, suffixes = Path(arguments.output), {Path(name).suffix for name in arguments.corpus}
+    if path.suffix in suffixes - {""} and path.is_file() and not is_zipfile(path):
+        raise InputError(f"the output {path} looks like a corpus, and would be lost")
+
+
 def _save(tagger: Any, sentences: list[Any], arguments: argparse.Namespace) -> None:
     tagger.save(arguments.output)
     if not arguments.quiet:
@@ -152,7 +161,7 @@ def _save(tagger: Any, sentences: list[Any], arguments: argparse.Namespace) -> N
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    _check_output(arguments.output, arguments.corpus + (arguments.theta_from or []))
+    _check_model_output(arguments, arguments.theta_from or [])
     sentences = _read(arguments.corpus, arguments)
     second = arguments.theta_from and _read(arguments.theta_from, arguments)
     tagger = _new_tagger(arguments).fit(sentences, theta_from=second, progress=not arguments.quiet)
@@ -162,7 +171,7 @@ def _train(arguments: argparse.Namespace) -> None:
 def _self_train(arguments: argparse.Namespace) -> None:
     from elinfer.tagging import read_text, self_train
 
-    _check_output(arguments.output, [*arguments.corpus, *arguments.unlabelled, arguments.held_out])
+    _check_model_output(arguments, [*arguments.unlabelled, arguments.held_out])
     sentences = _read(arguments.corpus, arguments)
     options = {"encoding": arguments.encoding, "split_punctuation": arguments.split_punctuation}
     form = arguments.unlabelled_format
@@ -187,6 +196,8 @@ def _predict(arguments: argparse.Namespace) -> None:
     from elinfer.tagging import Tagger
     from elinfer.tagging.corpora import Document
 
+    if arguments.output in ("-", "/dev/stdout"):
+        arguments.output = None
     if arguments.output:
         _check_output(arguments.output, [arguments.model, arguments.text])
     tagger = Tagger.load(arguments.model)
@@ -210,9 +221,18 @@ def _predict(arguments: argparse.Namespace) -> None:
 
 
 def _doubt_format(document: Any, tagger: Any, name: str) -> None:
-    """Short plain text can look like a tagged file, whose supposed tags would be overwritten."""
-    tags = [token.tag for sentence in document.sentences for token in sentence if token.tag]
-    if tags and set(tags).isdisjoint(tagger.tags):
+    """Short plain text can look like a tagged file, and a partly tagged file like plain text."""
+    tokens = [token for sentence in document.sentences for token in sentence]
+    tags = [token.tag for token in tokens if token.tag]
+    endings = tuple(f"/{tag}" for tag in tagger.tags)
+    tagged = [token.word for token in tokens if token.word.endswith(endings)]
+    if document.format == "text" and len(tagged) > len(tokens) / 4:
+        message = (
+            f"{name} was read as plain text, with words such as {tagged[0]!r}; "
+            "if it is tagged, --format word/tag finds the line where a tag is missing"
+        )
+        warnings.warn(message, ElinferWarning, stacklevel=1)
+    elif tags and set(tags).isdisjoint(tagger.tags):
         message = (
             f"{name} was read as {document.format}, with tags such as {tags[0]!r} to replace; "
             "if it is plain text, pass --format text"
@@ -244,6 +264,8 @@ def _cross_validate(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]
 
     if arguments.compare or arguments.baseline:
         raise InputError("--folds trains its own taggers, and takes no --compare or --baseline")
+    if arguments.model and is_zipfile(arguments.model):
+        raise InputError(f"--folds trains its own taggers: leave out the model {arguments.model}")
     gold, folds = (
         _read([*filter(None, [arguments.model]), *arguments.corpus], arguments),
         arguments.folds,

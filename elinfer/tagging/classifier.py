@@ -1,6 +1,6 @@
 """A classifier for any sparse features."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -19,6 +19,7 @@ from elinfer.tagging.fitting import Method, PenaltyLike, Sample, check_penalty, 
 _FOLDS = 5
 # With more rows than this, one fold is enough to choose two numbers.
 _CROSS_VALIDATED_ROWS = 5000
+_FEW_CLASSES = 20
 
 
 class Classifier:
@@ -118,6 +119,10 @@ class Classifier:
         return self
 
     def _matrix(self, X: Any, names: dict[Any, int] | None) -> Matrix:
+        if isinstance(X, Mapping | Iterator):
+            raise TypeError(f"X must be a matrix or a list of rows, got a {type(X).__name__}")
+        if names is None and _has_dicts(X) and len(X):
+            raise InputError("X is a list of dicts, but the training features have no names")
         if names is not None and _has_dicts(X):
             X = _from_dicts(X, names)
         elif names is not None and hasattr(X, "columns"):
@@ -216,6 +221,11 @@ def _number_classes(labels: Array) -> tuple[Array, Array]:
         raise InputError("y must hold labels of one kind, such as strings or integers") from None
     if len(classes) > MOST_TAGS:
         raise TooLargeError(f"y has {len(classes):,} classes, and the limit is {MOST_TAGS:,}")
+    if classes.dtype.kind == "f" and len(classes) > max(len(labels) / 2, _FEW_CLASSES):
+        raise InputError(
+            f"y has {len(classes):,} different numbers in {len(labels):,} rows, like a "
+            "measurement; if they are classes, give them as integers or strings"
+        )
     return classes, codes
 
 

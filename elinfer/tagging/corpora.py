@@ -16,6 +16,8 @@ from elinfer.tagging.sentences import TaggedSentence, normal_form, untag
 
 _NLTK_PREFIX = "nltk:"
 _BYTE_ORDER_MARK = "\ufeff"
+# Editors of right-to-left scripts put these invisible marks beside Latin tags.
+_DIRECTION_MARKS = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 _EMPTY_ELEMENT = "-NONE-"
 
 
@@ -53,7 +55,10 @@ def read_corpus(
     if is_nltk(source):
         return _read_nltk(source)
     document = Document.read(source, format, column, encoding, needs_tags=True)
-    sentences = [[(word, normal_form(tag)) for word, tag, _ in each] for each in document.sentences]
+    sentences = [
+        [(word, normal_form(tag.strip(_DIRECTION_MARKS))) for word, tag, _ in each]
+        for each in document.sentences
+    ]
     words, tags = (len({pair[side] for each in sentences for pair in each}) for side in (0, 1))
     if format is None and document.format != "conllu" and tags > 2 * words + 2:
         raise InputError(
@@ -115,7 +120,8 @@ class Document:
             return cls._from_words(read_text(path), column)
         content = _decode(path, encoding)
         mark = _BYTE_ORDER_MARK if content.startswith(_BYTE_ORDER_MARK) else ""
-        pieces = re.split(r"(\r*\n|\r)", content[len(mark) :])
+        # Files that were joined keep their byte order marks, at the start of a line.
+        pieces = re.split(rf"((?:\r*\n|\r){_BYTE_ORDER_MARK}?)", content[len(mark) :])
         lines, endings = pieces[::2], [*pieces[1::2], ""]
         if format is None and os.fspath(path).lower().endswith(".conllu"):
             format = "conllu"

@@ -11,7 +11,7 @@ import pandas as pd
 import elinfer
 from elinfer.errors import InputError
 from elinfer.tagging.baseline import MostFrequentTagger
-from elinfer.tagging.sentences import TaggedSentence, as_tagged, untag
+from elinfer.tagging.sentences import TaggedSentence, as_tagged, normal_form, untag
 from elinfer.tagging.tagger import Tagger
 from elinfer.tagging.training import check_count
 
@@ -164,6 +164,11 @@ def evaluate(
     >>> result.accuracy, result.known_accuracy, result.unknown_accuracy
     (0.5, 1.0, 0.0)
     """
+    if not hasattr(tagger, "tag_sents"):
+        raise TypeError(
+            f"tagger must be a trained tagger, such as Tagger.load(path), "
+            f"got {type(tagger).__name__}"
+        )
     gold = [sentence for sentence in as_tagged(gold, "gold") if sentence]
     tagged = list(tagger.tag_sents(untag(gold)))
     lengths = [len(sentence) for sentence in gold]
@@ -195,8 +200,11 @@ def compare(first: Evaluation, second: Evaluation, alpha: float = 0.05) -> Compa
     """
     if not (isinstance(first, Evaluation) and isinstance(second, Evaluation)):
         raise TypeError("compare takes two results of evaluate or cross_validate")
-    shared = ["sentence", "word", "gold"]
-    if not first.words[shared].equals(second.words[shared]):
+    one, other = (
+        words[["sentence", "gold"]].assign(word=words["word"].map(normal_form))
+        for words in (first.words, second.words)
+    )
+    if not one.equals(other):
         raise InputError("a paired comparison needs two evaluations on the same sentences")
     gains = first.words["right"].astype(int) - second.words["right"].astype(int)
     fit, difference = _mean_by_sentence(gains, first.words["sentence"]), float(gains.mean())

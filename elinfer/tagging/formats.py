@@ -46,7 +46,7 @@ def detect(lines: Sequence[str], needs_tags: bool) -> str:
         return "word/tag"
     if share("\t" in line.strip("\t") for line in sample) >= 0.5:
         return "csv" if share(map(_CSV_LINE.fullmatch, sample)) > 0.6 else "columns"
-    if share(_CONLLU_START.match(line) for line in sample) > 0.9 and needs_tags:
+    if share(_CONLLU_START.match(line) and (needs_tags or " _" in line) for line in sample) > 0.9:
         return "conllu"
     widths = [len(line.split()) for line in sample]
     has_breaks = len(sample) >= 4 and any(not line.strip() for line in lines[1:_SAMPLE_LINES][:-1])

@@ -176,6 +176,8 @@ def self_train(
     [('the', 'DET'), ('horse', 'NOUN'), ('sings', 'VERB')]
     """
     _check(selection, rounds, words_per_round, length_weight)
+    if not isinstance(tagger, Tagger | None):
+        raise TypeError(f'tagger must be a Tagger, such as Tagger("et"), got {tagger!r}')
     everything, text = [s for s in as_tagged(labelled, "labelled") if s], as_unlabelled(unlabelled)
     training, judges = (
         _split(everything) if held_out is None else (everything, as_tagged(held_out, "held_out"))

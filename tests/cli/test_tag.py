@@ -111,3 +111,27 @@ def test_bad_input_exits_with_one_line(tag):
         output = tag(line, status=2)
         assert message in output.err and output.err.count("\n") == 1 and not output.out
     assert not Path("new").exists() and Path("train.conllu").read_bytes() == before
+
+
+@pytest.mark.parametrize("action", ["train", "self-train --unlabelled text.txt"])
+def test_a_model_replaces_a_model_but_not_a_corpus(tag, action):
+    before = Path("test.conllu").read_bytes()
+    assert "looks like a corpus" in tag(f"{action} -o test.conllu train.conllu", 2).err
+    assert Path("test.conllu").read_bytes() == before
+    Path("model").rename("model.conllu")
+    assert "saved" in tag("train -o model.conllu train.conllu").err
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdout"])
+def test_standard_output_by_name(tag, name):
+    assert tag(f"predict model text.txt -o {name}").out == tag("predict model text.txt").out
+
+
+def test_a_partly_tagged_file_gets_a_warning(tag):
+    Path("partly.txt").write_text("ta/DET bakat gulien/VERB ./PUNCT\n")
+    assert "--format word/tag" in tag("predict model partly.txt").err
+    assert "line 1" in tag("predict model partly.txt --format word/tag", 2).err
+
+
+def test_folds_take_no_model(tag):
+    assert "leave out the model" in tag("evaluate model test.conllu --folds 2", 2).err

@@ -115,3 +115,15 @@ def test_bad_use():
         Classifier().fit(np.eye(2), [0, 1], theta_from=(np.eye(3), [0, 1, 1]))
     with pytest.raises(InputError, match="infinite"):
         Classifier(penalty=Ridge(np.inf)).fit(np.eye(2), [0, 1])
+
+
+def test_rows_of_the_wrong_kind_and_measurements_as_labels_are_refused():
+    X, y, _ = logistic_sample(60)
+    classifier = Classifier().fit(X, y.astype(float))
+    for rows in ({"a": 1}, iter([{"a": 1}])):
+        with pytest.raises(TypeError, match="a list of rows"):
+            classifier.predict(rows)
+    with pytest.raises(InputError, match="have no names"):
+        classifier.predict([{"a": 1}])
+    with pytest.raises(InputError, match="like a measurement"):
+        Classifier().fit(X, X.sum(axis=1))

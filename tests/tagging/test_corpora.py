@@ -168,3 +168,27 @@ def test_a_missing_treebank_gives_the_download_command(monkeypatch, tmp_path):
             read_corpus(source)
     with pytest.raises(InputError, match="no corpus 're'"):
         read_corpus("nltk:re")
+
+
+@pytest.mark.parametrize("name", ["conllu", "word/tag", "columns"])
+def test_joined_files_may_each_have_a_byte_order_mark(tmp_path, name):
+    path, content = tmp_path / "joined", ("\ufeff" + FILES[name] + "\n\n") * 2
+    path.write_bytes(content.encode())
+    assert read_corpus(path) == SENTENCES * 2
+    written = Document.read(path, None, "upos", "utf-8").with_tags(SENTENCES * 2)
+    assert written.count("\ufeff") == 2
+
+
+def test_direction_marks_make_no_new_tags(tmp_path):
+    path = tmp_path / "arabic"
+    path.write_text("كتب/VERB\u200f الولد/\u2066NOUN\u2069\n", encoding="utf-8")
+    assert read_corpus(path) == [[("كتب", "VERB"), ("الولد", "NOUN")]]
+
+
+def test_conllu_that_lost_its_tabs_is_not_plain_text(tmp_path):
+    path = tmp_path / "pasted"
+    path.write_text("1 we _ PRON _ _ _ _ _ _\n2 sing _ VERB _ _ _ _ _ _\n")
+    with pytest.raises(InputError, match="line 1: expected 10 fields between tabs"):
+        read_text(path)
+    path.write_text("1 we sing in the morning and in the night\n")
+    assert len(read_text(path)[0]) == 10

@@ -79,3 +79,13 @@ def test_cross_validation_tests_each_sentence_once_and_unseen(rng):
     assert result.words["word"].tolist() == [word for s in corpus for word, _ in s]
     with pytest.raises(InputError, match="too few"):
         cross_validate(corpus, folds=8)
+
+
+def test_composed_and_decomposed_sentences_are_the_same_sentences():
+    first, second = (evaluate(BASELINE, [[(word, "NOUN")]]) for word in ("\xe9", "e\u0301"))
+    assert compare(first, second).difference == 0
+
+
+def test_a_path_is_no_tagger():
+    with pytest.raises(TypeError, match=r"Tagger\.load"):
+        evaluate("wolof.model", GOLD)

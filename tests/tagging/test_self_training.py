@@ -88,3 +88,8 @@ def test_all_labelled_sentences_are_used_in_the_end():
 def test_bad_input(options, message):
     with pytest.raises(InputError, match=message):
         self_train(**{"labelled": LABELLED, "unlabelled": TEXT} | options)
+
+
+def test_the_class_is_no_tagger():
+    with pytest.raises(TypeError, match="must be a Tagger"):
+        self_train(LABELLED, TEXT, tagger=Tagger)
