@@ -14,10 +14,12 @@ from elinfer.errors import InputError
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, and move it onto `path` on success."""
     target = Path(path).resolve()
+    # /dev/stdout resolves to the file that the output is redirected to, which must not be replaced.
+    is_stream = Path(path).absolute().parent in (Path("/dev"), Path("/dev/fd"))
+    if is_stream or (Path(path).exists() and not Path(path).is_file()):
+        raise InputError(f"cannot write {path}: it is not a regular file")
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: its folder does not exist")
-    if target.exists() and not target.is_file():
-        raise InputError(f"cannot write {path}: it is not a regular file")
     scratch = target.with_name(f".{uuid4().hex}{target.suffix}")
     try:
         if target.exists():  # A private file must stay private when it is replaced.

@@ -58,3 +58,8 @@ def test_names_stay_text_in_html_terminals_and_plots():
         assert "\x1b" not in repr(result)
     for ax in (fit.conf_region().plot(), fit.plot_profile(1)):
         ax.figure.canvas.draw()
+
+
+def test_a_stream_is_not_replaced_as_if_it_were_a_file():
+    with pytest.raises(ValueError, match="not a regular file"), atomic_path("/dev/stdout"):
+        pass
