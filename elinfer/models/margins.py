@@ -15,6 +15,7 @@ from elinfer.sample import as_matrix, column_of
 #: Sums that differ by less than this share are the same sum, written with a few digits.
 SUM_TOLERANCE = 1e-8
 MISSING, UNLISTED = -1, -2
+SPELLING = "Check the spelling, or merge categories"
 _MOST_NAMED = 8
 
 
@@ -166,8 +167,15 @@ def _parse(columns: tuple[Any, ...], stated: Any, role: str) -> KnownMargin:
     import pandas as pd
 
     where = f"{role}: {' × '.join(map(str, columns))!r}"
-    if isinstance(stated, pd.DataFrame):  # A table of two categories, as from pandas.crosstab.
-        stated = {(a, b): value for b, column in stated.items() for a, value in column.items()}
+    if isinstance(stated, pd.DataFrame):  # A table of categories, as from pandas.crosstab.
+        if stated.index.nlevels + stated.columns.nlevels != len(columns):
+            raise InputError(
+                f"{where} got a data frame, which is read as a cross table; for a column of "
+                "counts, pass table.set_index(categories)[counts]"
+            )
+        stated = stated.stack(list(range(stated.columns.nlevels)), future_stack=True)
+    if isinstance(stated, pd.Series) and len(columns) > 1:
+        stated = _in_order(stated, columns)
     if not isinstance(stated, Mapping | pd.Series):
         if len(columns) > 1:
             raise InputError(f"{where} needs a value for each combination of categories")
@@ -186,6 +194,16 @@ def _parse(columns: tuple[Any, ...], stated: Any, role: str) -> KnownMargin:
     if not values.any():
         raise InputError(f"{where} is zero for every category")
     return KnownMargin(columns, levels, values)
+
+
+def _in_order(table: Any, columns: tuple[Any, ...]) -> Any:
+    """Follow the names of a table's axes: with the same codes in each, nothing else would tell."""
+    names = list(table.index.names)
+    if len(names) != len(columns):
+        return table
+    others = (i for i, name in enumerate(names) if name not in columns or name in names[:i])
+    order = [names.index(each) if each in names else next(others) for each in columns]
+    return table.reorder_levels(order)
 
 
 def _number(value: Any, where: str) -> float:
@@ -219,8 +237,9 @@ def check_categories(margin: KnownMargin, counts: Array, unlisted: list[Any]) ->
     if unlisted:
         problems.append(f"the sample has {listed(unlisted)}, which the margin does not list")
     if problems:
-        advice = "Check the spelling, or merge categories"
-        advice += "" if is_empty.any() else "; a target of 0 gives a category no weight"
+        advice = SPELLING + ("" if is_empty.any() else "; a target of 0 gives a category no weight")
+        if set(map(str, unlisted)) & set(map(str, margin.levels)):
+            advice = "These labels differ in type; make both text, as with astype(str)"
         message = f"margin {margin.name!r}: {', and '.join(problems)}. {advice}"
         labels = np.array(margin.labels, dtype=object)[is_empty]
         raise MarginError(message, [margin.name], dict.fromkeys(labels, 0.0))

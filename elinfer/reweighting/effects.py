@@ -13,7 +13,7 @@ from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import Options, check_options
-from elinfer.models.margins import KnownMargin, MarginError, listed
+from elinfer.models.margins import SPELLING, KnownMargin, MarginError, listed
 from elinfer.program.divergences import DivergenceLike
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.reweighting.balance import balance_table, plot_balance, printable
@@ -23,7 +23,7 @@ from elinfer.reweighting.problem import Problem
 from elinfer.reweighting.profile import DesignProfile, Part, design_calibration
 from elinfer.reweighting.reference import Key, estimated_margins, fields_of, keys_of
 from elinfer.reweighting.residuals import Regression, TargetError
-from elinfer.reweighting.result import RELAXED
+from elinfer.reweighting.result import notes_on
 from elinfer.reweighting.table import Chunk, Complete, Field, Reader, Table
 from elinfer.reweighting.targets import Targets
 from elinfer.reweighting.variables import Columns, Variables, linearize, observed
@@ -255,7 +255,8 @@ def _balanced(
     try:
         return find_weights(problem, options.penalty, options.solver)
     except MarginError as error:
-        error.args = (f"the {name} rows cannot stand for {_TARGET_GROUPS[estimand]}: {error}",)
+        cause = str(error).replace(SPELLING, "Keep to what both arms have, or merge categories")
+        error.args = (f"the {name} rows cannot stand for {_TARGET_GROUPS[estimand]}: {cause}",)
         raise
 
 
@@ -285,8 +286,7 @@ def _describe(design: Design, arms: dict[str, Weighting], estimand: str) -> Desc
     }
     if design.has_clusters or design.has_strata or design.table.drawn_from:
         facts["design"] = design.description
-    is_relaxed = any(arm.penalty is not None for arm in arms.values())
     return Description(
         f"Average treatment effect on {_TARGET_GROUPS[estimand]}", design.n_rows,
-        Labels((estimand,), design.table.index), design.n_dropped, facts, (RELAXED,) * is_relaxed,
+        Labels((estimand,), design.table.index), design.n_dropped, facts, notes_on(*arms.values()),
     )  # fmt: skip

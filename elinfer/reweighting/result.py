@@ -21,7 +21,7 @@ from elinfer.reweighting.variables import Linearized, Variables, linearize
 from elinfer.reweighting.weighting import Weighting
 from elinfer.sample import Labels
 
-RELAXED = "The margins were relaxed. Intervals leave out the bias of what is still unbalanced."
+_RELAXED = "The margins were relaxed. Intervals leave out the bias of what is still unbalanced."
 
 
 class Reweighting(Frozen):
@@ -182,7 +182,7 @@ class Reweighting(Frozen):
         profile.errors  # noqa: B018  A design without a variance is refused now, not at printing.
         description = Description(
             title, self.nobs - left_out, Labels(tuple(variables.names), table.index),
-            self.n_dropped + left_out, self._design_facts(), self._notes(),
+            self.n_dropped + left_out, self._design_facts(), notes_on(self._weighting),
         )  # fmt: skip
         return Fit(profile, description)
 
@@ -207,12 +207,6 @@ class Reweighting(Frozen):
             facts["reference"] = self._reference.design.description
         return facts | {"effective sample size": round(self.effective_sample_size, 1)}
 
-    def _notes(self) -> tuple[str, ...]:
-        notes = [RELAXED] if self.penalty is not None else []
-        if count := self._weighting.outcome.n_negative:
-            notes.append(f"Negative weights: {count:,}. Raking or bounds would prevent them.")
-        return tuple(notes)
-
     def report(self) -> Report:
         base = "design weight" if self._design.has_weights else "average"
         facts = {"rows": f"{self.nobs:,}", "population": f"{self.population:,.10g}"}
@@ -221,8 +215,19 @@ class Reweighting(Frozen):
         facts |= {} if self.penalty is None else {"penalty": repr(self.penalty)}
         facts[f"weight / {base}"] = "{:.4g} to {:.4g}".format(*self.ratio_range)
         tables = [printable(self.balance)] if self._weighting.posed.encoding.width else []
-        return Report("Weights", facts, tables, self._notes())
+        return Report("Weights", facts, tables, notes_on(self._weighting))
 
     def to_dict(self) -> dict[str, Any]:
         balance = self.balance.reset_index().to_dict("records")
-        return super().to_dict() | {"balance": balance, "notes": plain_data(self._notes())}
+        return super().to_dict() | {
+            "balance": balance,
+            "notes": plain_data(notes_on(self._weighting)),
+        }
+
+
+def notes_on(*weightings: Weighting) -> tuple[str, ...]:
+    """Return what a reader must know of these weights."""
+    notes = [_RELAXED] if any(each.penalty is not None for each in weightings) else []
+    if count := sum(each.outcome.n_negative for each in weightings):
+        notes.append(f"Negative weights: {count:,}. Raking or bounds would prevent them.")
+    return tuple(notes)

@@ -152,6 +152,11 @@ class Table:
         if np.isscalar(column) or column is None:
             check_column(self.head, column, role)
             return Field(role, column)
+        if self._names_columns(column):
+            raise InputError(
+                f"{role} takes one column, by its name alone, got {column!r}; "
+                "to cross several, join them into one first"
+            )
         if self.is_tall:
             raise InputError(f"{role} must name a column when the data are not in memory")
         if self.drawn_from is not None:
@@ -160,6 +165,10 @@ class Table:
         label = getattr(column, "name", None) or role
         values = column.array if isinstance(column, pd.Series) else np.asarray(column)
         return Field(role, label, pd.DataFrame({label: values}, index=self.head.index, copy=True))
+
+    def _names_columns(self, given: Any) -> bool:
+        is_short = isinstance(given, list | tuple) and 0 < len(given) != len(self.head)
+        return is_short and all(isinstance(each, str) and each in self.head for each in given)
 
     def fold(self, task: Reader, combine: Combine = add) -> Any:
         """Run a task on every chunk and combine the results."""

@@ -90,3 +90,15 @@ def test_relaxed_balance_is_in_the_target_groups_deviations(people):
 def test_bad_input(people, arguments, words):
     with pytest.raises(elinfer.InputError, match=words):
         treatment_effect(people, *arguments)
+
+
+def test_linear_weights_that_extrapolate_say_so(people):
+    apart = people.assign(age=people["age"] + 100 * people["t"])
+    effect = treatment_effect(apart, "w", "t", ["age"], divergence="linear")
+    assert f"Negative weights: {(effect.weights < 0).sum():,}." in repr(effect)
+
+
+def test_a_category_that_one_arm_lacks_is_no_misspelling(people):
+    apart = people[people["t"] | (people["region"] != "west")]
+    with pytest.raises(elinfer.MarginError, match="what both arms have"):
+        treatment_effect(apart, "w", "t", ["region"])

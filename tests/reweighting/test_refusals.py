@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import linprog
 
@@ -113,3 +114,20 @@ def test_estimates_that_cannot_be_made(people, means):
         result.mean("y", calibration="bootstrap")
     with pytest.raises(elinfer.InputError, match="only one in 0, 1"):
         reweight(people, strata="stratum", clusters="stratum").mean("y")
+
+
+def test_labels_that_differ_only_in_type():
+    assert "differ in type" in str(refusal({"k": [1, 2, 2]}, {"k": {"1": 5, "2": 5}}))
+
+
+def test_counts_in_a_long_data_frame():
+    counts = pd.DataFrame({"g": ["a", "b"], "Freq": [5, 5]})
+    with pytest.raises(elinfer.InputError, match="set_index"):
+        reweight({"g": list("aab")}, {"g": counts})
+
+
+def test_several_columns_where_one_is_taken(people):
+    with pytest.raises(elinfer.InputError, match="strata takes one column"):
+        reweight(people, strata=["region", "t"])
+    with pytest.raises(elinfer.InputError, match="by takes one column"):
+        reweight(people).mean("age", by=["region", "t"])

@@ -200,3 +200,19 @@ def test_results_print_plot_and_pickle(people):
     assert result.to_dict()["balance"][0]["after"] == pytest.approx(42)
     copy = pickle.loads(pickle.dumps(result))
     assert_allclose(copy.mean("y").conf_int(), result.mean("y").conf_int())
+
+
+@pytest.mark.parametrize("key", [("u", "v"), ("v", "u")])
+@pytest.mark.parametrize("rows", ["u", None])
+@pytest.mark.parametrize("is_stacked", [False, True])
+def test_a_table_is_matched_by_the_names_of_its_axes(key, rows, is_stacked):
+    table = pd.DataFrame([[10, 20], [60, 30]]).rename_axis(index=rows, columns="v")
+    data = {"u": [0, 0, 1, 1], "v": [0, 1, 0, 1]}
+    result = elinfer.reweight(data, {key: table.stack() if is_stacked else table})
+    assert_allclose(result.weights, [10, 20, 60, 30])
+
+
+def test_a_cross_table_of_three_categories():
+    data = pd.MultiIndex.from_product([[0, 1]] * 3, names=list("uvw")).to_frame(index=False)
+    table = pd.crosstab([data.w, data.u], data.v, data.index + 1, aggfunc="sum")
+    assert_allclose(elinfer.reweight(data, {("u", "v", "w"): table}).weights, data.index + 1)
