@@ -110,8 +110,11 @@ def _check(arguments: argparse.Namespace) -> None:
     from elinfer.sample import check_level
 
     check_level(arguments.alpha, "--alpha")
-    if not (arguments.margins or arguments.reference):
-        raise InputError("give the targets with --margins, --reference or both")
+    if not (arguments.margins or arguments.reference or arguments.mean or arguments.total):
+        raise InputError(
+            "give the targets with --margins or --reference, "
+            "or analyse the design alone with --mean or --total"
+        )
     if bool(arguments.reference) != bool(arguments.columns or arguments.categories):
         raise InputError("--reference goes with --columns or --categories")
     if arguments.by and not (arguments.mean or arguments.total):

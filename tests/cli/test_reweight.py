@@ -1,7 +1,9 @@
 import json
 import re
+import zipfile
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -44,6 +46,8 @@ def test_the_output_keeps_every_byte_of_the_input(run):
         ("m.csv", "variable,level,total,percent\npopulation,,12,\ngroup,A,,66.7\ngroup,B,,33.35\n"),
         ("m.csv", "variable,level,total\ngroup,A,8\ngroup,B,4\nTotal,,12\n"),
         ("m.csv", "variable,level,total\ngroup*w,A*1.0,2\ngroup*w,A*3,6\ngroup*w,B*2,4\n"),
+        ("m.csv", "variable,level,total,share\npopulation,,12,\ngroup,A,,50%\ngroup,B,,0.25\n"),
+        ("m.csv", "variable;level;total;percent\npopulation;;12;\ngroup;A;;66,6 %\n;B;;33,3\n"),
         ("m.json", '{"totals": {"group": {"A": 8, "B": 4}}, "population": 12}'),
     ],
 )
@@ -92,6 +96,11 @@ def test_dropped_rows_stay_and_the_name_does_not_clash(run):
         (MARGINS + "height,,3\n", "", "no column 'height'"),
         (MARGINS, "--bounds 0.9 1.1", "bounds"),
         (MARGINS, "--output margins.csv", "write over"),
+        (MARGINS + "group,NA,1\n", "", "--na-values"),
+        ("variable,level,total\ngroup,NA,1\ngroup,A,8\n", "", "--na-values"),
+        (MARGINS, "--output -", "cannot write -"),
+        (MARGINS, "--output out.dta", "cannot write out.dta"),
+        (MARGINS, "--output out.csv.gz", "cannot write out.csv.gz"),
         ("a,b\n1,2\n", "", "needs the columns"),
     ],
 )
@@ -113,3 +122,53 @@ def test_the_guides_command_and_margins_file(run):
     weights = pd.read_csv("weighted.csv")["weight"]
     assert weights[sample["health"] == "poor"].sum() == pytest.approx(302)
     assert weights @ sample["diseases"] / weights.sum() == pytest.approx(11.24)
+
+
+def test_na_as_a_level(run):
+    Path("data.csv").write_text(DATA.replace(",A,", ",NA,"), newline="")
+    Path("margins.csv").write_text(MARGINS.replace(",A,", ",NA,"))
+    run(f"{COMMAND} --na-values")
+    assert_allclose(pd.read_csv("out.csv")["weight"], [2, 6, 2, 2])
+
+
+def test_a_design_without_targets(run):
+    output = json.loads(run("data.csv --design-weights w --total y --json -o out.csv").out)
+    assert_allclose(output["total"]["params"], 29.5)
+    assert_allclose(pd.read_csv("out.csv")["weight"], [1, 3, 2, 2])
+    assert "--margins" in run("data.csv -o out.csv", 2).err
+
+
+def test_another_separator_keeps_the_text_of_each_cell(run):
+    run("data.csv --margins margins.csv -o out.tsv")
+    run("out.tsv --margins margins.csv -o back.csv --name again")
+    before = pd.read_csv("data.csv", dtype=str)
+    pd.testing.assert_frame_equal(pd.read_csv("back.csv", dtype=str)[before.columns], before)
+
+
+def test_a_telephone_number_stays_text(run):
+    Path("data.csv").write_text("group,phone\nA,+4420\nB,+331\n")
+    run("data.csv --margins margins.csv -o out.parquet")
+    assert list(pd.read_parquet("out.parquet")["phone"]) == ["+4420", "+331"]
+
+
+@pytest.mark.filterwarnings("default::elinfer.ElinferWarning")
+def test_text_that_is_made_inert_is_reported(run):
+    pd.read_csv("data.csv").to_parquet("data.parquet")
+    assert "apostrophe" in run("data.parquet --margins margins.csv -o out.csv").err
+    assert pd.read_csv("out.csv")["note"][2] == "'=1+1"
+
+
+@pytest.mark.filterwarnings("default::elinfer.ElinferWarning")
+def test_no_formula_is_lost_in_silence(run):
+    book = openpyxl.Workbook()
+    for row in [["group", "x", "y"], ["A", 1, "=B2*2"], ["B", 2, "=B3*2", "=B3*3"]]:
+        book.active.append(row)
+    book.save("plain.xlsx")
+    # openpyxl saves no values with formulas, so give the first one its own.
+    with zipfile.ZipFile("plain.xlsx") as plain, zipfile.ZipFile("data.xlsx", "w") as saved:
+        for name in plain.namelist():
+            saved.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>2</v>", plain.read(name), count=1))
+    assert "formulas (cells: 1)" in run("data.xlsx --margins margins.csv -o out.xlsx").err
+    rows = list(openpyxl.load_workbook("out.xlsx").active.values)
+    assert [row[2:4] for row in rows[1:]] == [(2, None), ("=B3*2", "=B3*3")]
+    assert [row[4] for row in rows] == ["weight", pytest.approx(8), pytest.approx(4)]

@@ -258,14 +258,12 @@ def test_a_workbook_is_extended_in_place_but_never_overwritten(read, tmp_path):
         write_with_column(table, tmp_path / "out.xlsx", "X", [1, 2, 3])
 
 
-@pytest.mark.parametrize(
-    ("suffix", "formula"), [(".xlsx", "=1+1"), (".parquet", "=1+1"), (".tsv", "'=1+1")]
-)
-def test_another_format_keeps_codes_and_text(read, tmp_path, suffix, formula):
+@pytest.mark.parametrize("suffix", [".xlsx", ".parquet", ".tsv"])
+def test_another_format_keeps_codes_and_text(read, tmp_path, suffix):
     write_with_column(read("id;g;x\n007;=1+1;1,5\n8;b;2\n"), tmp_path / f"o{suffix}", "w", [1, 2])
     assert values(read_table(tmp_path / f"o{suffix}"), ["id", "g", "x", "w"], text=["id"]) == {
         "id": ["007", "8"],
-        "g": [formula, "b"],
+        "g": ["=1+1", "b"],
         "x": [1.5, 2],
         "w": [1, 2],
     }

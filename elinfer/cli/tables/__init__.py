@@ -11,9 +11,6 @@ from elinfer.errors import InputError
 
 __all__ = ["Table", "TableOptions", "read_table", "write_with_column"]
 
-_PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
-_FOREIGN = (".dta", ".sav", ".sas7bdat", ".xpt", ".rds", ".rda", ".rdata", ".feather", ".npy")
-
 
 def read_table(
     source: str | Path, options: TableOptions | argparse.Namespace | None = None
@@ -29,7 +26,7 @@ def read_table(
         return typed.read_parquet(name, options)
     if suffix in workbook.SUFFIXES:
         return workbook.read_workbook(name, options)
-    if suffix in _PACKED + _FOREIGN:
-        fix = "unpack it first" if suffix in _PACKED else "save it as CSV, Parquet or xlsx"
+    if suffix in delimited.NOT_TEXT:
+        fix = "unpack it first" if suffix in delimited.PACKED else "save it as CSV, Parquet or xlsx"
         raise InputError(f"{name}: {suffix} files are not supported; {fix}")
     return delimited.read_delimited(name, options)

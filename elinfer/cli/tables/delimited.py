@@ -20,6 +20,9 @@ from elinfer.cli.tables.table import Table
 from elinfer.errors import InputError
 from elinfer.resources import require_memory
 
+PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_FOREIGN = (".dta", ".sav", ".sas7bdat", ".xpt", ".rds", ".rda", ".rdata", ".feather", ".npy")
+NOT_TEXT = PACKED + _FOREIGN
 # In order of preference: a decimal comma makes commas look regular in the other kinds of file.
 _SEPARATORS = "\t;|,"
 _EXCEL_HINT = re.compile(r'"?sep=([^\r\n"])"?\s*', re.IGNORECASE)

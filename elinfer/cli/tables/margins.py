@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from elinfer.cli.options import TableOptions
-from elinfer.cli.tables import Table, read_table
+from elinfer.cli.tables import Table, numbers, read_table
 from elinfer.cli.tables.table import clean, loosely
 from elinfer.errors import InputError
 
@@ -20,6 +22,7 @@ _VALUES = {
     "total": ("totals", 1), "count": ("totals", 1), "mean": ("means", 1), "share": ("means", 1),
     "proportion": ("means", 1), "percent": ("means", 100),
 }  # fmt: skip
+_SHARES, _PERCENT_SIGN = ("share", "proportion", "percent"), r"\d\s*%\s*$"
 _CROSS = "*"
 _SUMS = ("total", "sum", "all")
 
@@ -62,7 +65,12 @@ def read_margins(path: str, data: Table, options: TableOptions) -> Margins:
             if loosely(entry.level) in _SUMS and not spellings.is_known(columns[0], key):
                 _check_sum(entry, home)
                 continue
-        if not isinstance(home, dict) or key in home:
+        if not isinstance(home, dict) or (entry.level is None and isinstance(home.get(key), dict)):
+            raise InputError(
+                f"{entry.place}: {entry.variable!r} is given both with and without a level; "
+                "if a label such as NA is a level, pass --na-values with nothing after it"
+            )
+        if key in home:
             level = "" if entry.level is None else f", level {entry.level!r},"
             raise InputError(
                 f"{entry.place}: {entry.variable!r}{level} is given twice; "
@@ -119,16 +127,32 @@ def _table_entries(path: str, options: TableOptions) -> Iterator[Entry]:
         )
     # Two variables may spell their levels alike but for the case.
     table.options = replace(table.options, exact_labels=True)
+    table, has_sign = _without_percent_signs(table)
     texts = [variable] if level is None else [variable, level]
     frame = table.frame([*texts, *values], numeric=values, text=texts, missing="drop")
     frame[variable] = frame[variable].ffill()  # Spreadsheets name a variable on its first row.
-    for line, row in zip(frame.index, frame.to_dict("records"), strict=True):
+    for line, row, is_percent in zip(frame.index, frame.to_dict("records"), has_sign, strict=True):
         place, given = f"{table.name}, {table.unit} {line}", [v for v in values if pd.notna(row[v])]
         if pd.isna(row[variable]) or len(given) != 1:
             raise InputError(f"{place} needs a variable and one value, in {' or '.join(values)}")
         kind, unit = _VALUES[given[0]]
         label = None if level is None or pd.isna(row[level]) else row[level]
-        yield Entry(place, kind, row[variable], label, row[given[0]] / unit)
+        yield Entry(
+            place, kind, row[variable], label, row[given[0]] / (100 if is_percent else unit)
+        )
+
+
+def _without_percent_signs(table: Table) -> tuple[Table, np.ndarray]:
+    """Return the table with 60 for a share of 60%, and which rows had the sign."""
+    columns, has_sign = [], np.zeros(len(table.lines), dtype=bool)
+    for column in table.columns:
+        cells = column.cells
+        if column.is_text and loosely(column.name) in _SHARES:
+            is_signed = numbers.matches(cells, _PERCENT_SIGN)
+            cells = pc.if_else(is_signed, pc.replace_substring(cells, "%", ""), cells)
+            has_sign |= is_signed
+        columns.append(replace(column, cells=cells))
+    return replace(table, columns=columns), has_sign
 
 
 def _json_entries(path: str, options: TableOptions) -> Iterator[Entry]:

@@ -3,6 +3,8 @@
 import csv
 import math
 import os
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +13,15 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from elinfer.cli.tables import numbers, workbook
-from elinfer.cli.tables.delimited import TextOrigin
+from elinfer.cli.tables.delimited import NOT_TEXT, TextOrigin
 from elinfer.cli.tables.table import Column, Table
 from elinfer.cli.tables.typed import PARQUET_SUFFIXES, ArrowOrigin
-from elinfer.errors import InputError
+from elinfer.errors import ElinferWarning, InputError
 from elinfer.files import atomic_path
 
 _SHEET_ROWS, _SHEET_COLUMNS = 2**20, 2**14
-# Codes such as 007, and identifiers with more digits than a float keeps.
-_CODE = r"^\s*(?:0\d|\d{16,}\s*$)"
+# Codes such as 007 and +4420, and identifiers with more digits than a float keeps.
+_CODE = r"^\s*(?:[0+]\d|\d{16,}\s*$)"
 
 
 def write_with_column(
@@ -28,7 +30,7 @@ def write_with_column(
     """Write every row and column of a table, and `values`: one for each row, NaN for none.
 
     The suffix of `path` gives the format. In the format that was read, the rest of the file stays
-    as it was; only a workbook's formulas become their values.
+    as it was; only a workbook's formulas become their saved values, if they have any.
     """
     added = np.asarray(values, dtype=float)
     if added.shape != table.lines.shape:
@@ -36,6 +38,8 @@ def write_with_column(
     if table.has(name):
         raise InputError(f"{table.name} already has a column {name!r}; choose another name")
     suffix, origin = Path(path).suffix.lower(), table.origin
+    if suffix in NOT_TEXT or os.fspath(path) == "-":
+        raise InputError(f"cannot write {path}: name a .csv, .tsv, .parquet or .xlsx file")
     if suffix in workbook.SUFFIXES and suffix != ".xlsx":
         raise InputError(f"cannot write {path}: the only kind of workbook written is .xlsx")
     is_sheet = isinstance(origin, workbook.SheetOrigin)
@@ -48,10 +52,20 @@ def write_with_column(
             _extend_workbook(table, name, added, scratch)
         elif suffix == ".xlsx":
             _write_workbook(_typed(table, name, added), scratch)
-        elif isinstance(origin, TextOrigin) and (suffix != ".tsv" or origin.separator == "\t"):
+        elif not isinstance(origin, TextOrigin):
+            _write_text(_inert_rows(_typed(table, name, added)), scratch, suffix)
+        elif _keeps_separator(table, suffix):
             scratch.write_bytes(origin.with_column(name, _as_text(table, added)))
         else:
-            _write_text(_typed(table, name, added), scratch, "\t" if suffix == ".tsv" else ",")
+            cells = [*(column.cells for column in table.columns), _as_text(table, added)]
+            names = [*(column.name for column in table.columns), name]
+            _write_text(_rows(pa.table(cells, names=names)), scratch, suffix)
+
+
+def _keeps_separator(table: Table, suffix: str) -> bool:
+    if table.separator != "\t":
+        return suffix != ".tsv"
+    return suffix != ".csv" or Path(table.name).suffix.lower() == ".csv"
 
 
 def _as_text(table: Table, values: np.ndarray) -> list[str]:
@@ -101,30 +115,66 @@ def _write_parquet(data: pa.Table, path: Path) -> None:
         write_table(data, file)
 
 
-def _write_text(data: pa.Table, path: Path, separator: str) -> None:
+def _write_text(rows: Iterable[Any], path: Path, suffix: str) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter=separator)
-        writer.writerows([_inert(cell) for cell in row] for row in _rows(data))
+        csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",").writerows(rows)
 
 
-def _inert(cell: Any) -> Any:
-    """Keep a spreadsheet from running text as a formula when it opens the CSV file."""
-    is_formula = isinstance(cell, str) and len(cell) > 1 and cell[0] in "=+-@\t\r"
-    return f"'{cell}" if is_formula and not numbers.is_number(cell) else cell
+def _inert_rows(data: pa.Table) -> Any:
+    """Keep a spreadsheet from running what was text as a formula when it opens the CSV file."""
+    count = 0
+    for row in _rows(data):
+        marks = list(map(_looks_like_formula, row))
+        count += sum(marks)
+        yield [f"'{cell}" if mark else cell for cell, mark in zip(row, marks, strict=True)]
+    if count:
+        message = (
+            f"an apostrophe was put before text that a spreadsheet would run as a formula "
+            f"(cells: {count:,}); .xlsx and .parquet files keep it as it was"
+        )
+        warnings.warn(message, ElinferWarning, stacklevel=2)
+
+
+def _looks_like_formula(cell: Any) -> bool:
+    has_sign = isinstance(cell, str) and len(cell) > 1 and cell[0] in "=+-@\t\r"
+    return has_sign and not numbers.is_number(cell)
 
 
 def _extend_workbook(table: Table, name: str, values: np.ndarray, path: Path) -> None:
     from openpyxl import load_workbook
+    from openpyxl.cell import MergedCell
 
     origin = table.origin
     # Formulas would be saved without their values, and other programs would read empty cells.
     book = load_workbook(origin.path, data_only=True)
-    sheet = book[origin.sheet]
+    sheet, free, replaced = book[origin.sheet], origin.free_column, 0
+    for title, formula in _formulas(origin.path):
+        cell = book[title].cell(formula.row, formula.column)
+        if cell.value is not None:
+            replaced += 1
+        elif not isinstance(cell, MergedCell):
+            cell.value = formula.value
+        if title == origin.sheet:
+            free = max(free, formula.column + 1)
+    if replaced:
+        message = f"the output has the saved values in place of formulas (cells: {replaced:,})"
+        warnings.warn(message, ElinferWarning, stacklevel=2)
     if origin.header is not None:
-        _set(sheet.cell(origin.header, origin.free_column), name)
+        _set(sheet.cell(origin.header, free), name)
     for row, value in zip(table.lines.tolist(), values.tolist(), strict=True):
-        _set(sheet.cell(row, origin.free_column), value)
+        _set(sheet.cell(row, free), value)
     book.save(path)
+
+
+def _formulas(path: Path) -> Iterable[tuple[str, Any]]:
+    """Yield each cell that holds a formula, with the name of its sheet."""
+    from openpyxl import load_workbook
+
+    with path.open("rb") as file:
+        for sheet in load_workbook(file, read_only=True).worksheets:
+            sheet.reset_dimensions()  # Some programs state a wrong size.
+            for row in sheet.rows:
+                yield from ((sheet.title, cell) for cell in row if cell.data_type == "f")
 
 
 def _write_workbook(data: pa.Table, path: Path) -> None:
