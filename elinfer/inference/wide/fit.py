@@ -98,6 +98,13 @@ class PenalizedFit(Fit):
         return Evidence(self._tester, value if self._scales is None else value / self._scales)
 
     def _pvalue(self, value: Array) -> float:
+        """Return the p-value for a search, which needs it at many hypotheses."""
+        penalty = self.penalty
+        if self.calibration == SIGN_FLIP and penalty is not None and not is_quadratic(penalty):
+            raise InputError(
+                f"an interval or a boundary under {penalty!r} needs hundreds of cvxpy solves for "
+                "each value tried; use test or conf_region().contains, or leave the penalty out"
+            )
         return self._evidence(value).pvalue
 
     def _joint_test(self, value: Array, **attributes: Any) -> Test:

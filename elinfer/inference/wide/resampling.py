@@ -75,6 +75,8 @@ def flip_solved(
     rows: Rows, statistics: Callable[[Array], Array], batch: int, n_resamples: int, seed: int
 ) -> float:
     """Return the sign-flip p-value of any statistic, which takes up to `batch` matrices at once."""
+    from tqdm.auto import tqdm
+
     block = rows.whole()
     n = int(block.mass.sum())
     require_memory(n, rows.n_columns, "flipping the rows' signs")
@@ -86,7 +88,8 @@ def flip_solved(
         for start in range(0, len(signs), batch)
     )
     limit = None if _is_exhaustive(n, n_resamples) else n_resamples
-    return sequential_pvalue(statistics(matrix[None])[0], flipped, limit)
+    with tqdm(flipped, "sign flips", limit, leave=False, delay=2, disable=None) as shown:
+        return sequential_pvalue(statistics(matrix[None])[0], shown, limit)
 
 
 def sequential_pvalue(

@@ -103,6 +103,15 @@ class TestSignFlip:
             [np.mean(pvalues <= a) for a in (0.01, 0.05, 0.2)], [0.01, 0.05, 0.2], rtol=0.3
         )
 
+    def test_a_search_through_cvxpy_is_refused(self):
+        options = {"penalty": elinfer.Lasso(0.05), "calibration": SignFlip(19)}
+        one, two = (elinfer.mean(WIDE[:, :d], **options) for d in (1, 2))
+        region = two.conf_region()
+        assert region.contains(two.params) and two.conf_int().shape == (2, 2)
+        for search in (one.conf_int, lambda: region.boundary):
+            with pytest.raises(InputError, match="leave the penalty out"):
+                search()
+
     def test_an_interval_inverts_it(self):
         fit = elinfer.mean(normal(15)(0), divergence="chi2", calibration=SignFlip(99))
         lower, upper = fit.conf_int()[0]
