@@ -169,3 +169,13 @@ def test_passes_are_counted_in_a_terminal_once_a_run_is_long(monkeypatch):
 
     assert "pass 2 over the data" in shown(Terminal(), 0)
     assert shown(Terminal(), 1e9) == shown(io.StringIO(), 0) == ""
+
+
+@pytest.mark.parametrize("label", ["dose", "arm"])
+def test_a_formula_on_a_dask_frame_names_the_column_that_is_missing(label):
+    frame = pd.DataFrame(
+        {"y": np.arange(20.0), "dose": np.arange(20.0) ** 2, "arm": ["a", "b"] * 10}
+    )
+    frame.loc[7, label] = None
+    with pytest.raises(ValueError, match=f"column '{label}"):
+        elinfer.lm("y ~ dose + arm", dd.from_pandas(frame, npartitions=2))

@@ -93,20 +93,26 @@ def _in_chunks(sides: Sides, frame: Any, offset: Any, call: Call) -> tuple[Sampl
     from elinfer.program.dask_source import with_known_categories
 
     call.refuse("a Dask frame", "it is read in chunks", "clusters", "blocks", "margins")
-    if offset is not None or any(side.is_stateful for side in sides if side):
+    if offset is not None:
+        raise InputError("on a Dask frame, give the offset as a column's name")
+    if any(side.is_stateful for side in sides if side):
         raise InputError(
-            "on a Dask frame, give the offset by name, and compute terms that need a whole column "
-            "(center, scale, poly, splines) beforehand"
+            "on a Dask frame, compute terms that need a whole column (center, scale, poly, "
+            "splines) beforehand"
         )
     used = _used(sides)
     categorical = [label for side in sides if side for label in side.categorical]
     frame = with_known_categories(frame, used, categorical)
     parts = _evaluate(sides, frame._meta_nonempty)[1]
+    names = joined(parts)
+    # A missing category gives dummies of zero, so it is marked in the first term that names it.
+    marked = [next((j for j, name in enumerate(names) if each in name), 0) for each in used]
 
     def matrix(block: Any) -> Array:
         values = _evaluate(sides, block)[0]
-        values[block[used].isna().any(axis=1).to_numpy()] = np.nan
+        is_unmarked = ~np.isnan(values).any(axis=1)
+        for label, column in zip(used, marked, strict=True):
+            values[block[label].isna().to_numpy() & is_unmarked, column] = np.nan
         return values
 
-    names = joined(parts)
     return checked_blocks(frame, "data", call.freq_weights, call.missing, matrix, names), parts
