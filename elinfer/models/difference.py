@@ -1,12 +1,12 @@
 """The difference of two wide samples' means, of which only small parts can be profiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from elinfer.arrays import Array
+from elinfer.arrays import Array, to_dense
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.fit import Fit
@@ -14,11 +14,12 @@ from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
 from elinfer.inference.pooling import clusters_of
 from elinfer.inference.profile import Evaluation, Profile
+from elinfer.inference.wide.columns import Columnwise, picked
 from elinfer.program.sources import source_of
-from elinfer.sample import NO_LABELS, Sample
+from elinfer.sample import NO_LABELS, Labels, Sample
 
 
-class LazyDifference(Profile):
+class LazyDifference(Columnwise):
     """Estimates and errors come from the two means; a part is fitted when it is asked for."""
 
     def __init__(
@@ -43,11 +44,34 @@ class LazyDifference(Profile):
     def at(self, value: Array) -> Evaluation:
         return self.fit(*self.samples)._profile.at(value)
 
+    @cached_property
+    def has_interval(self) -> Array:
+        """Which columns vary within both samples."""
+        return np.logical_and(*map(_varies, self.samples))
+
+    def take(self, columns: Sequence[int]) -> "LazyDifference":
+        names = self.samples[0].labels.columns or range(self.size)
+        labels = Labels(tuple(names[j] for j in columns))
+        x, y = (
+            replace(s, matrix=to_dense(s.matrix[:, columns]), labels=labels) for s in self.samples
+        )
+        return LazyDifference(x, y, self.options, self.fit)
+
     def restrict(self, contrast: Contrast) -> Profile:
         if not isinstance(contrast, Linear):
             raise InputError("for a function of a few differences, pass only those columns")
-        parts = (
-            replace(each, matrix=np.asarray(each.matrix @ contrast.matrix.T), labels=NO_LABELS)
-            for each in self.samples
+        part = self.combine(contrast.matrix)
+        return self.fit(*part.samples)._profile
+
+    def combine(self, lhs: Array) -> "LazyDifference":
+        if (columns := picked(lhs)) is not None:
+            return self.take(columns)
+        x, y = (
+            replace(s, matrix=np.asarray(s.matrix @ lhs.T), labels=NO_LABELS) for s in self.samples
         )
-        return self.fit(*parts)._profile
+        return LazyDifference(x, y, self.options, self.fit)
+
+
+def _varies(sample: Sample) -> Array:
+    matrix = sample.matrix if sample.mass is None else sample.matrix[sample.mass > 0]
+    return to_dense(matrix.max(axis=0)).ravel() > to_dense(matrix.min(axis=0)).ravel()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elinfer.arrays import Array, Matrix, is_sparse
+from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.inference.wide.lattice import lattice
 from elinfer.inference.wide.observations import Observations
 from elinfer.resources import require_memory, thread_map
@@ -56,6 +56,23 @@ def _resample(rows: Observations, rng: np.random.Generator, n_resamples: int) ->
     return np.hstack(draws, dtype=float)
 
 
+def _ties_at_least(rows: Observations) -> Array:
+    """Return each column's least value, and how far above it the other values lie on average.
+
+    The distance is 0 unless a third of the rows share that value, as with logarithms of low counts.
+    """
+    matrix = rows.matrix.tocsc() if is_sparse(rows.matrix) else rows.matrix
+
+    def measure(tile: slice) -> Array:
+        block = to_dense(matrix[:, tile])
+        least = block.min(axis=0)
+        others = rows.counts @ (block > least)
+        distances = rows.counts @ (block - least) / np.maximum(others, 1)
+        return np.array([least, distances * (3 * others <= 2 * rows.n) * (rows.n - others > 1)])
+
+    return np.hstack(thread_map(measure, rows.tiles()))
+
+
 class _Studentizer:
     """Computes t statistics for many weightings of the rows at once."""
 
@@ -63,6 +80,8 @@ class _Studentizer:
         self.rows, matrix = rows, rows.near_origin()
         self._matrix: Matrix = matrix.tocsc() if is_sparse(matrix) else matrix
         origins, steps = lattice(rows.matrix)
+        self._is_lattice = steps > 0
+        origins, steps = np.where(self._is_lattice, [origins, steps], _ties_at_least(rows))
         self._steps = steps * np.all(rows.sizes == 1)
         # What `near_origin` took from each group's mean, seen from a point of the lattice.
         shifted = rows.design * rows.counts @ matrix / rows.information[:, None]
@@ -92,6 +111,7 @@ class _Studentizer:
 
         Values on a lattice whose mean lies between two of its points must vary. For 0/1 data this
         gives the binomial variance, so a column without events is not infinitely significant.
+        The same holds between a least value that many rows share and the mean of the others.
         """
         steps = self._steps[columns]
         if steps.any():
@@ -99,7 +119,7 @@ class _Studentizer:
                 means + self._offsets[:, None, columns] - self._loadings[:, None, None] * shifts
             )
             implied /= np.where(steps, steps, np.inf)
-            implied -= np.floor(implied)
+            implied = np.abs(implied - np.floor(implied) * self._is_lattice[columns])
             least = implied * (1 - implied) * (steps**2 / self.rows.information[:, None, None])
             variances = np.maximum(variances, least)
         with np.errstate(divide="ignore", invalid="ignore"):

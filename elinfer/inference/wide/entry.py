@@ -8,10 +8,9 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.inference.fit import Description
-from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
 from elinfer.inference.pooling import Clusters
-from elinfer.inference.profile import Profile
+from elinfer.inference.wide.columns import ColumnMeans, Columnwise
 from elinfer.inference.wide.fit import PenalizedFit
 from elinfer.inference.wide.observations import Observations
 from elinfer.program.sources import Source, source_of
@@ -22,7 +21,7 @@ def wide_mean(sample: Sample, options: Options, scale: Any = None) -> PenalizedF
     """Fit the mean of one sample."""
     sample = _in_memory(sample)
     pooling = None if sample.clusters is None else Clusters(sample.clusters, sample.mass)
-    plain = MeanProfile(source_of(sample), unpenalized(options), pooling)
+    plain = ColumnMeans(source_of(sample), unpenalized(options), pooling)
     labels = sample.labels if pooling is None else sample.labels._replace(index=None)
     facts = {} if pooling is None else {"units": pooling.description}
     description = Description("Mean", _count(sample), labels, sample.n_dropped, facts)
@@ -31,7 +30,7 @@ def wide_mean(sample: Sample, options: Options, scale: Any = None) -> PenalizedF
 
 
 def wide_two_sample(
-    x: Sample, y: Sample, options: Options, scale: Any, plain: Profile
+    x: Sample, y: Sample, options: Options, scale: Any, plain: Columnwise
 ) -> PenalizedFit:
     """Fit the difference of two means. `plain` is its profile under `unpenalized(options)`."""
     samples = [_in_memory(x), _in_memory(y)]

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from elinfer.arrays import Array
-from elinfer.errors import ConvergenceError
 from elinfer.inference.wide import bounds, resampling
 from elinfer.inference.wide.frame import Case
 from elinfer.inference.wide.leave_two_out import Component, LeaveTwoOut
@@ -50,17 +49,12 @@ class Evidence:
 
     @cached_property
     def solution(self) -> Solution:
-        """The solved program; with a ridge, on the rotated rows."""
+        """The program's solution, certified or not; with a ridge, on the rotated rows."""
         tester, penalty = self.tester, self.plan.penalty
         if self.case is None:
-            solution = tester.solve(tester.conditions(self.hypothesis), penalty)
-        else:
-            assert penalty is not None
-            ridge = Ridge(self.case.rho)
-            solution = tester.solve(self.case.reduced_rows, ridge, penalty.needs_probability)
-        if not solution.status.is_certified:
-            raise ConvergenceError(f"the penalized program was not solved: {solution.status.value}")
-        return solution
+            return tester.solve(tester.conditions(self.hypothesis), penalty)
+        assert penalty is not None
+        return tester.solve(self.case.reduced_rows, Ridge(self.case.rho), penalty.needs_probability)
 
     @cached_property
     def multiplier(self) -> Array | None:

@@ -1,7 +1,7 @@
 """The fit of a mean, or of a difference of means, whose joint test is penalized."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.display import Report
 from elinfer.errors import ElinferWarning, InputError
 from elinfer.inference.automatic import choose, is_wide
 from elinfer.inference.calibrations import BY_NAME
-from elinfer.inference.contrasts import Linear
+from elinfer.inference.contrasts import Linear, selector
 from elinfer.inference.fit import Calibrated, Description, Fit
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Profile
 from elinfer.inference.regions import Region
 from elinfer.inference.results import Test
 from elinfer.inference.wide import units
+from elinfer.inference.wide.columns import Columnwise, picked
 from elinfer.inference.wide.evidence import Evidence
 from elinfer.inference.wide.observations import Observations
 from elinfer.inference.wide.plan import BOUND, NORMAL, SIGN_FLIP, is_quadratic, make_plan
@@ -27,10 +29,15 @@ from elinfer.inference.wide.resampling import SignFlip
 from elinfer.inference.wide.results import PenalizedRegion, PenalizedTest
 from elinfer.inference.wide.tester import Tester
 from elinfer.program.penalties import Ridge
-from elinfer.sample import Labels, as_vector
+from elinfer.sample import Labels, as_vector, check_level
 
 # Past this, a bootstrap for each column's interval would take minutes, so they use the F law.
 _MOST_BOOTSTRAPPED = 1000
+_CELLS_AT_ONCE = 2**15
+_NO_INTERVAL = (
+    "A column that is constant within a sample has no interval (NaN), because its error cannot be "
+    "measured. The joint test still uses it."
+)
 _FEW_EVENTS_NOTE = (
     "The columns have few events, so the test is cautious. It can still reject too often if "
     "events come in bursts that the sample has missed."
@@ -53,6 +60,7 @@ class PenalizedFit(Fit):
     (2, 2)
     """
 
+    _profile: Columnwise
     _rows: Observations
     _options: Options
     _scales: Array | None
@@ -63,7 +71,7 @@ class PenalizedFit(Fit):
     def of(
         cls,
         rows: Observations,
-        plain: Profile,
+        plain: Columnwise,
         description: Description,
         options: Options,
         scale: Any,
@@ -138,24 +146,28 @@ class PenalizedFit(Fit):
         size = self._profile.size
         if lhs is None or (len(lhs) == size and np.array_equal(lhs, np.eye(size))):
             return self._whole
-        is_exact = self._options.calibration_name in (BOUND, SIGN_FLIP)
-        if is_exact or is_wide(self._rows.n, len(lhs)):
-            return self._projected(lhs, is_exact)._whole
+        if self._is_exact or is_wide(self._rows.fewest, len(lhs)):
+            return self._projected(lhs)._whole
         return super()._part(lhs)
 
-    def _projected(self, lhs: Array, keeps_calibration: bool) -> "PenalizedFit":
+    @property
+    def _is_exact(self) -> bool:
+        """Whether the calibration carries a guarantee, which parts must then keep."""
+        return self._options.calibration_name in (BOUND, SIGN_FLIP)
+
+    def _projected(self, lhs: Array) -> "PenalizedFit":
         """Return the fit of some linear functions, under the default penalty."""
         rows, options = self._rows, self._options._replace(penalty="auto")
-        if not keeps_calibration:
+        if not self._is_exact:
             options = options._replace(calibration="auto")
         used = np.flatnonzero(lhs.any(axis=0))
         matrix = rows.matrix[:, used] @ lhs[:, used].T
         scale = None if self._scales is None else np.sqrt(lhs**2 @ self._scales**2)
         labels = self._description.labels._replace(columns=None)
-        if np.all(np.count_nonzero(lhs, axis=1) == 1) and np.all(lhs.sum(axis=1) == 1):
-            labels = labels._replace(columns=tuple(self.names[j] for j in lhs.argmax(axis=1)))
+        if (columns := picked(lhs)) is not None:
+            labels = labels._replace(columns=tuple(self.names[j] for j in columns))
         description = self._description._replace(labels=labels, notes=())
-        plain = self._profile.restrict(Linear(lhs))
+        plain = self._profile.combine(lhs)
         rows = replace(rows, matrix=matrix)
         return PenalizedFit.of(rows, plain, description, options, scale, self._is_counted)
 
@@ -167,10 +179,54 @@ class PenalizedFit(Fit):
         return part.test(value, _labels=labels)
 
     def _intervals(self, rows: Array, alpha: float) -> Array:
-        parts = (self._part(row[None]) for row in rows)
-        return np.vstack(
-            [part.deciding.intervals(np.eye(1), np.array([part.critical(alpha)])) for part in parts]
-        )
+        if (columns := picked(rows)) is not None:
+            return self._column_intervals(columns, alpha)
+        return np.array([_interval(self._part(row[None]), alpha) for row in rows])
+
+    def _column_intervals(self, columns: list[int], alpha: float) -> Array:
+        from tqdm.auto import tqdm
+
+        parts = self._column_parts(columns)
+        with tqdm(parts, "intervals", len(columns), leave=False, delay=2, disable=None) as shown:
+            return np.array([_interval(part, alpha) for part in shown])
+
+    def _column_parts(self, columns: list[int]) -> Iterator[Calibrated | None]:
+        """Yield each column's own statistic and law, or None if it can have no interval."""
+        if self._is_exact or self._profile.size == 1:
+            yield from (self._part(selector([j], self._profile.size)) for j in columns)
+            return
+        width = max(_CELLS_AT_ONCE // len(self._rows.counts), 1)
+        for start in range(0, len(columns), width):
+            block = self._profile.take(columns[start : start + width])
+            for j, has_interval in enumerate(block.has_interval):
+                line = Linear(selector([j], block.size))
+                yield self._calibrate(block.restrict(line)) if has_interval else None
+
+    def conf_int(self, alpha: float = 0.05, params: Any = None, simultaneous: bool = False) -> Any:
+        """Return each column's own interval. See `Fit.conf_int`.
+
+        For two samples, the ends are NaN if the column is constant within either of them.
+        """
+        alpha, chosen = check_level(alpha), self._chosen(params)
+        if simultaneous:
+            alpha = self._family(len(chosen), lambda root: root[:, chosen]).level(alpha)
+        ends = self._column_intervals(chosen, alpha)
+        if count := np.isnan(ends[:, 0]).sum():
+            message = f"{_NO_INTERVAL} This affects {count:,} of {len(chosen):,} intervals."
+            warnings.warn(message, ElinferWarning, stacklevel=2)
+        return self._table(ends, [self.names[j] for j in chosen], ["lower", "upper"])
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """Return the estimates, standard errors and intervals, ready to print."""
+        report = super().summary(alpha)
+        ends = np.array(list(report.tables[0].columns.values())[2:])
+        if not np.isnan(ends).any():
+            return report
+        # The general notes take NaN for an unbounded end, and a constant for a point.
+        notes = [*self._notes(), _NO_INTERVAL]
+        if np.isinf(ends).any():
+            notes += [note for note in report.notes if "unbounded" in note]
+        return replace(report, notes=notes)
 
     def conf_region(self, alpha: float = 0.05, params: Any = None, n_points: int = 100) -> Region:
         """Return the joint confidence region of all means, or of some. See `Fit.conf_region`."""
@@ -189,6 +245,12 @@ class PenalizedFit(Fit):
     def _facts(self) -> dict[str, Any]:
         facts = {"columns": f"{self._profile.size:,}", "penalty": repr(self.penalty)}
         return super()._facts() | facts | {"calibration": self.calibration}
+
+
+def _interval(part: Calibrated | None, alpha: float) -> Array:
+    if part is None:
+        return np.full(2, np.nan)
+    return part.deciding.intervals(np.eye(1), np.array([part.critical(alpha)]))[0]
 
 
 def _fixed_scales(scale: Any, d: int, labels: Labels) -> Array | None:
@@ -213,7 +275,7 @@ def _fixed_scales(scale: Any, d: int, labels: Labels) -> Array | None:
 def _switch_note(rows: Observations, options: Options, penalty: Any) -> list[str]:
     if options.has_penalty or not isinstance(penalty, Ridge) or options.calibration_name != "auto":
         return []
-    if not is_wide(rows.n, rows.n_columns):
+    if not is_wide(rows.fewest, rows.n_columns):
         return []
     return [
         f"With {rows.n_columns:,} columns for {rows.n:,} independent rows, the test is penalized."

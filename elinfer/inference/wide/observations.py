@@ -56,6 +56,11 @@ class Observations:
         return int(self.counts.sum())
 
     @property
+    def fewest(self) -> int:
+        """The number of rows in the smaller sample."""
+        return int((self.members @ self.counts).min())
+
+    @property
     def n_columns(self) -> int:
         return int(self.matrix.shape[1])
 

@@ -44,6 +44,11 @@ def make_plan(rows: Observations, penalty: Any, calibration: str, scale: Any) ->
         is_long = rows.n >= _ROWS_PER_COLUMN * rows.n_columns
         penalty = None if is_long and calibration in (SIGN_FLIP, BOUND) else Ridge()
     penalty = _simplified(penalty, rows)
+    if len(rows.members) == 2 and rows.fewest < FEWEST_ROWS:
+        raise InputError(
+            f"a penalized test of two samples needs {FEWEST_ROWS} independent rows in each, and "
+            f"one has {rows.fewest}"
+        )
     reasons = _objections(rows, penalty)
     if calibration == "auto":
         calibration = next((name for name, why in reasons.items() if not why), LEAVE_TWO_OUT)
@@ -73,6 +78,8 @@ def make_plan(rows: Observations, penalty: Any, calibration: str, scale: Any) ->
             )
     if calibration in (SIGN_FLIP, BOUND):
         notes.append("The level is guaranteed only for rows that are symmetric about their mean.")
+    if calibration == SIGN_FLIP and (least := 0.5 ** (rows.n - 1)) > 0.05:
+        notes.append(f"With {rows.n} rows, sign flips cannot give a p-value below {least:g}.")
     return Plan(penalty, calibration, combines, rescales, tuple(notes))
 
 
@@ -99,6 +106,8 @@ def _objections(rows: Observations, penalty: Penalty | None) -> dict[str, str]:
         BOUND: _against_bound(penalty),
         NORMAL: "" if is_quadratic(penalty) else "Theorem 2.2 is about a ridge",
     }
+    if isinstance(penalty, Bartolucci) and rows.n <= rows.n_columns:
+        return dict.fromkeys(reasons, "the covariance is singular; use a Ridge")
     if len(rows.members) == 2:
         for name in list(reasons)[1:]:
             reasons[name] = "it is defined for one sample"
@@ -110,8 +119,8 @@ def _against_leave_two_out(rows: Observations, penalty: Penalty | None) -> str:
         return "it needs a ridge"
     if len(rows.members) == 2 and not isinstance(penalty, Ridge):
         return "two samples take only a Ridge"
-    if (fewest := int((rows.members @ rows.counts).min())) < FEWEST_ROWS:
-        return f"it needs {FEWEST_ROWS} independent rows in a sample, and has {fewest}"
+    if rows.fewest < FEWEST_ROWS:
+        return f"it needs {FEWEST_ROWS} independent rows in a sample, and has {rows.fewest}"
     if isinstance(penalty, LahiriMukhopadhyay) and rows.n < units.FEWEST_ROWS:
         return f"it needs {units.FEWEST_ROWS} independent rows to estimate the scales"
     if isinstance(penalty, Bartolucci) and rows.n < 1.5 * rows.n_columns + FEWEST_ROWS:

@@ -57,7 +57,7 @@ class PenalizedTest(Test):
 
     @property
     def statistic(self) -> float:  # type: ignore[override]
-        """The penalized statistic 2β. It is 0 if ρ is infinite."""
+        """The penalized statistic 2β. It is 0 if ρ is infinite, and NaN if not certified."""
         return self._solution.statistic
 
     @property
@@ -205,6 +205,8 @@ class PenalizedTest(Test):
             tables.append(Table([f"ρ = {p.rho:.4g}" for p in parts], columns, 4))
         if isinstance(self.rho, float) and math.isinf(self.rho):
             notes.append("With ρ infinite the statistic is 0; the p-value uses the plain distance.")
+        if not self.status.is_certified:
+            notes.append("The statistic is withheld. The p-value does not depend on it.")
         return Report(self.title, self.facts(), tables, notes)
 
 

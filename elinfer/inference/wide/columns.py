@@ -1,0 +1,49 @@
+"""Profiles from which columns can be taken at a cost that does not grow with their number."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from elinfer.arrays import Array, to_dense
+from elinfer.inference.contrasts import Linear
+from elinfer.inference.mean_profile import MeanProfile
+from elinfer.inference.profile import Profile
+from elinfer.program.sources import InMemory
+
+
+class Columnwise(Profile):
+    """A profile with one parameter for each column of the data."""
+
+    @abstractmethod
+    def take(self, columns: Sequence[int]) -> "Columnwise":
+        """Return the profile of some columns alone."""
+
+    @abstractmethod
+    def combine(self, lhs: Array) -> "Columnwise":
+        """Return the profile of linear functions of the columns, however many they are."""
+
+    @property
+    def has_interval(self) -> Array:
+        """Which columns can be given an interval."""
+        return np.ones(self.size, dtype=bool)
+
+
+class ColumnMeans(MeanProfile, Columnwise):
+    """The means of one sample that is in memory."""
+
+    def take(self, columns: Sequence[int]) -> "ColumnMeans":
+        matrix, mass = self.data.whole()
+        part = np.asarray(to_dense(matrix[:, columns]), dtype=float)
+        return ColumnMeans(InMemory(part, mass), self.options, self.pooling)
+
+    def combine(self, lhs: Array) -> "ColumnMeans":
+        part = self.restrict(Linear(lhs))
+        assert isinstance(part, MeanProfile)
+        return ColumnMeans(part.data, self.options, self.pooling)
+
+
+def picked(lhs: Array) -> list[int] | None:
+    """Return the column that each row picks out, or None if some row does more than that."""
+    is_plain = np.all(np.count_nonzero(lhs, axis=1) == 1) and np.all(lhs.sum(axis=1) == 1)
+    return lhs.argmax(axis=1).tolist() if is_plain else None
