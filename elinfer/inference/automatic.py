@@ -14,6 +14,8 @@ _FEWEST_ROWS_FOR_CHI2 = 200
 # those would take ten seconds.
 _CHEAP_RESAMPLE, _DEAREST_RESAMPLE = 4e5, 4e6
 _SHORTER_BOOTSTRAP = Bootstrap(n_resamples=999)
+# With d^1.5 times this many rows, F errs by a few points at most on multivariate t(5) data.
+_ROWS_FOR_F = 12
 #: A law is used only if it can reject at this level, which leaves room below 5%.
 _MUST_RESOLVE = 0.04
 
@@ -21,6 +23,16 @@ _MUST_RESOLVE = 0.04
 def is_wide(n: float, d: int) -> bool:
     """Whether the columns are so many that the penalized test should take over."""
     return d >= max(n, 3) or (d >= 5 and n <= 5 * d)
+
+
+def outruns_calibrations(n: float, d: int, work: float) -> bool:
+    """Whether the bootstrap is too costly for d means, and heavy tails could mislead the F law."""
+    return work > _DEAREST_RESAMPLE and n < _ROWS_FOR_F * d**1.5
+
+
+def resample_work(rows: float, d: int) -> float:
+    """Return the multiplications in one Newton step on a resample."""
+    return rows * d * (d + 8)
 
 
 def has_many_conditions(n: float, d: int, p: int) -> bool:
@@ -35,7 +47,7 @@ def candidates(profile: Profile) -> list[Calibration]:
     n, d = profile.n, profile.n_conditions
     if n >= 20_000 * d or (n >= _FEWEST_ROWS_FOR_CHI2 and _excess(profile) <= _SMALL_EXCESS):
         return [BY_NAME["chi2"]]
-    if (work := profile.n_resampled_rows * d * (d + 8)) > _CHEAP_RESAMPLE:
+    if (work := resample_work(profile.n_resampled_rows, d)) > _CHEAP_RESAMPLE:
         return [BY_NAME["f"]] if work > _DEAREST_RESAMPLE else [_SHORTER_BOOTSTRAP, BY_NAME["f"]]
     return [BY_NAME[name] for name in profile.small_sample_calibrations]
 

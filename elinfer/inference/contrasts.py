@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -101,12 +101,12 @@ def _call_by_name(function: Callable[[Any], Any], names: Sequence[Any], theta: A
 
 def positions(params: Any, names: Sequence[Any]) -> list[int]:
     """Return the positions of parameters that are given by name or by number."""
-    found = []
+    found, places = [], {name: place for place, name in enumerate(names)}
     for param in [params] if np.ndim(params) == 0 else params:
-        if param in names:
-            if names.count(param) > 1:
+        if isinstance(param, Hashable) and param in places:
+            if len(places) < len(names) and names.count(param) > 1:
                 raise InputError(f"several parameters are named {param!r}; use positions")
-            found.append(names.index(param))
+            found.append(places[param])
         elif isinstance(param, int | np.integer) and -len(names) <= param < len(names):
             found.append(int(param) % len(names))
         else:

@@ -8,6 +8,7 @@ import numpy as np
 
 from elinfer.arrays import Array, to_dense
 from elinfer.errors import InputError
+from elinfer.inference.automatic import resample_work
 from elinfer.inference.contrasts import Linear, selector
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.group_means import GroupMeans
@@ -115,8 +116,9 @@ def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]
         for side, (data, name) in enumerate([(x, "x"), (y, "y")])
     )
     second = _matched(first, second)
-    n, d = min(independent_rows(first), independent_rows(second)), first.matrix.shape[1]
-    if needs_penalty(call.options, n, d, scale):
+    sizes, d = (independent_rows(first), independent_rows(second)), first.matrix.shape[1]
+    n, work = min(sizes), resample_work((1 + d) * sum(sizes), 2 * d)
+    if needs_penalty(call.options, n, d, scale, work):
         from elinfer.inference.wide import unpenalized, wide_two_sample
         from elinfer.models.difference import LazyDifference
 

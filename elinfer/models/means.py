@@ -5,7 +5,7 @@ from typing import Any
 
 from elinfer.arrays import is_chunked, to_dense
 from elinfer.errors import InputError
-from elinfer.inference.automatic import is_wide
+from elinfer.inference.automatic import is_wide, outruns_calibrations, resample_work
 from elinfer.inference.fit import Fit
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options, check_options
@@ -93,7 +93,10 @@ def mean(
         return _with_margins(x, call)
     sample = call.thinned(call.sample(x, "x"))
     source = source_of(sample)
-    if needs_penalty(options, independent_rows(sample), source.n_columns, scale):
+    n, d = independent_rows(sample), source.n_columns
+    # Chunks and blocks can take neither the bootstrap nor the penalized test.
+    work = resample_work(min(n, source.n_rows), d) if source.is_local and blocks is None else 0.0
+    if needs_penalty(options, n, d, scale, work):
         call.refuse("the penalized test", "it needs independent rows or clusters", "blocks")
         from elinfer.inference.wide import wide_mean
 
@@ -132,12 +135,14 @@ def independent_rows(sample: Sample) -> float:
     return source_of(sample).total if sample.clusters is None else float(sample.clusters.max() + 1)
 
 
-def needs_penalty(options: Options, n: float, d: int, scale: Any) -> bool:
+def needs_penalty(options: Options, n: float, d: int, scale: Any, work: float) -> bool:
     """Whether a test of d means from n independent rows is the penalized one."""
     name = options.calibration_name
     if options.has_penalty or name in PENALIZED_CALIBRATIONS or scale is not None:
         return True
     is_free = options.penalty is not None and options.augment is None
+    if is_free and name == "auto" and outruns_calibrations(n, d, work):
+        return True
     return is_free and name in ("auto", "subsampling") and is_wide(n, d)
 
 

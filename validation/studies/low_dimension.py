@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 import elinfer
@@ -9,7 +10,8 @@ from elinfer import simulation
 
 SHAPES = [(20, 1), (30, 2), (50, 5), (200, 5), (100, 20)]
 # Near the sizes at which the default changes its calibration.
-THRESHOLDS = [(200, 1), (500, 2), (60, 10), (600, 6), (1500, 50)]
+THRESHOLDS = [(200, 1), (500, 2), (60, 10), (600, 6)]
+COSTLY = [(550, 100), (1500, 50), (4400, 50)]
 TINY = [(10, 1), (10, 2), (10, 3), (15, 4), (20, 5)]
 # Each law, with the range claimed for the default's size.
 DATA = {
@@ -48,6 +50,18 @@ def check_sizes(report, label, shapes, replications):
     report.table(label, pd.concat(tables), note=note)
 
 
+def multivariate_t(n, d):
+    return lambda rng: rng.normal(size=(n, d)) * np.sqrt(5 / rng.chisquare(5, size=(n, 1)))
+
+
+def check_shared_tails(report):
+    shapes = {f"multivariate t(5) {n}×{d}": multivariate_t(n, d) for n, d in COSTLY}
+    study = elinfer.simulate(shapes, calibrated("f", "auto"), 1000)
+    report.check_study("size", study, 0.0, 0.10, procedures=["auto"])
+    note = "Share of true nulls rejected at 5%, in 1,000 samples each."
+    report.table("shared-tails", by_scenario(study), note=note)
+
+
 def check_tiny_samples(report):
     size = by_scenario(elinfer.simulate(scenarios(DATA, TINY), calibrated("auto"), 1000))
     power = elinfer.simulate(scenarios(DATA, TINY, shift=2.0), calibrated("auto"), 200)
@@ -64,4 +78,5 @@ def run(report):
     report.check_study("χ² at lognormal 100×20", plain, 0.0, 0.10, control=True)
     if not report.quick:
         check_sizes(report, "thresholds", THRESHOLDS, 1000)
+        check_shared_tails(report)
         check_tiny_samples(report)

@@ -172,6 +172,8 @@ class Rescaler:
         low, high = sides * max(
             1.0, 5 * float(np.sum(1 / rows.information)) ** 0.5 * rows.sizes.mean()
         )
+        if len(rows.members) == 2:  # The samples move in opposite directions, and in either order.
+            low = high = np.maximum(low, high)
         return -low, high
 
 

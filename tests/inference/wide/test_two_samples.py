@@ -104,3 +104,13 @@ def test_drivers_have_welchs_statistic():
 def test_refusals(rows, options, message):
     with pytest.raises(InputError, match=message):
         elinfer.two_sample(X[:rows], Y, **options).test()
+
+
+def test_swapping_skewed_samples_changes_nothing():
+    rng = np.random.default_rng(0)
+    levels = rng.lognormal(0, 1.5, 300)
+    x, y = rng.poisson(1.6 * levels, (20, 300)), rng.poisson(levels, (30, 300))
+    forward, back = (
+        elinfer.two_sample(*pair, scale="estimate").test() for pair in [(x, y), (y, x)]
+    )
+    assert forward.zscore == pytest.approx(back.zscore, rel=1e-4)
