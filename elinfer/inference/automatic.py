@@ -14,7 +14,7 @@ _FEWEST_ROWS_FOR_CHI2 = 200
 # those would take ten seconds.
 _CHEAP_RESAMPLE, _DEAREST_RESAMPLE = 4e5, 4e6
 _SHORTER_BOOTSTRAP = Bootstrap(n_resamples=999)
-# With d^1.5 times this many rows, F errs by a few points at most on multivariate t(5) data.
+# From d^1.5 times this many rows, heavy tails move the size of F by a few points at most.
 _ROWS_FOR_F = 12
 #: A law is used only if it can reject at this level, which leaves room below 5%.
 _MUST_RESOLVE = 0.04
