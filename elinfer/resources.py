@@ -52,7 +52,7 @@ def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
     """Apply a function that releases the GIL on all cores, keeping the order."""
     if len(items) <= 1 or thread_count() == 1 or _is_pool_thread():
         return [function(item) for item in items]
-    with _single_threaded_blas():
+    with single_threaded_blas():
         return list(_pool(os.getpid()).map(function, items))
 
 
@@ -68,7 +68,7 @@ def _blas() -> Any:
 
 
 @contextmanager
-def _single_threaded_blas() -> Iterator[None]:
+def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS's own threads from fighting ours. The setting is global, so one caller owns it."""
     if not _blas_owner.acquire(blocking=False):
         yield

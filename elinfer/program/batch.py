@@ -11,11 +11,11 @@ from elinfer.program.divergences import CressieRead, Divergence
 from elinfer.program.penalties import Penalty, Ridge
 from elinfer.program.problem import pose
 from elinfer.program.rows import Rows
-from elinfer.program.smooth import MAX_ITERATIONS, NO_MASS, SMALL_CELLS, WIDEST_COMPILED_SOLVE
+from elinfer.program.smooth import MAX_ITERATIONS, NO_MASS, SMALL_CELLS, WIDEST_COMPILED
 from elinfer.resources import thread_count, thread_map
 
 # Below this many multiplications, handing work to threads costs more than it saves.
-_THREADED_WORK = 2**20
+_THREADED_WORK = 2**21
 
 
 class Batch(NamedTuple):
@@ -57,7 +57,7 @@ def solve_batch(
         isinstance(divergence, CressieRead)
         and ridge is not None
         and solver in ("auto", "newton")
-        and 0 < d <= WIDEST_COMPILED_SOLVE
+        and 0 < d <= WIDEST_COMPILED
         and n * d <= 16 * SMALL_CELLS
     ):
         terms = np.zeros((2, d))

@@ -281,7 +281,7 @@ class Logit(Divergence):
 _NAMES = {0.0: "el", 0.5: "hellinger", 1.0: "et", 2.0: "chi2"}
 _BY_NAME = {name: CressieRead(alpha) for alpha, name in _NAMES.items()}
 _BY_NAME["nonnegative-chi2"] = NonNegativeChi2()
-EL, CHI2 = _BY_NAME["el"], _BY_NAME["chi2"]
+EL, ET, CHI2 = _BY_NAME["el"], _BY_NAME["et"], _BY_NAME["chi2"]
 
 DivergenceLike = str | float | Divergence
 

@@ -50,13 +50,16 @@ def evaluate(objective: Any, point: Array, gradient: Array, hessian: Array) -> t
 
 def newton_step(hessian: Array, gradient: Array, floor: Array, factor: Array, step: Array) -> bool:
     """Solve for the step by Cholesky's method, or return False if a pivot is too small."""
-    from scipy.linalg.lapack import dpotrf, dpotrs
+    from scipy.linalg.blas import dtrsv
 
-    root, failure = dpotrf(hessian, lower=True, clean=False)
-    smallest = np.maximum(SMALLEST_PIVOT * np.diagonal(hessian), floor)
-    if failure or not np.all(np.diagonal(root) ** 2 > smallest):
+    try:  # SciPy's factorization would wake a second pool of threads, to fight with NumPy's.
+        upper = np.linalg.cholesky(hessian).T
+    except np.linalg.LinAlgError:
         return False
-    step[:] = dpotrs(root, gradient, lower=True)[0]
+    smallest = np.maximum(SMALLEST_PIVOT * np.diagonal(hessian), floor)
+    if not np.all(np.diagonal(upper) ** 2 > smallest):
+        return False
+    step[:] = dtrsv(upper, dtrsv(upper, gradient, trans=1))
     return True
 
 

@@ -18,8 +18,7 @@ MAX_ITERATIONS = 60
 #: Up to here a whole problem stays in the cache of one core.
 SMALL_CELLS = 2**17
 # BLAS overtakes the compiled Hessian at about this width.
-_WIDEST_COMPILED_PASS = 32
-WIDEST_COMPILED_SOLVE = 64
+WIDEST_COMPILED = 64
 NO_MASS = np.empty(0)
 
 
@@ -56,7 +55,7 @@ def _run(program: Program, start: Array | None, max_iterations: int) -> Climb:
         isinstance(divergence, CressieRead)
         and isinstance(rows.source, InMemory)
         and rows.n_rows * size <= SMALL_CELLS
-        and size <= WIDEST_COMPILED_SOLVE
+        and size <= WIDEST_COMPILED
     ):
         matrix, shift, mass = _kernel_inputs(rows.whole())
         result = np.empty((1, 3))
@@ -114,7 +113,7 @@ def block_sums(
     gradient, hessian = np.zeros(size), np.zeros((size, size))
     if (
         isinstance(divergence, CressieRead)
-        and size <= _WIDEST_COMPILED_PASS
+        and size <= WIDEST_COMPILED
         and not is_sparse(block.matrix)
     ):
         gain, top = kernels.block_kernel()(

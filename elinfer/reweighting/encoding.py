@@ -10,12 +10,13 @@ from elinfer.arrays import Array, Matrix
 from elinfer.models.margins import UNLISTED, KnownMargin, check_categories, numbers
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
-from elinfer.resources import require_memory
+from elinfer.resources import require_memory, thread_map
 from elinfer.reweighting.table import Chunk, Reader, Table
 from elinfer.reweighting.targets import Targets
 
 # Up to this many columns for each stored value of a row, dense products are the faster ones.
 _DENSE_RATIO, _ALWAYS_DENSE = 6, 24
+_CELLS_PER_THREAD = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class Encoding:
     def _dense(self, chunk: Chunk) -> Array:
         require_memory(len(chunk), self.width, "the margins' columns", copies=2)
         if self._is_whole_table and chunk.finite_matrix is not None:
-            return chunk.finite_matrix - self.origin
+            return _subtract(chunk.finite_matrix, self.origin)
         columns = np.empty((self.width, len(chunk)))
         for margin, codes, start in zip(self.margins, self._codes, self._starts, strict=False):
             span = slice(start, start + len(margin.values))
@@ -100,6 +101,13 @@ class Encoding:
         found = table.fold(census)
         for codes, counts, unlisted in zip(readers, found[::2], found[1::2], strict=True):
             check_categories(codes.margin, counts + may_be_empty, list(dict.fromkeys(unlisted)))
+
+
+def _subtract(matrix: Array, origin: Array) -> Array:
+    result, size = np.empty_like(matrix, dtype=float), max(_CELLS_PER_THREAD // len(origin), 1)
+    spans = [slice(start, start + size) for start in range(0, len(matrix), size)]
+    thread_map(lambda span: np.subtract(matrix[span], origin, out=result[span]), spans)
+    return result
 
 
 class Moments(NamedTuple):

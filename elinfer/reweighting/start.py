@@ -8,6 +8,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.program.blocks import Block
+from elinfer.program.divergences import ET
 from elinfer.program.problem import Program
 
 _FEWEST_COLUMNS, _FEWEST_CELLS = 16, 500_000
@@ -39,6 +40,10 @@ def quasi_newton_start(program: Program) -> Array | None:
         if not (np.isfinite(new_gradient).all() and new_gradient @ step > -gradient @ step):
             step = step / 2
             continue
+        if program.divergence == ET:  # γ only rescales these weights, so its best value is known.
+            total = 1 - new_gradient[-1]
+            step[-1] -= np.log(total)
+            new_gradient = np.append(new_gradient[:-1] / total, 0.0)
         inverse = _updated(inverse, step, gradient - new_gradient)
         point, gradient = point + step, new_gradient
         step = inverse @ gradient

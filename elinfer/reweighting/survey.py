@@ -1,5 +1,6 @@
 """Weights that make a sample agree with what is known of its population."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from elinfer.inference.options import check_options
 from elinfer.models.margins import MarginError, listed
 from elinfer.program.divergences import Divergence, DivergenceLike, Logit
 from elinfer.program.penalties import Penalty, as_penalty
+from elinfer.resources import single_threaded_blas
 from elinfer.reweighting.design import Design
 from elinfer.reweighting.encoding import Encoding
 from elinfer.reweighting.problem import Problem
@@ -18,6 +20,8 @@ from elinfer.reweighting.result import Reweighting
 from elinfer.reweighting.table import Table
 from elinfer.reweighting.targets import stated_targets
 from elinfer.reweighting.weighting import find_weights, survey_divergence
+
+_FEW_TARGETS = 200
 
 
 def reweight(
@@ -115,10 +119,12 @@ def reweight(
     )  # fmt: skip
     encoding = Encoding(targets, table.head, design.complete)
     problem = Problem(table, targets, encoding, design.weights, options.divergence)
-    size, sized_by = _population(problem, design, estimated)
-    if isinstance(problem.divergence, Logit) and design.has_weights:
-        problem = _with_bounds_on_design_weights(problem, problem.divergence, size)
-    weighting = find_weights(problem, options.penalty, solver)
+    # Passes over the rows have their own threads, and BLAS's would spin beside them.
+    with single_threaded_blas() if encoding.width <= _FEW_TARGETS else nullcontext():
+        size, sized_by = _population(problem, design, estimated)
+        if isinstance(problem.divergence, Logit) and design.has_weights:
+            problem = _with_bounds_on_design_weights(problem, problem.divergence, size)
+        weighting = find_weights(problem, options.penalty, solver)
     return Reweighting(
         population=float(size * weighting.outcome.total if not targets.has_size else size),
         nobs=design.n_rows, n_dropped=design.n_dropped, _weighting=weighting, _design=design,

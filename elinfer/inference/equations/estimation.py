@@ -93,7 +93,9 @@ def estimate(surface: Surface, starts: Array, names: Sequence[Any]) -> Estimate:
                 "root, or the start may be too far from it"
             )
         starts = theta[None]
-    state = _minimum(Walker(surface, theta, basis), starts)
+    walker = Walker(surface, theta, basis)
+    # Starts within half a standard error of the first lie in its valley.
+    state = _minimum(walker, np.vstack([theta, starts[walker.distances(starts) > 0.5]]))
     theta, multiplier = state.thetas[0], state.multipliers[0]
     try:
         basis = covariance_basis(surface, theta, multiplier, names)

@@ -18,7 +18,7 @@ from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import CHI2
 from elinfer.program.penalties import Bartolucci, LahiriMukhopadhyay, Ridge
 from elinfer.program.problem import pose
-from elinfer.program.smooth import WIDEST_COMPILED_SOLVE
+from elinfer.program.smooth import WIDEST_COMPILED
 from elinfer.program.solution import Solution
 
 # With this share on the diagonal, a test at 5% has a size below 3%.
@@ -146,7 +146,7 @@ class Evidence:
 
         # Only compiled solves gain from a batch; the others gain from stopping early.
         is_smooth = penalty is None or isinstance(penalty, Ridge)
-        batch = 20 if is_smooth and rows.n_columns <= WIDEST_COMPILED_SOLVE else 1
+        batch = 20 if is_smooth and rows.n_columns <= WIDEST_COMPILED else 1
         return resampling.flip_solved(rows, statistics, batch, tester.n_resamples, tester.seed)
 
     def _subsampling(self) -> float:

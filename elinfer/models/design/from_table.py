@@ -57,7 +57,7 @@ def _in_memory(
     sides: Sides, frame: Any, offset: Any, known: list[Any], call: Call
 ) -> tuple[Sample, Parts]:
     complete, sample = complete_rows(frame, _used(sides) + known, call)
-    matrix, parts = _evaluate(sides, _with_few_levels(complete[_used(sides)]))
+    matrix, parts = _evaluate(sides, _with_few_levels(complete, _used(sides)))
     if offset is not None:
         check_aligned(offset, "offset", len(frame), frame.index)
         values = as_matrix(offset, "offset")[0][:, 0]
@@ -69,12 +69,12 @@ def _in_memory(
     return replace(sample, matrix=matrix), parts
 
 
-def _with_few_levels(frame: Any) -> Any:
+def _with_few_levels(frame: Any, used: list[Any]) -> Any:
     """Drop the categories that no row has, and refuse text that cannot be a category."""
-    texts = [label for label, dtype in frame.dtypes.items() if dtype.kind == "O"]
+    texts = [label for label, dtype in frame.dtypes.items() if dtype.kind == "O" and label in used]
     if not texts:
         return frame
-    frame, levels = frame.copy(), 0
+    frame, levels = frame[used].copy(), 0
     for label in texts:
         column = frame[label]
         if hasattr(column, "cat"):
