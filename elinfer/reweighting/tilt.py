@@ -57,7 +57,7 @@ class Tilt:
             if offset is not None:
                 slopes = variable.slopes(chunk) if is_exact else 1.0
                 conditions -= offset * (slopes @ (loading != 0).T if np.ndim(slopes) else slopes)
-            margins = to_dense(select(chunk[shares.encoding], held))
+            margins = to_dense(select(chunk[shares.scores.encoding], held))
             return np.hstack([margins, conditions]), chunk[shares] * factor
 
         return Rows(problem.table.source(rows, len(held) + len(loading), count, False))

@@ -28,20 +28,30 @@ def survey_divergence(choice: DivergenceLike) -> Divergence:
 
 
 @dataclass(frozen=True, eq=False)
+class Scores:
+    """Reads λ′g + γ. A reader of its own, so that weights and curvatures share one product."""
+
+    encoding: Encoding
+    multiplier: Array
+    offset: float
+
+    def __call__(self, chunk: Chunk) -> Array:
+        return chunk[self.encoding] @ self.multiplier + self.offset
+
+
+@dataclass(frozen=True, eq=False)
 class Shares:
     """Reads each row's weight as a share of the population, or the curvature behind it."""
 
     mass: Reader
-    encoding: Encoding
+    scores: Scores
     divergence: Divergence
-    multiplier: Array
-    offset: float
     total: float
     gives_curvature: bool = False
 
     def __call__(self, chunk: Chunk) -> Array:
         mass = chunk[self.mass]
-        scores = np.where(mass > 0, chunk[self.encoding] @ self.multiplier + self.offset, 0.0)
+        scores = np.where(mass > 0, chunk[self.scores], 0.0)
         link = self.divergence.curvature if self.gives_curvature else self.divergence.weight
         return mass * link(scores) / self.total
 
@@ -183,10 +193,8 @@ def _checked(
         found, offset = solution.program.split(solution.point)
         multiplier[columns] = found / units
         offset -= float(problem.goal @ multiplier) if problem.targets.has_size else 0.0
-    shares = Shares(
-        problem.mass, problem.encoding, problem.divergence, multiplier, offset,
-        problem.moments.total,
-    )  # fmt: skip
+    scores = Scores(problem.encoding, multiplier, offset)
+    shares = Shares(problem.mass, scores, problem.divergence, problem.moments.total)
     outcome = _measure(posed, shares)
     if problem.targets.has_size and abs((total := outcome.total) - 1) > 1e-14:
         shares = replace(shares, total=shares.total * total)
@@ -204,7 +212,7 @@ def _measure(posed: Problem, shares: Shares) -> Outcome:
         weights, base = chunk[shares], chunk[mass]
         ratios = weights[base > 0] / base[base > 0] * total
         return Outcome(
-            float(weights.sum()), float(weights @ weights), weights @ chunk[shares.encoding],
+            float(weights.sum()), float(weights @ weights), weights @ chunk[posed.encoding],
             int(np.sum(weights < 0)), ratios.min(initial=np.inf), ratios.max(initial=-np.inf),
         )  # fmt: skip
 
@@ -219,7 +227,7 @@ def _join(left: Outcome, right: Outcome) -> Outcome:
 
 def _relaxed(posed: Problem, problem: Problem, solution: Solution) -> Weighting:
     weighting = _checked(posed, problem, problem.everything, solution, problem.scales)
-    penalty, pulls = solution.penalty, np.abs(weighting.shares.multiplier * problem.scales)
+    penalty, pulls = solution.penalty, np.abs(weighting.shares.scores.multiplier * problem.scales)
     columns = problem.everything
     if isinstance(penalty, Ridge) and np.ndim(penalty.rho) == 2:
         return replace(weighting, penalty=penalty, ridge=penalty.rho)
