@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,13 @@ class _Run(threading.local):
 
 
 _run = _Run()
+
+
+def with_progress(items: Iterable[Any], name: str, total: int | None) -> Any:
+    """Return the items behind a bar, as a context manager."""
+    from tqdm.auto import tqdm
+
+    return tqdm(items, name, total, leave=False, delay=_DELAY_IN_SECONDS, disable=None)
 
 
 @contextmanager

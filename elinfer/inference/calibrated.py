@@ -31,17 +31,13 @@ class Calibrated:
     def law(self) -> Law:
         return self.calibration.law(self.deciding)
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return getattr(self.calibration, "notes", ())
-
     def test(self, value: Array, **attributes: Any) -> Test:
         evaluation = self.profile.at(value)
         # The solve has found the rank, so χ² needs no further pass over the data.
         law = ChiSquare(evaluation.df) if type(self.calibration) is Asymptotic else self.law
         if self.deciding is not self.profile:
             attributes["pvalue"] = law.pvalue(self.deciding.at(value).statistic)
-        notes = self.notes
+        notes = self.calibration.notes
         if evaluation.status is Status.OUTSIDE_HULL and evaluation.df < self.profile.size:
             notes += (_NO_SPREAD,)
         if notes:

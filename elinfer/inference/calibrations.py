@@ -35,6 +35,8 @@ class Calibration(ABC):
     """
 
     name: ClassVar[str]
+    #: What every result under this calibration should say.
+    notes: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def law(self, profile: Profile) -> Law:

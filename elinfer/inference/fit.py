@@ -175,14 +175,16 @@ class Fit(Frozen):
         array or data frame
             An end is infinite if no value on that side is rejected.
         """
-        alpha, chosen, size = check_level(alpha), self._chosen(params), self._profile.size
+        alpha, chosen = check_level(alpha), self._chosen(params)
         if simultaneous:
             alpha = self._family(len(chosen), lambda root: root[:, chosen]).level(alpha)
-        ends = [
-            self._intervals(selector(chosen[start : start + 64], size), alpha)
-            for start in range(0, len(chosen), 64)
-        ]
-        return self._table(np.vstack(ends), [self.names[j] for j in chosen], ["lower", "upper"])
+        ends = self._own_intervals(chosen, alpha)
+        return self._table(ends, [self.names[j] for j in chosen], ["lower", "upper"])
+
+    def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
+        parts = (chosen[start : start + 64] for start in range(0, len(chosen), 64))
+        size = self._profile.size
+        return np.vstack([self._intervals(selector(part, size), alpha) for part in parts])
 
     def _intervals(self, rows: Array, alpha: float) -> Array:
         parts = [self._part(row[None]) for row in rows]
@@ -363,22 +365,25 @@ class Fit(Frozen):
     def summary(self, alpha: float = 0.05) -> Report:
         """Return the estimates, standard errors and intervals, ready to print."""
         shown = list(range(min(self._profile.size, _SUMMARY_ROWS)))
-        ends = self._intervals(selector(shown, self._profile.size), check_level(alpha))
+        ends = self._own_intervals(shown, check_level(alpha))
         level = f"{100 * (1 - alpha):g}%"
         columns = {"estimate": self._profile.estimate, "std err": self._profile.errors}
         columns |= {f"lower {level}": ends[:, 0], f"upper {level}": ends[:, 1]}
         facts = self._facts() | {"calibration": self.calibration}
-        notes = [*self._notes(), *self._whole.notes]
+        notes = [*self._notes(), *self._whole.calibration.notes]
         if self._profile.n_overidentifying:
             test = self.overid_test()
             facts["over-identification"] = (
                 f"statistic {test.statistic:.4g} on {test.df:.4g} df, p-value {test.pvalue:.4g}"
             )
-        if not np.isfinite(ends).all():
+        if np.isinf(ends).any():
             notes.append("An infinite end means that the interval is unbounded on that side.")
-        if np.any(self._profile.errors[shown] == 0):
-            notes.append("A column without spread gets an interval of one point.")
+        notes += self._spread_notes(ends)
         return Report(self._description.title, facts, [Table(self.names, columns)], notes)
+
+    def _spread_notes(self, ends: Array) -> list[str]:
+        is_flat = np.any(self._profile.errors[: len(ends)] == 0)
+        return ["A column without spread gets an interval of one point."] if is_flat else []
 
     def report(self) -> Report:
         columns = {"estimate": self._profile.estimate, "std err": self._profile.errors}

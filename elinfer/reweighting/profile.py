@@ -196,19 +196,7 @@ def _df(covariance: Array, shares: Array) -> Array:
     return np.divide(squared, shares, out=np.full(len(squared), np.inf), where=shares > 0)
 
 
-@dataclass
-class _Scaled(Law):
-    law: Law
-    factor: float
-
-    def pvalue(self, statistic: float) -> float:
-        return self.law.pvalue(statistic / self.factor)
-
-    def critical(self, alpha: float) -> float:
-        return self.law.critical(alpha) * self.factor
-
-
-def _hotelling(profile: DesignProfile, df: Array) -> Law:
+def _hotelling(profile: DesignProfile, df: Array, correction: float = 1.0) -> Law:
     """Return the law of Wald's statistic when its variance has so many degrees of freedom."""
     counted = float(profile.variance.counted_df[profile.errors > 0].min())
     if counted < profile.df - 1e-6:
@@ -219,8 +207,8 @@ def _hotelling(profile: DesignProfile, df: Array) -> Law:
     harmonic = 1 / float(np.mean(1 / df[profile.errors > 0]))
     # Hotelling's correction uses the units that there are; heavy tails thin out what remains.
     residual = (counted - profile.df + 1) * min(harmonic / counted, 1.0)
-    n = residual * counted / (counted - profile.df + 1) + 1
-    return Fisher(profile.df, residual, profile.df * (n - 1) / residual, n, is_uncentred=False)
+    scale = correction * profile.df * counted / (counted - profile.df + 1)
+    return Fisher(profile.df, residual, scale, profile.n, is_uncentred=False)
 
 
 class DesignF(Calibration):
@@ -240,7 +228,7 @@ class Satterthwaite(Calibration):
     def law(self, profile: Any) -> Law:
         if not profile.df:
             return ChiSquare(0)
-        return _Scaled(_hotelling(profile, profile.variance.estimated_df), profile.correction)
+        return _hotelling(profile, profile.variance.estimated_df, profile.correction)
 
 
 _CALIBRATIONS = {"auto": Satterthwaite(), "satterthwaite": Satterthwaite(), "f": DesignF()}

@@ -9,7 +9,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.inference.fit import Description
 from elinfer.inference.options import Options
-from elinfer.inference.pooling import Clusters
+from elinfer.inference.pooling import clusters_of
 from elinfer.inference.wide.columns import ColumnMeans, Columnwise
 from elinfer.inference.wide.fit import PenalizedFit
 from elinfer.inference.wide.observations import Observations
@@ -20,11 +20,11 @@ from elinfer.sample import Labels, Sample
 def wide_mean(sample: Sample, options: Options, scale: Any = None) -> PenalizedFit:
     """Fit the mean of one sample."""
     sample = _in_memory(sample)
-    pooling = None if sample.clusters is None else Clusters(sample.clusters, sample.mass)
+    pooling = clusters_of(sample)
     plain = ColumnMeans(source_of(sample), unpenalized(options), pooling)
     labels = sample.labels if pooling is None else sample.labels._replace(index=None)
     facts = {} if pooling is None else {"units": pooling.description}
-    description = Description("Mean", _count(sample), labels, sample.n_dropped, facts)
+    description = Description("Mean", source_of(sample).total, labels, sample.n_dropped, facts)
     rows = Observations.of([sample])
     return PenalizedFit.of(rows, plain, description, options, scale, _counted([sample]))
 
@@ -34,7 +34,7 @@ def wide_two_sample(
 ) -> PenalizedFit:
     """Fit the difference of two means. `plain` is its profile under `unpenalized(options)`."""
     samples = [_in_memory(x), _in_memory(y)]
-    counts = [_count(sample) for sample in samples]
+    counts = [source_of(sample).total for sample in samples]
     labels = Labels(x.labels.columns or y.labels.columns)
     facts = {"sample sizes": "{:,.0f} and {:,.0f}".format(*counts)}
     dropped = x.n_dropped + y.n_dropped
@@ -53,10 +53,6 @@ def _in_memory(sample: Sample) -> Sample:
         return sample
     matrix, mass = sample.matrix.whole()
     return replace(sample, matrix=matrix, mass=mass)
-
-
-def _count(sample: Sample) -> float:
-    return sample.matrix.shape[0] if sample.mass is None else float(sample.mass.sum())
 
 
 def _counted(samples: Sequence[Sample]) -> Array | None:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.display import Report
 from elinfer.errors import ElinferWarning, InputError
 from elinfer.inference.automatic import choose, is_wide
+from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations import BY_NAME
 from elinfer.inference.contrasts import Linear, selector
-from elinfer.inference.fit import Calibrated, Description, Fit
+from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Profile
 from elinfer.inference.regions import Region
@@ -29,7 +29,8 @@ from elinfer.inference.wide.resampling import SignFlip
 from elinfer.inference.wide.results import PenalizedRegion, PenalizedTest
 from elinfer.inference.wide.tester import Tester
 from elinfer.program.penalties import Ridge
-from elinfer.sample import Labels, as_vector, check_level
+from elinfer.progress import with_progress
+from elinfer.sample import Labels, as_vector
 
 # Past this, a bootstrap for each column's interval would take minutes, so they use the F law.
 _MOST_BOOTSTRAPPED = 1000
@@ -180,15 +181,12 @@ class PenalizedFit(Fit):
 
     def _intervals(self, rows: Array, alpha: float) -> Array:
         if (columns := picked(rows)) is not None:
-            return self._column_intervals(columns, alpha)
+            return self._own_intervals(columns, alpha)
         return np.array([_interval(self._part(row[None]), alpha) for row in rows])
 
-    def _column_intervals(self, columns: list[int], alpha: float) -> Array:
-        from tqdm.auto import tqdm
-
-        parts = self._column_parts(columns)
-        with tqdm(parts, "intervals", len(columns), leave=False, delay=2, disable=None) as shown:
-            return np.array([_interval(part, alpha) for part in shown])
+    def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
+        with with_progress(self._column_parts(chosen), "intervals", len(chosen)) as parts:
+            return np.array([_interval(part, alpha) for part in parts])
 
     def _column_parts(self, columns: list[int]) -> Iterator[Calibrated | None]:
         """Yield each column's own statistic and law, or None if it can have no interval."""
@@ -207,26 +205,14 @@ class PenalizedFit(Fit):
 
         For two samples, the ends are NaN if the column is constant within either of them.
         """
-        alpha, chosen = check_level(alpha), self._chosen(params)
-        if simultaneous:
-            alpha = self._family(len(chosen), lambda root: root[:, chosen]).level(alpha)
-        ends = self._column_intervals(chosen, alpha)
-        if count := np.isnan(ends[:, 0]).sum():
-            message = f"{_NO_INTERVAL} This affects {count:,} of {len(chosen):,} intervals."
+        table = super().conf_int(alpha, params, simultaneous)
+        if count := np.isnan(np.asarray(table)[:, 0]).sum():
+            message = f"{_NO_INTERVAL} This affects {count:,} of {len(table):,} intervals."
             warnings.warn(message, ElinferWarning, stacklevel=2)
-        return self._table(ends, [self.names[j] for j in chosen], ["lower", "upper"])
+        return table
 
-    def summary(self, alpha: float = 0.05) -> Report:
-        """Return the estimates, standard errors and intervals, ready to print."""
-        report = super().summary(alpha)
-        ends = np.array(list(report.tables[0].columns.values())[2:])
-        if not np.isnan(ends).any():
-            return report
-        # The general notes take NaN for an unbounded end, and a constant for a point.
-        notes = [*self._notes(), _NO_INTERVAL]
-        if np.isinf(ends).any():
-            notes += [note for note in report.notes if "unbounded" in note]
-        return replace(report, notes=notes)
+    def _spread_notes(self, ends: Array) -> list[str]:
+        return [_NO_INTERVAL] if np.isnan(ends).any() else super()._spread_notes(ends)
 
     def conf_region(self, alpha: float = 0.05, params: Any = None, n_points: int = 100) -> Region:
         """Return the joint confidence region of all means, or of some. See `Fit.conf_region`."""

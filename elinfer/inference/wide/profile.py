@@ -8,9 +8,9 @@ from scipy import special
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
+from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations import Calibration
 from elinfer.inference.contrasts import Contrast
-from elinfer.inference.fit import Calibrated
 from elinfer.inference.laws import ChiSquare, Law
 from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.results import Test

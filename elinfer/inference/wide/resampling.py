@@ -17,6 +17,7 @@ from elinfer.inference.wide.observations import Observations
 from elinfer.inference.wide.span import Span
 from elinfer.program.penalties import ElasticNet, Lasso, LInf, Margin, Penalty
 from elinfer.program.rows import Rows
+from elinfer.progress import with_progress
 from elinfer.resources import require_memory
 
 #: The penalties that let the moments miss zero by a radius, and the name of that radius.
@@ -75,8 +76,6 @@ def flip_solved(
     rows: Rows, statistics: Callable[[Array], Array], batch: int, n_resamples: int, seed: int
 ) -> float:
     """Return the sign-flip p-value of any statistic, which takes up to `batch` matrices at once."""
-    from tqdm.auto import tqdm
-
     block = rows.whole()
     n = int(block.mass.sum())
     require_memory(n, rows.n_columns, "flipping the rows' signs")
@@ -88,7 +87,7 @@ def flip_solved(
         for start in range(0, len(signs), batch)
     )
     limit = None if _is_exhaustive(n, n_resamples) else n_resamples
-    with tqdm(flipped, "sign flips", limit, leave=False, delay=2, disable=None) as shown:
+    with with_progress(flipped, "sign flips", limit) as shown:
         return sequential_pvalue(statistics(matrix[None])[0], shown, limit)
 
 

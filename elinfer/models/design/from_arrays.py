@@ -37,9 +37,10 @@ def _aligned(arrays: list[Any]) -> tuple[list[Matrix], Parts, Any]:
     """Return the parts as matrices of one length, with their names and the rows' labels."""
     import pandas as pd
 
-    n, index = as_matrix(arrays[RESPONSE], "y")[0].shape[0], None
-    matrices, parts = [], []
-    for array, role in zip(arrays, _ROLES, strict=True):
+    response, labels = as_matrix(arrays[RESPONSE], "y")
+    n, index = response.shape[0], labels.index
+    matrices, parts = [response], [list(labels.columns or _default_names("y", response.shape[1]))]
+    for array, role in zip(arrays[OFFSET:], _ROLES[OFFSET:], strict=True):
         absent = np.broadcast_to(0.0, (n, int(role == "offset"))), NO_LABELS
         matrix, labels = absent if array is None else as_matrix(array, role)
         if matrix.shape[0] != n:
