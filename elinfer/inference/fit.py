@@ -1,7 +1,7 @@
 """The fit that every entry point returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -17,11 +17,12 @@ from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.contrasts import Linear, Smooth, as_hypothesis, selector
 from elinfer.inference.influence import Influence
 from elinfer.inference.multiple import Comparisons, Family
+from elinfer.inference.pooling import Pooling
 from elinfer.inference.profile import Profile
 from elinfer.inference.regions import Region
 from elinfer.inference.results import Frozen, Test
 from elinfer.resources import require_memory
-from elinfer.sample import NO_LABELS, Labels, check_level
+from elinfer.sample import NO_LABELS, Labels, Sample, check_level
 
 _SUMMARY_ROWS = 40
 
@@ -36,6 +37,16 @@ class Description(NamedTuple):
     n_dropped: int = 0
     facts: Mapping[str, Any] = {}
     notes: tuple[str, ...] = ()
+
+
+def describe(
+    title: str, sample: Sample, nobs: float, pooling: Pooling | None, labels: Labels | None = None
+) -> Description:
+    labels = sample.labels if labels is None else labels
+    described = partial(Description, title, nobs, n_dropped=sample.n_dropped, notes=sample.notes)
+    if pooling is None:
+        return described(labels)
+    return described(labels._replace(index=None), facts={"units": pooling.description})
 
 
 class Fit(Frozen):

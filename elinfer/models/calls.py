@@ -1,7 +1,6 @@
 """The options of a call, and the steps from checked data to a fit that all models share."""
 
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple, TypedDict
 
@@ -9,13 +8,11 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
-from elinfer.inference.fit import Description
 from elinfer.inference.options import Options, check_options
-from elinfer.inference.pooling import Pooling
 from elinfer.program.divergences import DivergenceLike
 from elinfer.program.reading import read_sample
 from elinfer.program.sources import source_of
-from elinfer.sample import Labels, Sample, as_frame, column_of
+from elinfer.sample import Sample, as_frame, column_of
 
 
 class Keywords(TypedDict, total=False):
@@ -137,13 +134,3 @@ def known_columns(call: Call, sample: Sample) -> Array | None:
     known, used = known_conditions(frame, call.margins[1])
     complete_rows(frame, list(used), Call(call.options))
     return known if known.shape[1] else None
-
-
-def describe(
-    title: str, sample: Sample, nobs: float, pooling: Pooling | None, labels: Labels | None = None
-) -> Description:
-    labels = sample.labels if labels is None else labels
-    described = partial(Description, title, nobs, n_dropped=sample.n_dropped, notes=sample.notes)
-    if pooling is None:
-        return described(labels)
-    return described(labels._replace(index=None), facts={"units": pooling.description})

@@ -9,10 +9,10 @@ from elinfer.inference.automatic import has_many_conditions
 from elinfer.inference.equations import assembly
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import Extended
-from elinfer.inference.fit import Fit
+from elinfer.inference.fit import Fit, describe
 from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options
 from elinfer.inference.pooling import pooling_for
-from elinfer.models.calls import Call, describe, known_columns
+from elinfer.models.calls import Call, known_columns
 from elinfer.sample import Labels, Sample
 
 

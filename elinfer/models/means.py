@@ -6,11 +6,11 @@ from typing import Any
 from elinfer.arrays import is_chunked, to_dense
 from elinfer.errors import InputError
 from elinfer.inference.automatic import is_wide, outruns_calibrations, resample_work
-from elinfer.inference.fit import Fit
+from elinfer.inference.fit import Fit, describe
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options, check_options
 from elinfer.inference.pooling import pooling_for
-from elinfer.models.calls import Call, complete_rows, describe, margin_columns
+from elinfer.models.calls import Call, complete_rows, margin_columns
 from elinfer.program.divergences import DivergenceLike
 from elinfer.program.sources import source_of
 from elinfer.sample import Sample, as_frame, as_matrix

@@ -11,13 +11,13 @@ from elinfer.arrays import Array, to_dense
 from elinfer.errors import InputError
 from elinfer.inference.calibrations import BY_NAME, Calibration
 from elinfer.inference.contrasts import Contrast
-from elinfer.inference.fit import Fit
+from elinfer.inference.fit import Fit, describe
 from elinfer.inference.laws import ChiSquare, Discrete, Law
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
 from elinfer.inference.pooling import Pooling, pooling_for
 from elinfer.inference.profile import Evaluation, Profile, Units
-from elinfer.models.calls import Call, Keywords, describe
+from elinfer.models.calls import Call, Keywords
 from elinfer.models.functionals import one_column
 from elinfer.program.sources import InMemory, source_of
 from elinfer.program.status import Status

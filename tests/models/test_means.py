@@ -129,3 +129,10 @@ def test_a_tall_test_makes_no_copy_of_the_data():
 @pytest.mark.parametrize(("n", "name"), [(1500, "leave-two-out"), (8000, "chi2")])
 def test_the_default_is_penalized_where_the_bootstrap_is_too_costly_and_f_unsafe(n, name):
     assert elinfer.mean(np.random.default_rng(0).normal(size=(n, 50))).calibration == name
+
+
+def test_a_penalized_fit_says_that_it_is_one_and_that_it_used_a_subsample():
+    x = np.random.default_rng(0).normal(size=(3000, 50))
+    summary = elinfer.mean(x, subsample=1500).report()
+    assert "the test is penalized" in summary
+    assert "1,500 of 3,000 rows" in summary

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.inference.fit import Description
+from elinfer.inference.fit import Description, describe
 from elinfer.inference.options import Options
 from elinfer.inference.pooling import clusters_of
 from elinfer.inference.wide.columns import ColumnMeans, Columnwise
@@ -22,9 +22,7 @@ def wide_mean(sample: Sample, options: Options, scale: Any = None) -> PenalizedF
     sample = _in_memory(sample)
     pooling = clusters_of(sample)
     plain = ColumnMeans(source_of(sample), unpenalized(options), pooling)
-    labels = sample.labels if pooling is None else sample.labels._replace(index=None)
-    facts = {} if pooling is None else {"units": pooling.description}
-    description = Description("Mean", source_of(sample).total, labels, sample.n_dropped, facts)
+    description = describe("Mean", sample, source_of(sample).total, pooling)
     rows = Observations.of([sample])
     return PenalizedFit.of(rows, plain, description, options, scale, _counted([sample]))
 

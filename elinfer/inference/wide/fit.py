@@ -88,7 +88,7 @@ class PenalizedFit(Fit):
         size = getattr(options.calibration, "size", None)
         seed = int(options.generator().integers(2**63))
         tester = Tester(scaled, plan, options.divergence, options.solver, seed, count, size)
-        notes = [*description.notes, *_switch_note(rows, options, plan.penalty), *plan.notes]
+        notes = [*description.notes, *_switch_note(rows, options, plan.penalty, scale), *plan.notes]
         if is_quadratic(plan.penalty) and tester.is_spherical and not plan.rescales:
             notes += _dominance_note(scaled, description.labels)
         if tester.events is not None and tester.events.are_few:
@@ -258,10 +258,10 @@ def _fixed_scales(scale: Any, d: int, labels: Labels) -> Array | None:
     return None if np.all(scales == 1) else scales
 
 
-def _switch_note(rows: Observations, options: Options, penalty: Any) -> list[str]:
+def _switch_note(rows: Observations, options: Options, penalty: Any, scale: Any) -> list[str]:
     if options.has_penalty or not isinstance(penalty, Ridge) or options.calibration_name != "auto":
         return []
-    if not is_wide(rows.fewest, rows.n_columns):
+    if scale is not None and not is_wide(rows.fewest, rows.n_columns):  # The caller asked for it.
         return []
     return [
         f"With {rows.n_columns:,} columns for {rows.n:,} independent rows, the test is penalized."
