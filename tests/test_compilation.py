@@ -1,0 +1,58 @@
+import subprocess
+import sys
+
+import pytest
+
+KERNEL = """\
+import toy.offsets
+from elinfer.compilation import compiled
+from toy import (
+    called,
+)
+
+@compiled
+def kernel(x):
+    return called.scale(x) + toy.offsets.OFFSET
+"""
+CALLED = """\
+from elinfer.compilation import compiled
+from toy.factors import FACTOR
+
+@compiled
+def scale(x):
+    return FACTOR * x
+"""
+FILES = {
+    "__init__": "",
+    "kernel": KERNEL,
+    "called": CALLED,
+    "factors": "FACTOR = 2",
+    "offsets": "OFFSET = 1",
+}
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "value", "loaded_from_cache"),
+    [
+        ("called", CALLED.replace("* x", "* x * x"), 201, 0),
+        ("factors", "FACTOR = 3", 31, 0),
+        ("offsets", "OFFSET = 5", 25, 0),
+        ("unrelated", "FACTOR = 3", 21, 1),
+    ],
+    ids=["function", "constant", "module", "unrelated"],
+)
+def test_the_cache_follows_what_a_kernel_imports(tmp_path, file, text, value, loaded_from_cache):
+    def run():
+        script = (
+            f"import sys; sys.path.append({str(tmp_path)!r}); from toy.kernel import kernel\n"
+            "print(kernel(10), kernel.stats.cache_hits.total())"
+        )
+        output = subprocess.check_output([sys.executable, "-B", "-c", script], text=True)
+        return tuple(map(int, output.split()))
+
+    (tmp_path / "toy").mkdir()
+    for name, source in FILES.items():
+        (tmp_path / "toy" / f"{name}.py").write_text(source)
+    assert run() == (21, 0)
+    (tmp_path / "toy" / f"{file}.py").write_text(text)
+    assert run() == (value, loaded_from_cache)
