@@ -156,7 +156,8 @@ def _name_of(function: Any) -> str:
 def _run(
     scenarios: dict[Hashable, Scenario], count: int, n_jobs: int | None, progress: bool | None
 ) -> dict[Hashable, Batch]:
-    from joblib import Parallel, delayed, effective_n_jobs
+    from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
+    from joblib.parallel import get_active_backend
     from tqdm.auto import tqdm
 
     total = count * len(scenarios)
@@ -166,8 +167,13 @@ def _run(
         for name in scenarios
         for start in range(0, count, size)
     ]
-    batches = Parallel(n_jobs, batch_size=1, return_as="generator")(
-        delayed(scenarios[name].run)(replications) for name, replications in tasks
+    runs, return_as = {name: scenario.run for name, scenario in scenarios.items()}, "generator"
+    if not get_active_backend()[0].supports_return_generator:
+        # The multiprocessing backend returns all results at once, and cannot pickle a lambda.
+        runs = {name: wrap_non_picklable_objects(run) for name, run in runs.items()}
+        return_as = "list"
+    batches = Parallel(n_jobs, batch_size=1, return_as=return_as)(
+        delayed(runs[name])(replications) for name, replications in tasks
     )
     merged = {name: Batch() for name in scenarios}
     hidden = None if progress is None else not progress

@@ -82,7 +82,7 @@ def noisy(x, rng):
     return {"p": z_pvalue(x), "draw": sim.Value(rng.normal())}
 
 
-@pytest.mark.parametrize("backend", ["loky", "threading"])
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
 def test_results_do_not_depend_on_the_workers(backend):
     procedure = {"own": lambda x, rng: sim.Value(x.sum() + rng.normal())}
     with joblib.parallel_config(backend=backend):
