@@ -113,8 +113,7 @@ def change_basis(program: Program, basis: Matrix) -> Program:
 
 def reduce_ridge(program: Program) -> tuple[Program, Callable[[Array], Array]]:
     """Make a ridge diagonal, on at most n columns. Return the program and the way back to λ."""
-    assert isinstance(program.penalty, Ridge)
-    rho, rows = program.penalty.rho, program.rows
+    rho, rows = program.ridge, program.rows
     is_wide = rows.n_columns > rows.n_rows and program.target is None
     if np.ndim(rho) < 2 and not is_wide:
         return program, lambda multiplier: multiplier

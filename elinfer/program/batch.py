@@ -1,21 +1,23 @@
 """Many small programs at once: resamples, the rays of a region, the steps of a profile."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.program import kernels, newton
 from elinfer.program.dispatch import solve_program
-from elinfer.program.divergences import CressieRead, Divergence
-from elinfer.program.penalties import Penalty, Ridge
+from elinfer.program.divergences import Divergence
+from elinfer.program.penalties import Penalty
 from elinfer.program.problem import pose
 from elinfer.program.rows import Rows
 from elinfer.program.smooth import MAX_ITERATIONS, NO_MASS, SMALL_CELLS, WIDEST_COMPILED
-from elinfer.resources import thread_count, thread_map
+from elinfer.resources import spans, thread_count, thread_map
 
 # Below this many multiplications, handing work to threads costs more than it saves.
 _THREADED_WORK = 2**21
+# Compiled code cannot be interrupted, so one call takes on no more than this for each Newton step.
+_WORK_PER_CALL = 2**24
 
 
 class Batch(NamedTuple):
@@ -52,20 +54,21 @@ def solve_batch(
     statistics, has_weights = np.full(count, np.inf), np.zeros(count, dtype=bool)
     is_open = np.ones(count, dtype=bool)
 
-    ridge = _diagonal_ridge(penalty)
+    power, ridge = divergence.power_kernel, 0.0 if penalty is None else penalty.quadratic_form
+    is_diagonal = ridge is not None and np.ndim(ridge) < 2 and np.isfinite(ridge).all()
     if (
-        isinstance(divergence, CressieRead)
-        and ridge is not None
+        power
+        and is_diagonal
         and solver in ("auto", "newton")
         and 0 < d <= WIDEST_COMPILED
         and n * d <= 16 * SMALL_CELLS
     ):
         terms = np.zeros((2, d))
         terms[1] = ridge * (masses[0].sum() if masses.size else n)
-        results = _compiled(matrices, shifts, masses, divergence, terms, points)
+        results = _solve_compiled((matrices, shifts, masses), (*power, terms), points)
         has_weights = results[:, 0] == newton.CONVERGED
         statistics[has_weights] = 2 * results[has_weights, 1]
-        is_settled = has_weights | ((results[:, 0] == newton.SEPARATED) & (divergence.alpha <= 0))
+        is_settled = has_weights | ((results[:, 0] == newton.SEPARATED) & (power.alpha <= 0))
         is_open = ~is_settled & is_careful
         points[~has_weights] = 0.0
 
@@ -79,32 +82,16 @@ def solve_batch(
     return Batch(statistics, points, has_weights)
 
 
-def _diagonal_ridge(penalty: Penalty | None) -> float | Array | None:
-    if penalty is None:
-        return 0.0
-    is_fixed = isinstance(penalty, Ridge) and penalty.rho is not None and np.ndim(penalty.rho) < 2
-    return penalty.rho if is_fixed and np.all(np.isfinite(penalty.rho)) else None  # type: ignore[attr-defined]
-
-
-def _compiled(
-    matrices: Array,
-    shifts: Array,
-    masses: Array,
-    divergence: CressieRead,
-    terms: Array,
-    points: Array,
-) -> Array:
-    count, (n, d) = len(points), matrices.shape[1:]
+def _solve_compiled(inputs: tuple[Array, ...], settings: tuple[Any, ...], points: Array) -> Array:
+    """Solve from each of `points`, in place. Return each program's code, value and step count."""
+    count, (n, d) = len(points), inputs[0].shape[1:]
     results, kernel = np.empty((count, 3)), kernels.batch_kernel()
 
     def run(span: slice) -> None:
-        inputs = (each if len(each) == 1 else each[span] for each in (matrices, shifts, masses))
-        kernel(
-            *inputs, divergence.alpha, divergence.is_signed, terms, MAX_ITERATIONS,
-            points[span], results[span],
-        )  # fmt: skip
+        own = (each if len(each) == 1 else each[span] for each in inputs)
+        kernel(*own, *settings, MAX_ITERATIONS, points[span], results[span])
 
-    parts = thread_count() if count * n * d * (d + 8) > _THREADED_WORK else 1
-    size = -(-count // parts)
-    thread_map(run, [slice(start, start + size) for start in range(0, count, size)])
+    work = n * d * (d + 8)
+    parts = thread_count() if count * work > _THREADED_WORK else 1
+    thread_map(run, spans(count, min(-(-count // parts), _WORK_PER_CALL // (work + 64 * n))))
     return results

@@ -11,7 +11,7 @@ from scipy import sparse
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.errors import InputError, TooLargeError
 from elinfer.program import conditional_solvers as solvers
-from elinfer.program.conditional_problem import Point, Problem, has_kernel, observed_ledoit_wolf
+from elinfer.program.conditional_problem import Point, Problem, observed_ledoit_wolf
 from elinfer.program.divergences import CHI2, DivergenceLike, as_divergence
 from elinfer.program.penalties import Ridge
 from elinfer.program.status import Status
@@ -157,8 +157,8 @@ def _run(
         if problem.divergence != CHI2:
             raise InputError(f"only 'chi2' has a closed form, not {problem.divergence.name!r}")
         point = solvers.closed_form(problem, tolerance)
-    elif has_kernel(problem.divergence):
-        point = solvers.coordinate_ascent(problem, start, tolerance, rng, on_pass)
+    elif power := problem.divergence.power_kernel:
+        point = solvers.coordinate_ascent(problem, power, start, tolerance, rng, on_pass)
     else:
         raise InputError("coordinate ascent needs a Cressie–Read divergence; use solver='newton'")
     if solver != "auto" or point.is_within(tolerance):
@@ -169,7 +169,7 @@ def _run(
 def _default_solver(problem: Problem) -> str:
     if problem.divergence == CHI2 and min(problem.contexts.shape) <= solvers.DIRECT_LIMIT:
         return "closed-form"
-    return "ascent" if has_kernel(problem.divergence) else "newton"
+    return "ascent" if problem.divergence.power_kernel else "newton"
 
 
 def as_contexts(contexts: Any, name: str = "contexts") -> Matrix:

@@ -128,16 +128,16 @@ def _solve_quadratic(b: Array, c: float, is_signed: bool, q: Array) -> float:
 
 
 @compiled
-def normalize_rows(scores: Array, alpha: float, is_signed: bool) -> tuple[Array, Array]:
-    """Return each group's τ and its weights."""
-    shifts, weights = np.empty(len(scores)), np.ones(scores.shape)
+def normalize_rows(
+    scores: Array, alpha: float, is_signed: bool, shifts: Array, weights: Array
+) -> None:
+    """Write each group's τ into `shifts`, and its weights over the guess in `weights`."""
     work = np.empty(scores.shape[1])
     for i in range(len(scores)):
         if alpha == 2:
             shifts[i] = _solve_quadratic(scores[i], 0.0, is_signed, weights[i])
         else:
             shifts[i] = _solve_power(scores[i], 0.0, alpha, weights[i], work)
-    return shifts, weights
 
 
 @compiled
@@ -171,12 +171,13 @@ def sweep(
     is_signed: bool,
     weights: Array,
     multiplier: Array,
-) -> Array:
-    """Optimize the groups in `order` one at a time, in place. Return which of them moved."""
+    moved: Array,
+) -> None:
+    """Optimize the groups in `order` one at a time, in place, and mark those that moved."""
     n_classes = weights.shape[1]
     b, q, work = np.empty(n_classes), np.empty(n_classes), np.empty(n_classes)
-    changed, moved = np.empty(n_classes, np.int64), np.zeros(len(order), np.bool_)
-    for position, i in enumerate(order):
+    changed = np.empty(n_classes, np.int64)
+    for i in order:
         columns, entries = indices[indptr[i] : indptr[i + 1]], values[indptr[i] : indptr[i + 1]]
         c = _score_group(columns, entries, multiplier, b) / ridge
         for t in range(n_classes):
@@ -195,7 +196,7 @@ def sweep(
                 n_changed += 1
         if n_changed == 0:
             continue
-        moved[position] = True
+        moved[i] = True
         for entry in range(len(columns)):
             value, column = entries[entry], columns[entry]
             if 4 * n_changed > n_classes:
@@ -204,4 +205,3 @@ def sweep(
             else:
                 for k in range(n_changed):
                     multiplier[column, changed[k]] += value * work[changed[k]]
-    return moved

@@ -1,5 +1,6 @@
 """The conditional program: its data, its two objectives and their gap."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,11 +9,13 @@ import numpy as np
 from elinfer.arrays import Array, Matrix, to_dense
 from elinfer.errors import InputError
 from elinfer.program.conditional_kernels import normalize_rows
-from elinfer.program.divergences import CressieRead, Divergence, NonNegativeChi2
+from elinfer.program.divergences import Divergence
 from elinfer.program.shrinkage import ledoit_wolf
+from elinfer.resources import spans, stop_if_cancelled
 
 _BISECTIONS = 80
 _GRAM_ENTRIES = 2**23
+_WEIGHTS_PER_CALL = 2**18
 
 
 class Point(NamedTuple):
@@ -75,20 +78,25 @@ class Problem:
 
 
 def has_kernel(divergence: Divergence) -> bool:
-    """Whether the compiled loops know the divergence. A subclass may have changed its formulas."""
-    return type(divergence) in (CressieRead, NonNegativeChi2)
+    """Whether the compiled loops know the divergence."""
+    return divergence.power_kernel is not None
 
 
-def kernel_arguments(divergence: Divergence) -> tuple[float, bool]:
-    assert isinstance(divergence, CressieRead)
-    return float(divergence.alpha), divergence.is_signed
+def interruptible(count: int, n_classes: int) -> Iterator[slice]:
+    """Cut groups into runs short enough for compiled code, which Ctrl-C cannot stop."""
+    for span in spans(count, _WEIGHTS_PER_CALL // n_classes):
+        stop_if_cancelled()
+        yield span
 
 
 def normalize(scores: Array, divergence: Divergence) -> tuple[Array, Array]:
     """Return for each group the τ that makes (1 + φ′(z − τ))/K sum to one, and those weights."""
     scores = np.ascontiguousarray(scores, dtype=float)
-    if has_kernel(divergence):
-        return normalize_rows(scores, *kernel_arguments(divergence))
+    if power := divergence.power_kernel:
+        shifts, weights = np.empty(len(scores)), np.ones(scores.shape)
+        for span in interruptible(*scores.shape):
+            normalize_rows(scores[span], *power, shifts[span], weights[span])
+        return shifts, weights
     low, high = scores.min(axis=1), scores.max(axis=1)
     with np.errstate(all="ignore"):
         for _ in range(_BISECTIONS):
@@ -126,6 +134,6 @@ def observed_ledoit_wolf(contexts: Matrix, targets: Array, centred: bool) -> flo
 def _squared_gram_norm(block: Matrix) -> float:
     block = block[:, np.unique(block.indices)]
     short = block if block.shape[0] <= block.shape[1] else block.T.tocsr()
-    transposed, step = short.T.tocsr(), max(1, _GRAM_ENTRIES // max(1, short.shape[0]))
-    pieces = (to_dense(short[i : i + step] @ transposed) for i in range(0, short.shape[0], step))
+    transposed, n = short.T.tocsr(), short.shape[0]
+    pieces = (to_dense(short[span] @ transposed) for span in spans(n, _GRAM_ENTRIES // max(n, 1)))
     return float(sum(np.vdot(piece, piece) for piece in pieces))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
@@ -10,7 +11,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from elinfer.arrays import Array, Matrix
 from elinfer.program.conditional_kernels import sweep
-from elinfer.program.conditional_problem import Point, Problem, kernel_arguments, normalize
+from elinfer.program.conditional_problem import Point, Problem, interruptible, normalize
+from elinfer.program.convex import attempts
+from elinfer.program.divergences import PowerKernel
 
 #: The largest Gram matrix that is factorized rather than iterated on.
 DIRECT_LIMIT = 1500
@@ -24,6 +27,7 @@ _CG_STEPS = 2000
 
 def coordinate_ascent(
     problem: Problem,
+    power: PowerKernel,
     start: Array,
     tolerance: float,
     rng: np.random.Generator,
@@ -33,18 +37,22 @@ def coordinate_ascent(
     contexts, weights = problem.contexts, start.copy()
     multiplier = problem.shortfall(weights)
     multiplier /= problem.ridge
-    layout = contexts.indptr, contexts.indices, contexts.data
-    settings = problem.ridge, *kernel_arguments(problem.divergence)
+    state = contexts.indptr, contexts.indices, contexts.data, problem.ridge, *power, weights
+
+    def one_pass(groups: Any) -> Array:
+        order, moved = rng.permutation(groups), np.zeros(len(weights), dtype=bool)
+        for span in interruptible(len(order), weights.shape[1]):
+            sweep(order[span], *state, multiplier, moved)
+        on_pass()
+        return order[moved[order]]
+
     previous_gap = math.inf
     for rounds in _ROUNDS_BETWEEN_CERTIFICATES:
         for _ in range(rounds):
-            order = rng.permutation(len(weights))
             # Groups that a full pass leaves at a vertex sit out the rest of the round.
-            moving = order[sweep(order, *layout, *settings, weights, multiplier)]
-            on_pass()
+            moving = one_pass(len(weights))
             for _ in range(_PASSES_A_ROUND - 1):
-                sweep(rng.permutation(moving), *layout, *settings, weights, multiplier)
-                on_pass()
+                one_pass(moving)
         point = problem.certify(weights, multiplier)
         has_stalled = rounds >= 3 and not point.gap < previous_gap / 2
         if point.is_within(tolerance) or has_stalled:
@@ -169,12 +177,7 @@ def cvxpy_primal(problem: Problem) -> Point | None:
     if math.isfinite(floor):
         constraints.append(weights >= floor)
     objective = cp.sum(costs) / n_classes + cp.sum_squares(missing) / (2 * problem.ridge)
-    try:
-        with np.errstate(invalid="ignore"):
-            cp.Problem(cp.Minimize(objective), constraints).solve(solver=cp.CLARABEL)
-    except cp.SolverError:
-        return None
-    if weights.value is None:
+    if not any(attempts(cp.Problem(cp.Minimize(objective), constraints))):
         return None
     found = _inside_range(weights.value, *problem.divergence.weight_range)
     return problem.certify(found, problem.shortfall(found) / problem.ridge)

@@ -1,6 +1,5 @@
 """The primal and the dual, stated as they are written and solved by cvxpy."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -85,7 +84,7 @@ class ConvexForm:
         objective = mass @ gain + program.total * (offset + self.target @ multiplier)
         if program.penalty is not None:
             objective -= program.total * program.penalty.dual_expression(multiplier)
-        for is_feasible in _attempts(cp.Problem(cp.Maximize(objective))):
+        for is_feasible in attempts(cp.Problem(cp.Maximize(objective))):
             yield Answer(self._point(scaled.value, offset.value) if is_feasible else None)
 
     def primal(self) -> Iterator[Answer]:
@@ -114,7 +113,7 @@ class ConvexForm:
             cost, constraints = cost + total * relaxation, constraints + limits
         balance, unit_mass = sums == total * slack, cp.sum(carried) == total
         constraints += [balance, unit_mass] if program.probability else [balance]
-        for is_feasible in _attempts(cp.Problem(cp.Minimize(cost), constraints)):
+        for is_feasible in attempts(cp.Problem(cp.Minimize(cost), constraints)):
             if not is_feasible:
                 yield Answer(None)
                 continue
@@ -128,19 +127,19 @@ class ConvexForm:
         return np.append(multiplier, offset) if self.program.probability else multiplier
 
 
-def _attempts(problem: Any) -> Iterator[bool]:
+def attempts(problem: Any) -> Iterator[bool]:
     """Solve with each setting in turn, and yield whether the weights have a solution."""
     import cvxpy as cp
 
     for settings in _ATTEMPTS:
-        try:
-            # The caller checks every answer, so cvxpy's doubts about accuracy add nothing.
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore", UserWarning)
-                problem.solve(solver=cp.CLARABEL, warm_start=False, **settings)
-        except cp.SolverError:
-            continue
-        if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
-            yield True
-        elif problem.status in (cp.INFEASIBLE, cp.UNBOUNDED):
-            yield False
+        # These are the steps of `problem.solve`, less its warning of inaccuracy. The caller checks
+        # every answer, and a warning filter would silence other threads too.
+        with np.errstate(all="ignore"):
+            data, chain, inverse = problem.get_problem_data(cp.CLARABEL, solver_opts=settings)
+            found = chain.solve_via_data(problem, data, solver_opts=dict(settings))
+            solution = chain.invert(found, inverse)
+            is_solved = solution.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+            if is_solved:
+                problem.unpack(solution)
+        if is_solved or solution.status in (cp.INFEASIBLE, cp.UNBOUNDED):
+            yield is_solved

@@ -11,12 +11,12 @@ from elinfer.errors import InputError, TooLargeError
 from elinfer.program import basis, convex, hull, newton
 from elinfer.program.audit import audit
 from elinfer.program.divergences import EL
-from elinfer.program.penalties import Ridge
 from elinfer.program.problem import Program
 from elinfer.program.smooth import Climb, Recentred, climb
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.program.warm_start import subsample_start
+from elinfer.resources import stop_if_cancelled
 
 SOLVERS = ("auto", "newton", "cvxpy-dual", "cvxpy-primal")
 _NEWTON = ("auto", "newton")
@@ -29,9 +29,10 @@ def check_solver(solver: str) -> None:
 
 def solve_program(program: Program, solver: str = "auto", start: Array | None = None) -> Solution:
     """Solve a program. `start` holds λ, and γ after it if Σq = 1 is imposed."""
+    stop_if_cancelled()
     if program.penalty is None:
         return _unpenalized(program, solver, start)
-    if isinstance(program.penalty, Ridge):
+    if program.ridge is not None:
         return _ridged(program, solver, start)
     if solver == "newton":
         raise InputError(
@@ -165,9 +166,8 @@ def _lifted(solution: Solution, program: Program, lift: Callable[[Array], Array]
 
 
 def _ridged(program: Program, solver: str, start: Array | None) -> Solution:
-    assert isinstance(program.penalty, Ridge)
     rank = min(program.rows.n_rows, program.rows.n_columns)
-    if np.all(np.isinf(program.penalty.rho)):
+    if np.all(np.isinf(program.ridge)):
         return Solution(0.0, Status.OPTIMAL, _name(solver), rank, program, np.zeros(program.size))
     reduced, lift = basis.reduce_ridge(program)
     solution = None
@@ -225,7 +225,7 @@ def _by_cvxpy(program: Program, solver: str, typical: Array | None = None) -> So
 def _can_be_infeasible(program: Program) -> bool:
     """Whether to believe cvxpy's verdict that no weights exist. Geometry rules out the rest."""
     low, high = program.divergence.weight_range
-    if isinstance(program.penalty, Ridge):
+    if program.ridge is not None:
         return False
     is_constrained = program.penalty is not None and program.probability
     return low > 0 or high < math.inf or is_constrained or program.target is not None

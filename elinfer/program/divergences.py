@@ -1,22 +1,31 @@
-"""Divergences: the convex pairs (φ, φ*) that price a change of weights."""
+"""Divergences: convex pairs (φ, φ*) that measure how far weights are from uniform."""
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
+from elinfer.program.builtin import BuiltIn
+
+
+class PowerKernel(NamedTuple):
+    """The arguments with which the compiled loops compute a Cressie–Read divergence."""
+
+    alpha: float
+    #: Whether weights may be negative, as only those of χ² may.
+    is_signed: bool
 
 
 class Divergence(ABC):
     """A convex function φ with φ(0) = φ′(0) = 0 and φ″(0) = 1, and its conjugate φ*.
 
     Subclass it to define your own. Newton's method needs the four NumPy methods; the cvxpy
-    solvers need the two expressions as well.
+    solvers need the two expressions as well. The built-in divergences cannot be subclassed.
 
     Examples
     --------
@@ -73,9 +82,14 @@ class Divergence(ABC):
         low, high = np.where(is_bounded, ends.round(12), [-np.inf, np.inf])
         return float(low), float(high)
 
+    @property
+    def power_kernel(self) -> PowerKernel | None:
+        """How the compiled loops compute this divergence, or None if they cannot."""
+        return None
+
 
 @dataclass(frozen=True)
-class CressieRead(Divergence):
+class CressieRead(Divergence, BuiltIn):
     """The Cressie–Read family, φ*(y) = ((1 + y)^α − αy − 1) / (α(α − 1)).
 
     Parameters
@@ -109,6 +123,10 @@ class CressieRead(Divergence):
     @property
     def weight_range(self) -> tuple[float, float]:
         return (-math.inf if self.is_signed else 0.0), math.inf
+
+    @property
+    def power_kernel(self) -> PowerKernel:
+        return PowerKernel(float(self.alpha), self.is_signed)
 
     def _log_weight(self, x: Array) -> Array:
         if self.alpha == 1:
@@ -193,7 +211,7 @@ class NonNegativeChi2(CressieRead):
     0.0
     """
 
-    alpha: float = 2.0
+    alpha: float = field(default=2.0, init=False)
 
     @property
     def is_signed(self) -> bool:
@@ -205,7 +223,7 @@ class NonNegativeChi2(CressieRead):
 
 
 @dataclass(frozen=True)
-class Logit(Divergence):
+class Logit(Divergence, BuiltIn):
     """Weights held between two multiples of the base weights, on a logistic curve.
 
     Parameters
@@ -295,10 +313,9 @@ def as_divergence(choice: DivergenceLike) -> Divergence:
                 "a Cressie–Read α, or a Divergence"
             )
         return _BY_NAME[choice.lower()]
-    if isinstance(choice, CressieRead | Logit):
-        return choice
     if isinstance(choice, Divergence):
-        _check_definition(choice)
+        if not isinstance(choice, BuiltIn):
+            _check_definition(choice)
         return choice
     if isinstance(choice, Real) and not isinstance(choice, bool):
         return CressieRead(float(choice))
@@ -317,6 +334,7 @@ def _check_definition(divergence: Divergence) -> None:
         "weight = 1 + phi′": (weight(x), 1 + (phi(x + step) - phi(x - step)) / (2 * step)),
         "curvature = phi″": (curvature(x), (weight(x + step) - weight(x - step)) / (2 * step)),
         "conjugate = phi*": (divergence.conjugate(weight(x) - 1), x * (weight(x) - 1) - phi(x)),
+        "gain = −x − phi": (divergence.gain(x), -x - phi(x)),
     }
     for identity, (left, right) in identities.items():
         if not np.allclose(left, right, rtol=1e-5, atol=1e-8):

@@ -9,6 +9,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
+from elinfer.program.builtin import BuiltIn
 
 if TYPE_CHECKING:
     from elinfer.program.rows import Rows
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 class Penalty(ABC):
     """A convex function h, subtracted from the dual's mean, and its conjugate h*.
 
-    Subclass it to define your own; the program is then solved with cvxpy.
+    Subclass it to define your own; the program is then solved with cvxpy. The built-in penalties
+    cannot be subclassed.
 
     Examples
     --------
@@ -42,6 +44,11 @@ class Penalty(ABC):
     def primal_expression(self, moment: Any) -> tuple[Any, list[Any]]:
         """Return h*(−m) for a cvxpy vector m, as a cost and a list of constraints."""
 
+    @property
+    def quadratic_form(self) -> Any:
+        """R, if h(λ) = λ′Rλ/2 with R known: a number, a diagonal or a matrix. Otherwise None."""
+        return None
+
     def resolve(self, rows: "Rows") -> "Penalty | None":
         """Fix whatever depends on the data. None means that the penalty is zero."""
         return self
@@ -57,8 +64,8 @@ class Penalty(ABC):
 
 
 @dataclass(frozen=True)
-class _Sized(Penalty):
-    """A penalty whose parameters are non-negative numbers; the first is its size."""
+class _Parametric(Penalty, BuiltIn):
+    """A penalty whose parameters are numbers that are not negative."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -69,12 +76,9 @@ class _Sized(Penalty):
                     f"that is not negative, got {value!r}"
                 )
 
-    def resolve(self, rows: "Rows") -> Penalty | None:
-        return self if getattr(self, fields(self)[0].name) > 0 else None
-
 
 @dataclass(frozen=True, eq=False)
-class Ridge(Penalty):
+class Ridge(Penalty, BuiltIn):
     """The quadratic penalty ρ‖λ‖²/2, or λ′Rλ/2.
 
     Parameters
@@ -118,6 +122,10 @@ class Ridge(Penalty):
             return "Ridge()" if self.centred else "Ridge(centred=False)"
         shape = "×".join(map(str, np.shape(self.rho)))
         return f"Ridge(<{shape} values>)" if shape else f"Ridge({self.rho:.6g})"
+
+    @property
+    def quadratic_form(self) -> Any:
+        return self.rho
 
     def resolve(self, rows: "Rows") -> "Ridge | None":
         if self.rho is None:
@@ -164,7 +172,7 @@ def _is_positive_definite(matrix: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class _Norm(_Sized):
+class _Norm(_Parametric):
     """A norm of λ, which holds the moments in a ball of the dual norm."""
 
     orders: ClassVar[tuple[Any, Any]]
@@ -172,6 +180,9 @@ class _Norm(_Sized):
     @property
     def _radius(self) -> float:
         return float(getattr(self, fields(self)[0].name))
+
+    def resolve(self, rows: "Rows") -> Penalty | None:
+        return self if self._radius > 0 else None
 
     def dual_expression(self, multiplier: Any) -> Any:
         import cvxpy as cp
@@ -232,7 +243,7 @@ class LInf(_Norm):
 
 
 @dataclass(frozen=True)
-class ElasticNet(_Sized):
+class ElasticNet(_Parametric):
     """The penalty τ‖λ‖₁ + ρ‖λ‖²/2: misses up to τ are free, and the excess costs its square.
 
     Examples
@@ -263,7 +274,7 @@ class ElasticNet(_Sized):
 
 
 @dataclass(frozen=True)
-class _DataRidge(_Sized):
+class _DataRidge(_Parametric):
     """A ridge on probabilities whose matrix comes from the data."""
 
     needs_probability = True

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.program.divergences import Divergence
-from elinfer.program.penalties import Penalty, Ridge
+from elinfer.program.penalties import Penalty
 from elinfer.program.rows import Rows
 
 
@@ -29,8 +30,14 @@ class Program:
         self.total = self.total or self.rows.total
 
     @property
+    def ridge(self) -> Any:
+        """The R of a penalty λ′Rλ/2: a number, a diagonal or a matrix. Otherwise None."""
+        return None if self.penalty is None else self.penalty.quadratic_form
+
+    @property
     def is_smooth(self) -> bool:
-        return self.penalty is None or isinstance(self.penalty, Ridge)
+        """Whether Newton's method applies."""
+        return self.penalty is None or self.ridge is not None
 
     @property
     def size(self) -> int:
@@ -44,8 +51,8 @@ class Program:
             terms[0, :d] = self.total * self.target
         if self.probability:
             terms[0, d] = self.total
-        if isinstance(self.penalty, Ridge):
-            terms[1, :d] = self.total * self.penalty.rho
+        if self.ridge is not None:
+            terms[1, :d] = self.total * self.ridge
         return terms
 
     def split(self, point: Array) -> tuple[Array, float]:

@@ -9,7 +9,7 @@ import numpy as np
 from elinfer.arrays import Array, is_sparse
 from elinfer.program import basis, kernels, newton
 from elinfer.program.blocks import Block
-from elinfer.program.divergences import CressieRead, Divergence
+from elinfer.program.divergences import Divergence
 from elinfer.program.problem import Program
 from elinfer.program.sources import InMemory
 from elinfer.resources import require_memory
@@ -35,12 +35,8 @@ def climb(
     program: Program, start: Array | None = None, max_iterations: int = MAX_ITERATIONS
 ) -> Climb:
     """Run the driver once, on the columns as they are. A ridge must be diagonal."""
-    result, divergence = _run(program, start, max_iterations), program.divergence
-    if (
-        result.code == newton.CONVERGED
-        and isinstance(divergence, CressieRead)
-        and divergence.alpha > 2
-    ):
+    result, power = _run(program, start, max_iterations), program.divergence.power_kernel
+    if result.code == newton.CONVERGED and power and power.alpha > 2:
         # Weights rise infinitely steeply from zero, so they settle a step later than the value.
         polished = _run(program, result.point, max_iterations)
         if polished.code == newton.CONVERGED:
@@ -50,9 +46,9 @@ def climb(
 
 def _run(program: Program, start: Array | None, max_iterations: int) -> Climb:
     point = np.zeros(program.size) if start is None else np.array(start, dtype=float)
-    rows, divergence, size = program.rows, program.divergence, program.size
+    rows, power, size = program.rows, program.divergence.power_kernel, program.size
     if (
-        isinstance(divergence, CressieRead)
+        power
         and isinstance(rows.source, InMemory)
         and rows.n_rows * size <= SMALL_CELLS
         and size <= WIDEST_COMPILED
@@ -60,8 +56,8 @@ def _run(program: Program, start: Array | None, max_iterations: int) -> Climb:
         matrix, shift, mass = _kernel_inputs(rows.whole())
         result = np.empty((1, 3))
         kernels.batch_kernel()(
-            matrix[None], shift[None], mass[None], divergence.alpha, divergence.is_signed,
-            program.terms(), max_iterations, point[None], result,
+            matrix[None], shift[None], mass[None], *power, program.terms(), max_iterations,
+            point[None], result,
         )  # fmt: skip
         code, value, iterations = result[0].tolist()
         return Climb(int(code), value, point, int(iterations))
@@ -112,13 +108,11 @@ def block_sums(
     size, d = len(point), block.matrix.shape[1]
     gradient, hessian = np.zeros(size), np.zeros((size, size))
     if (
-        isinstance(divergence, CressieRead)
+        (power := divergence.power_kernel)
         and size <= WIDEST_COMPILED
         and not is_sparse(block.matrix)
     ):
-        gain, top = kernels.block_kernel()(
-            *_kernel_inputs(block), divergence.alpha, divergence.is_signed, point, gradient, hessian
-        )
+        gain, top = kernels.block_kernel()(*_kernel_inputs(block), *power, point, gradient, hessian)
         return gain, top, gradient, hessian
     scores = block.scores(point[:d]) + point[d:].sum()
     with np.errstate(all="ignore"):
@@ -176,8 +170,7 @@ class Recentred:
         program, point = self._current(), self._last.point
         (multiplier, offset), divergence = program.split(point), program.divergence
         # Where weights can stop at a bound, a little of the old metric keeps the full rank.
-        is_cut = isinstance(divergence, CressieRead) and divergence.alpha > 1
-        floor = 1e-8 if is_cut else 1e-30
+        floor = 1e-8 if (power := divergence.power_kernel) and power.alpha > 1 else 1e-30
 
         def curvatures(block: Block) -> Array:
             return block.mass * (divergence.curvature(block.scores(multiplier) + offset) + floor)

@@ -1,8 +1,8 @@
 """Where rows are kept. The solvers only ever ask a source for sums over its blocks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse
 from elinfer.progress import pass_bar
-from elinfer.resources import thread_map
+from elinfer.resources import spans, stop_if_cancelled, thread_map
 from elinfer.sample import Sample
 
 #: Takes a block of rows and their masses, which are None when all are 1.
@@ -85,51 +85,41 @@ class InMemory(Source):
         self.total = float(self.n_rows if mass is None else mass.sum())
         self.is_sparse = is_sparse(matrix)
 
-    def _spans(self) -> list[slice]:
+    def _blocks(self) -> list[slice]:
         if self.is_sparse:
             size = self.n_rows * _SPARSE_BLOCK_CELLS // max(self.matrix.nnz, 1)
         else:
             size = _BLOCK_CELLS // max(self.n_columns, 1)
         # A block's d×d result should cost less than the block does.
-        size = max(size, 4 * self.n_columns, 1)
-        return [slice(start, start + size) for start in range(0, self.n_rows, size)]
+        return spans(self.n_rows, max(size, 4 * self.n_columns))
 
     def _run(self, task: Task, span: slice | Array) -> Any:
+        stop_if_cancelled()
         return task(take_rows(self.matrix, span), None if self.mass is None else self.mass[span])
 
     def fold(self, task: Task, combine: Combine = add) -> Any:
-        spans = self._spans()
-        if len(spans) <= 1:
+        if len(blocks := self._blocks()) <= 1:
             return task(*self.whole())
-
-        size = -(-len(spans) // _LANES)
-        lanes = [spans[start : start + size] for start in range(0, len(spans), size)]
-        with self._progress(len(spans)) as advance:
+        lanes = [blocks[lane] for lane in spans(len(blocks), -(-len(blocks) // _LANES))]
+        is_long = len(blocks) >= _BLOCKS_WORTH_A_BAR
+        with pass_bar(len(blocks), "blocks") if is_long else nullcontext() as bar:
 
             def run(span: slice) -> Any:
-                advance()
+                if bar is not None:
+                    bar.update()
                 return self._run(task, span)
 
             parts = thread_map(lambda lane: fold_results(combine, map(run, lane)), lanes)
         return fold_results(combine, parts)
 
-    @contextmanager
-    def _progress(self, n_blocks: int) -> Iterator[Callable[[], Any]]:
-        if n_blocks < _BLOCKS_WORTH_A_BAR:
-            yield lambda: None
-            return
-        with pass_bar(n_blocks, "blocks") as bar:
-            yield bar.update
-
     def rowwise(self, task: Task) -> Array:
-        spans = self._spans()
-        if len(spans) <= 1:
+        if len(blocks := self._blocks()) <= 1:
             return task(*self.whole())
         if not self.keeps_rows:
-            parts = thread_map(lambda span: self._run(task, span), spans)
+            parts = thread_map(lambda span: self._run(task, span), blocks)
             return np.concatenate([part for part in parts if part is not None])
         values = np.empty(self.n_rows)
-        thread_map(lambda span: np.copyto(values[span], self._run(task, span)), spans)
+        thread_map(lambda span: np.copyto(values[span], self._run(task, span)), blocks)
         return values
 
     def whole(self) -> tuple[Matrix, Array | None]:

@@ -8,7 +8,7 @@ from elinfer.errors import InputError, TooLargeError
 from elinfer.program import conditional_solvers
 from elinfer.program.conditional import solve_conditional
 from elinfer.program.conditional_problem import Problem, normalize
-from elinfer.program.divergences import CressieRead, Logit, as_divergence
+from elinfer.program.divergences import CressieRead, Divergence, Logit, as_divergence
 from elinfer.program.penalties import Lasso, Ridge
 from elinfer.program.shrinkage import centre_kernel, ledoit_wolf_from_kernel
 from elinfer.program.status import Status
@@ -99,14 +99,15 @@ def test_newton_takes_over_on_badly_scaled_columns(divergence):
 
 
 def test_divergences_without_a_kernel():
-    class Hellinger(CressieRead):
-        pass
+    class Hellinger(Divergence):
+        phi, weight = CressieRead(0.5).phi, CressieRead(0.5).weight
+        curvature, conjugate = CressieRead(0.5).curvature, CressieRead(0.5).conjugate
 
     contexts, targets = sample()
     own, known, bounded, exact = (
         solve_conditional(contexts, targets, penalty=PENALTY, divergence=divergence, solver=solver)
         for divergence, solver in [
-            (Hellinger(0.5), "auto"),
+            (Hellinger(), "auto"),
             (0.5, "auto"),
             (Logit(0.2, 2.5), "auto"),
             (Logit(0.2, 2.5), "cvxpy-primal"),

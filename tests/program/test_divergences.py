@@ -59,3 +59,18 @@ def test_a_slip_in_a_users_formulas_is_caught():
 def test_an_unknown_divergence_is_named(choice):
     with pytest.raises((ValueError, TypeError), match="divergence"):
         elinfer.solve([-1, 2], divergence=choice)
+
+
+@pytest.mark.parametrize("parent", ["CressieRead", "NonNegativeChi2", "Logit"])
+def test_a_built_in_divergence_cannot_be_subclassed(parent):
+    with pytest.raises(TypeError, match=f"{parent} cannot .* derive Own from elinfer.Divergence"):
+        type("Own", (ShiftedLog, getattr(elinfer, parent)), {})
+
+
+def test_a_gain_that_contradicts_phi_is_caught():
+    class Wrong(ShiftedLog):
+        def gain(self, x):
+            return -x - x**2
+
+    with pytest.raises(ValueError, match="gain = "):
+        elinfer.solve([-1, 2], divergence=Wrong())

@@ -1,3 +1,6 @@
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -100,3 +103,26 @@ def test_the_approximate_multiplier_is_the_explicit_formula(rho):
     solution = elinfer.solve(G, penalty=elinfer.Ridge(rho) if rho else None)
     expected = -np.linalg.solve(G.T @ G / 60 + rho * np.eye(4), G.mean(axis=0))
     np.testing.assert_allclose(solution.approximate_multiplier, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "parent", ["Ridge", "Lasso", "LInf", "Margin", "ElasticNet", "Bartolucci", "LahiriMukhopadhyay"]
+)
+def test_a_built_in_penalty_cannot_be_subclassed(parent):
+    with pytest.raises(TypeError, match=f"{parent} cannot .* derive Own from elinfer.Penalty"):
+        type("Own", (getattr(elinfer, parent),), {})
+
+
+def test_cvxpy_neither_warns_nor_touches_the_warning_filters():
+    """The filters belong to the process, so even a passing change reaches other threads."""
+    rows = np.random.default_rng(0).normal(size=(60, 4)) + 0.3
+
+    def solve(divergence):
+        return elinfer.solve(rows, divergence, elinfer.Lasso(0.1)).statistic
+
+    divergences = ["el", "et", "hellinger", 3.0]
+    alone = [solve(each) for each in divergences]
+    with warnings.catch_warnings(action="error"), ThreadPoolExecutor(4) as pool:
+        before = list(warnings.filters)
+        assert list(pool.map(solve, 10 * divergences)) == pytest.approx(10 * alone)
+        assert warnings.filters == before
