@@ -76,4 +76,4 @@ def test_a_long_batch_is_cut_into_short_compiled_calls(monkeypatch):
     alone = [batch.solve_batch(rows - shift, EL).statistics[0] for shift in shifts]
     monkeypatch.setattr(kernels, "batch_kernel", lambda: counted)
     np.testing.assert_allclose(batch.solve_batch(rows, EL, shifts=shifts).statistics, alone)
-    assert sum(sizes) == 100 and max(sizes) * rows.size < 500_000
+    assert sum(sizes) == 100 and max(sizes) * rows.size <= 2**19

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -156,11 +157,7 @@ def certify(G: Any, *args: Any, **options: Any) -> Certificate:
     """
     if "solver" in options:
         raise InputError("certify runs every solver, so it takes no solver argument")
-
-    def run(solver: str) -> Solution:
-        settings: dict[str, Any] = options | {"solver": solver}
-        return solve(G, *args, **settings)
-
-    primal = run("cvxpy-primal")
-    newton = run("newton") if primal.program.is_smooth else None
-    return Certificate(primal, run("cvxpy-dual"), newton)
+    run: Any = partial(solve, G, *args, **options)
+    primal = run(solver="cvxpy-primal")
+    newton = run(solver="newton") if primal.program.is_smooth else None
+    return Certificate(primal, run(solver="cvxpy-dual"), newton)

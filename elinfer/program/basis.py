@@ -32,19 +32,15 @@ class Whitening(NamedTuple):
         return self.basis.shape[1]
 
 
-def _masses(block: Block) -> Array:
-    return block.mass
-
-
-def whiten(rows: Rows, weights: RowWeights = _masses) -> Whitening:
-    """Find the rank, and a basis in which the rows are orthonormal under the weights."""
+def whiten(rows: Rows, weights: RowWeights | None = None) -> Whitening:
+    """Find the rank, and a basis in which the rows are orthonormal under weights or masses."""
     shift_noise = np.zeros(rows.n_columns)
     if rows.shift is not None and rows.basis is None:
         shift_noise = _SHIFT_NOISE * np.abs(rows.shift)
     if rows.n_columns < rows.n_rows:
         require_memory(rows.n_columns, rows.n_columns, "the columns' second moments", copies=6)
         with np.errstate(all="ignore"):
-            moment = rows.second_moment(None if weights is _masses else weights)
+            moment = rows.second_moment(weights)
             scale = np.sqrt(np.diagonal(moment))
         if np.all((scale > 1e4 * shift_noise + 1e-140) & (scale < 1e140)):
             values, vectors = np.linalg.eigh(moment / scale / scale[:, None])
@@ -52,7 +48,7 @@ def whiten(rows: Rows, weights: RowWeights = _masses) -> Whitening:
                 return _from_spectrum(np.sqrt(values), vectors, scale)
 
     # Squares would lose half the digits, so factor the rows themselves.
-    factor = triangle(rows, lambda block: np.sqrt(weights(block))) / np.sqrt(rows.total)
+    factor = r_factor(rows, lambda b: np.sqrt((weights(b) if weights else b.mass) / rows.total))
     noise = _OWN_NOISE * np.hypot.reduce(factor, axis=0) + shift_noise
     noise[noise == 0] = 1.0
     _, values, vectors = np.linalg.svd(factor / noise, full_matrices=False)
@@ -60,7 +56,7 @@ def whiten(rows: Rows, weights: RowWeights = _masses) -> Whitening:
     return _from_spectrum(values[is_signal], vectors[is_signal].T, noise)
 
 
-def triangle(rows: Rows, scales: RowWeights) -> Array:
+def r_factor(rows: Rows, scales: RowWeights) -> Array:
     """Return at most d rows with the same Gram matrix as the scaled rows, by blockwise QR."""
     return rows.fold(
         lambda block: _compress(block.dense * scales(block)[:, None]),
@@ -129,15 +125,12 @@ def reduce_ridge(program: Program) -> tuple[Program, Callable[[Array], Array]]:
     return reduced, lambda multiplier: basis @ lift(multiplier)
 
 
-def kernel_factor(kernel: Array) -> tuple[Array, Array]:
-    """Return F with FF′ = GG′ and orthogonal columns, and the squared lengths of those columns."""
-    values, vectors = np.linalg.eigh(kernel)
-    is_signal = values > 1e-14 * len(values) * values[-1]
-    return vectors[:, is_signal] * np.sqrt(values[is_signal]), values[is_signal]
-
-
 def _in_row_space(program: Program) -> tuple[Program, Callable[[Array], Array]]:
+    """Replace wide rows G by their principal components F, for which FF′ = GG′."""
     block = program.rows.whole()
-    factor, values = kernel_factor(block.kernel())
+    values, vectors = np.linalg.eigh(block.kernel())
+    is_signal = values > 1e-14 * len(values) * values[-1]
+    values = values[is_signal]
+    factor = vectors[:, is_signal] * np.sqrt(values)
     rows = Rows.of(factor, None if block.has_unit_mass else block.mass)
     return replace(program, rows=rows), lambda u: block.weighted_sum(factor @ (u / values))

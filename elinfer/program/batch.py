@@ -1,4 +1,4 @@
-"""Many small programs at once: resamples, the rays of a region, the steps of a profile."""
+"""Many small programs of one shape, solved at once, as for a bootstrap or a confidence region."""
 
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from elinfer.resources import spans, thread_count, thread_map
 # Below this many multiplications, handing work to threads costs more than it saves.
 _THREADED_WORK = 2**21
 # Compiled code cannot be interrupted, so one call takes on no more than this for each Newton step.
-_WORK_PER_CALL = 2**24
+_WORK_PER_CALL, _ROWS_PER_CALL = 2**24, 2**19
 
 
 class Batch(NamedTuple):
@@ -41,9 +41,9 @@ def solve_batch(
 ) -> Batch:
     """Solve on ``matrices[b] - shifts[b]`` with ``masses[b]``, for every b.
 
-    Each of the three holds one entry for each program, or one for all. Without `is_careful`, a
-    program that the compiled Newton run leaves open counts as infinite; with it, `solve_program`
-    decides, and a failure is NaN.
+    Each of the three holds one entry for each program, or one for all. Where the compiled
+    Newton's method does not converge, `is_careful` hands the program to `solve_program`, whose
+    failure is NaN. Without it, such a program's statistic is infinite.
     """
     n, d = matrices.shape[1:]
     shifts = np.zeros((1, d)) if shifts is None else shifts
@@ -55,13 +55,12 @@ def solve_batch(
     is_open = np.ones(count, dtype=bool)
 
     power, ridge = divergence.power_kernel, 0.0 if penalty is None else penalty.quadratic_form
-    is_diagonal = ridge is not None and np.ndim(ridge) < 2 and np.isfinite(ridge).all()
     if (
         power
-        and is_diagonal
+        and (penalty is None or _is_finite_diagonal(ridge))
         and solver in ("auto", "newton")
         and 0 < d <= WIDEST_COMPILED
-        and n * d <= 16 * SMALL_CELLS
+        and n <= min(16 * SMALL_CELLS // d, _ROWS_PER_CALL)
     ):
         terms = np.zeros((2, d))
         terms[1] = ridge * (masses[0].sum() if masses.size else n)
@@ -82,6 +81,10 @@ def solve_batch(
     return Batch(statistics, points, has_weights)
 
 
+def _is_finite_diagonal(ridge: Any) -> bool:
+    return ridge is not None and np.ndim(ridge) < 2 and bool(np.isfinite(ridge).all())
+
+
 def _solve_compiled(inputs: tuple[Array, ...], settings: tuple[Any, ...], points: Array) -> Array:
     """Solve from each of `points`, in place. Return each program's code, value and step count."""
     count, (n, d) = len(points), inputs[0].shape[1:]
@@ -93,5 +96,7 @@ def _solve_compiled(inputs: tuple[Array, ...], settings: tuple[Any, ...], points
 
     work = n * d * (d + 8)
     parts = thread_count() if count * work > _THREADED_WORK else 1
-    thread_map(run, spans(count, min(-(-count // parts), _WORK_PER_CALL // (work + 64 * n))))
+    thread_map(
+        run, spans(count, min(-(-count // parts), _WORK_PER_CALL // work, _ROWS_PER_CALL // n))
+    )
     return results

@@ -9,16 +9,16 @@ import numpy as np
 from scipy import sparse
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
-from elinfer.errors import InputError, TooLargeError
+from elinfer.errors import InputError
 from elinfer.program import conditional_solvers as solvers
-from elinfer.program.conditional_problem import Point, Problem, observed_ledoit_wolf
+from elinfer.program.conditional_problem import Iterate, Problem, observed_ledoit_wolf
+from elinfer.program.dispatch import check_solver
 from elinfer.program.divergences import CHI2, DivergenceLike, as_divergence
 from elinfer.program.penalties import Ridge
 from elinfer.program.status import Status
 from elinfer.resources import require_memory
 
 SOLVERS = ("auto", "ascent", "newton", "closed-form", "cvxpy-primal")
-_CVXPY_WEIGHTS = 200_000
 _CVXPY_TOLERANCE = 1e-6
 
 
@@ -89,7 +89,7 @@ def solve_conditional(
     solver : {"auto", "ascent", "newton", "closed-form", "cvxpy-primal"}
         ``"auto"`` is the closed form for a small χ² problem, and otherwise block coordinate
         ascent. Newton's method takes over if either stalls, and serves divergences outside the
-        Cressie–Read family.
+        Cressie–Read family and χ² problems too large for the closed form.
     tolerance : float
         The largest duality gap, as a share of the optimum, that counts as solved. For cvxpy it is
         at least 1e-6.
@@ -107,8 +107,7 @@ def solve_conditional(
     >>> solution.status, solution.weights[:, 0].round(3)
     (Status.OPTIMAL, array([0.833, 0.833, 0.25 ]))
     """
-    if solver not in SOLVERS:
-        raise InputError(f"solver {solver!r} is unknown: use one of {', '.join(SOLVERS)}")
+    check_solver(solver, SOLVERS)
     if not 0 < tolerance < 1:
         raise InputError(f"tolerance must lie between 0 and 1, got {tolerance}")
     contexts = as_contexts(contexts)
@@ -142,34 +141,26 @@ def _run(
     tolerance: float,
     rng: np.random.Generator,
     on_pass: Callable[[], object],
-) -> tuple[Point | None, str]:
-    chosen = _default_solver(problem) if solver == "auto" else solver
-    if chosen == "cvxpy-primal":
-        if problem.targets.size > _CVXPY_WEIGHTS:
-            raise TooLargeError(
-                f"cvxpy is limited to {_CVXPY_WEIGHTS:,} weights, and this program has "
-                f"{problem.targets.size:,}; use solver='auto'"
-            )
-        return solvers.cvxpy_primal(problem), chosen
-    if chosen == "newton":
-        return solvers.newton(problem, None, tolerance, on_pass), chosen
-    if chosen == "closed-form":
-        if problem.divergence != CHI2:
-            raise InputError(f"only 'chi2' has a closed form, not {problem.divergence.name!r}")
-        point = solvers.closed_form(problem, tolerance)
-    elif power := problem.divergence.power_kernel:
-        point = solvers.coordinate_ascent(problem, power, start, tolerance, rng, on_pass)
-    else:
+) -> tuple[Iterate | None, str]:
+    """Return the last iterate, and the name of the solver that found it."""
+    divergence, power = problem.divergence, problem.divergence.power_kernel
+    if solver == "cvxpy-primal":
+        return solvers.cvxpy_primal(problem), solver
+    if solver == "closed-form" and divergence != CHI2:
+        raise InputError(f"only 'chi2' has a closed form, not {divergence.name!r}")
+    if solver == "ascent" and not power:
         raise InputError("coordinate ascent needs a Cressie–Read divergence; use solver='newton'")
-    if solver != "auto" or point.is_within(tolerance):
-        return point, chosen
-    return solvers.newton(problem, point.multiplier, tolerance, on_pass), "newton"
-
-
-def _default_solver(problem: Problem) -> str:
-    if problem.divergence == CHI2 and min(problem.contexts.shape) <= solvers.DIRECT_LIMIT:
-        return "closed-form"
-    return "ascent" if problem.divergence.power_kernel else "newton"
+    point = None
+    if solver in ("auto", "closed-form") and divergence == CHI2:
+        point, used = solvers.closed_form(problem), "closed-form"
+    if solver in ("auto", "ascent") and power and point is None:
+        point = solvers.coordinate_ascent(problem, power, start, tolerance, rng, on_pass)
+        used = "ascent"
+    if point is not None and (solver != "auto" or point.is_within(tolerance)):
+        return point, used
+    return solvers.newton(
+        problem, None if point is None else point.multiplier, tolerance, on_pass
+    ), "newton"
 
 
 def as_contexts(contexts: Any, name: str = "contexts") -> Matrix:

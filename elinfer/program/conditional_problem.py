@@ -18,7 +18,7 @@ _GRAM_ENTRIES = 2**23
 _WEIGHTS_PER_CALL = 2**18
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     """Weights and a multiplier, with n times the primal objective and n times the gap."""
 
     weights: Array
@@ -59,7 +59,7 @@ class Problem:
         costs[is_used] = self.divergence.conjugate(n_classes * weights[is_used] - 1)
         return costs.mean(axis=1)
 
-    def certify(self, weights: Array, multiplier: Array) -> Point:
+    def certify(self, weights: Array, multiplier: Array) -> Iterate:
         """Bound the distance of any weights and any multiplier from the optimum."""
         costs, missing = self._costs(weights), self.shortfall(weights)
         primal = costs.sum() + np.vdot(missing, missing) / (2 * self.ridge)
@@ -74,7 +74,7 @@ class Problem:
         missing /= self.ridge
         missing -= multiplier
         gap += self.ridge * np.vdot(missing, missing) / 2
-        return Point(weights, multiplier, float(primal), float(gap))
+        return Iterate(weights, multiplier, float(primal), float(gap))
 
 
 def has_kernel(divergence: Divergence) -> bool:

@@ -1,19 +1,20 @@
-"""Four ways to solve the conditional program. Each returns a point with its duality gap."""
+"""Four ways to solve the conditional program. Each returns an iterate with its duality gap."""
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from scipy.sparse.linalg import LinearOperator, cg
 
-from elinfer.arrays import Array, Matrix
+from elinfer.arrays import Array
+from elinfer.errors import TooLargeError
 from elinfer.program.conditional_kernels import sweep
-from elinfer.program.conditional_problem import Point, Problem, interruptible, normalize
-from elinfer.program.convex import attempts
+from elinfer.program.conditional_problem import Iterate, Problem, interruptible, normalize
+from elinfer.program.convex import MAX_ROWS, attempts
 from elinfer.program.divergences import PowerKernel
+from elinfer.resources import stop_if_cancelled
 
 #: The largest Gram matrix that is factorized rather than iterated on.
 DIRECT_LIMIT = 1500
@@ -32,7 +33,7 @@ def coordinate_ascent(
     tolerance: float,
     rng: np.random.Generator,
     on_pass: Callable[[], object],
-) -> Point:
+) -> Iterate:
     """Optimize one group's weights at a time, exactly, until the gap is closed or stalls."""
     contexts, weights = problem.contexts, start.copy()
     multiplier = problem.shortfall(weights)
@@ -61,68 +62,54 @@ def coordinate_ascent(
     return point
 
 
-def _conjugate_gradients(
-    multiply: Callable[[Array], Array], diagonal: Array, right: Array, tolerance: float
-) -> Array:
-    shape, size = right.shape, (right.size, right.size)
-    system = LinearOperator(size, lambda v: multiply(v.reshape(shape)).ravel(), dtype=float)
-    scaling = LinearOperator(size, lambda v: (v.reshape(shape) / diagonal).ravel(), dtype=float)
-    solution, _ = cg(system, right.ravel(), rtol=tolerance, maxiter=_CG_STEPS, M=scaling)
-    return solution.reshape(shape)
-
-
-def ridge_solve(contexts: Matrix, right: Array, ridge: float, tolerance: float = 1e-10) -> Array:
-    """Return (X′X + ridge·I)⁻¹ times each column of `right`, for a sparse X."""
-    n, d = contexts.shape
-    if min(n, d) <= DIRECT_LIMIT:
-        gram = (contexts.T @ contexts if d <= n else contexts @ contexts.T).toarray()
-        gram[np.diag_indices_from(gram)] += ridge
-        try:
-            factor = cho_factor(gram, overwrite_a=True)
-        except LinAlgError:  # The ridge is lost in rounding; iterating still gives an answer.
-            pass
-        else:
-            if d <= n:
-                return cho_solve(factor, right)
-            return (right - contexts.T @ cho_solve(factor, contexts @ right)) / ridge
-    diagonal = contexts.power(2).sum(axis=0)[:, None] + ridge
-    return _conjugate_gradients(
-        lambda v: contexts.T @ (contexts @ v) + ridge * v, diagonal, right, tolerance
-    )
-
-
-def closed_form(problem: Problem, tolerance: float) -> Point:
-    """Solve the signed χ² program: one ridge regression, with a right-hand side for each class."""
-    n_classes = problem.targets.shape[1]
+def closed_form(problem: Problem) -> Iterate | None:
+    """Solve the signed χ² program as one ridge regression, or return None if it cannot be."""
+    contexts, n_classes = problem.contexts, problem.targets.shape[1]
+    if min(contexts.shape) > DIRECT_LIMIT:
+        return None
     right = problem.shortfall(np.full(problem.targets.shape, 1 / n_classes))
     # A shift common to all classes moves no weight, so only the penalty holds it back.
     common = right.mean(axis=1, keepdims=True)
-    coefficients = ridge_solve(
-        problem.contexts, right - common, n_classes * problem.ridge, 1e-2 * math.sqrt(tolerance)
-    )
-    multiplier = n_classes * coefficients + common / problem.ridge
-    return _point_at(problem, multiplier)
+    right, ridge = right - common, n_classes * problem.ridge
+    is_tall = contexts.shape[1] <= contexts.shape[0]
+    gram = (contexts.T @ contexts if is_tall else contexts @ contexts.T).toarray()
+    gram[np.diag_indices_from(gram)] += ridge
+    try:
+        factor = cho_factor(gram, overwrite_a=True)
+    except LinAlgError:  # The ridge is lost in rounding.
+        return None
+    if is_tall:
+        coefficients = cho_solve(factor, right)
+    else:
+        coefficients = (right - contexts.T @ cho_solve(factor, contexts @ right)) / ridge
+    return _point_at(problem, n_classes * coefficients + common / problem.ridge)
 
 
-def _point_at(problem: Problem, multiplier: Array) -> Point:
+def _point_at(problem: Problem, multiplier: Array) -> Iterate:
     _, weights = normalize(problem.contexts @ multiplier, problem.divergence)
     return problem.certify(weights, multiplier)
 
 
-def _hessian_product(problem: Problem, slopes: Array, shares: Array, direction: Array) -> Array:
-    change = problem.contexts @ direction
-    change -= np.einsum("it,it->i", shares, change)[:, None]
-    return problem.contexts.T @ (slopes * change) + problem.ridge * direction
-
-
-def _newton_direction(problem: Problem, point: Point, gradient: Array) -> Array:
+def _newton_direction(problem: Problem, point: Iterate, gradient: Array) -> Array:
+    """Solve for the step by conjugate gradients, since the Hessian is too large to form."""
     scores = problem.contexts @ point.multiplier
     shifts, _ = normalize(scores, problem.divergence)
     slopes = problem.divergence.curvature(scores - shifts[:, None]) / scores.shape[1]
     shares = slopes / np.maximum(slopes.sum(axis=1, keepdims=True), 1e-300)
     diagonal = problem.contexts.power(2).T @ slopes.mean(axis=1, keepdims=True) + problem.ridge
-    product = partial(_hessian_product, problem, slopes, shares)
-    return _conjugate_gradients(product, diagonal, gradient, 1e-2)
+
+    def hessian_times(flat: Array) -> Array:
+        stop_if_cancelled()
+        direction = flat.reshape(gradient.shape)
+        change = problem.contexts @ direction
+        change -= np.einsum("it,it->i", shares, change)[:, None]
+        return (problem.contexts.T @ (slopes * change) + problem.ridge * direction).ravel()
+
+    size = gradient.size, gradient.size
+    hessian = LinearOperator(size, hessian_times, dtype=float)
+    jacobi = LinearOperator(size, lambda v: v.reshape(gradient.shape) / diagonal, dtype=float)
+    step, _ = cg(hessian, gradient.ravel(), rtol=1e-2, maxiter=_CG_STEPS, M=jacobi)
+    return step.reshape(gradient.shape)
 
 
 def _step_length(problem: Problem, multiplier: Array, direction: Array, slope: float) -> float:
@@ -143,7 +130,7 @@ def _step_length(problem: Problem, multiplier: Array, direction: Array, slope: f
 
 def newton(
     problem: Problem, start: Array | None, tolerance: float, on_pass: Callable[[], object]
-) -> Point:
+) -> Iterate:
     """Maximize the dual by truncated Newton steps: for any divergence, and any column scales."""
     point = _point_at(problem, np.zeros((problem.contexts.shape[1], problem.targets.shape[1])))
     if start is not None:
@@ -163,11 +150,16 @@ def newton(
     return point
 
 
-def cvxpy_primal(problem: Problem) -> Point | None:
+def cvxpy_primal(problem: Problem) -> Iterate | None:
     """Solve the primal as it is written, with Clarabel."""
     import cvxpy as cp
 
     n, n_classes = problem.targets.shape
+    if n * n_classes > MAX_ROWS:
+        raise TooLargeError(
+            f"cvxpy is limited to {MAX_ROWS:,} weights, and this program has {n * n_classes:,}; "
+            "use solver='auto'"
+        )
     weights = cp.Variable((n, n_classes))
     missing = cp.Variable((problem.contexts.shape[1], n_classes))
     theta = problem.shortfall(np.zeros((n, n_classes)))

@@ -1,7 +1,7 @@
 """The primal and the dual, stated as they are written and solved by cvxpy."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +21,8 @@ _ATTEMPTS = (
 )
 
 
-class Answer(NamedTuple):
-    """λ with γ last, and, from the primal, the weights w. Both are None if nothing is feasible."""
-
-    point: Array | None
-    weights: Array | None = None
+#: λ with γ last and, from the primal, the weights w. Both are None if nothing is feasible.
+Answer = tuple[Array | None, Array | None]
 
 
 def why_too_large(program: Program) -> str | None:
@@ -85,7 +82,7 @@ class ConvexForm:
         if program.penalty is not None:
             objective -= program.total * program.penalty.dual_expression(multiplier)
         for is_feasible in attempts(cp.Problem(cp.Maximize(objective))):
-            yield Answer(self._point(scaled.value, offset.value) if is_feasible else None)
+            yield self._point(scaled.value, offset.value) if is_feasible else None, None
 
     def primal(self) -> Iterator[Answer]:
         """Yield the primal's solution, then again with more careful settings."""
@@ -114,13 +111,11 @@ class ConvexForm:
         balance, unit_mass = sums == total * slack, cp.sum(carried) == total
         constraints += [balance, unit_mass] if program.probability else [balance]
         for is_feasible in attempts(cp.Problem(cp.Minimize(cost), constraints)):
-            if not is_feasible:
-                yield Answer(None)
-                continue
-            offset = -unit_mass.dual_value if program.probability else 0.0
-            yield Answer(
-                self._point(-balance.dual_value, offset), np.clip(weights.value, low, high)
-            )
+            if is_feasible:
+                offset = -unit_mass.dual_value if program.probability else 0.0
+                yield self._point(-balance.dual_value, offset), np.clip(weights.value, low, high)
+            else:
+                yield None, None
 
     def _point(self, scaled: Array, offset: float) -> Array:
         multiplier = scaled / self.scale

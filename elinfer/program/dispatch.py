@@ -1,4 +1,8 @@
-"""From a program to a certified solution: the quick path first, then ever more careful ones."""
+"""Which solver runs, and which status results.
+
+Newton's method is tried on the columns as they are, then in a whitened basis with a check of the
+convex hull, and last comes cvxpy. An answer that cannot be certified is NaN.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,7 +16,7 @@ from elinfer.program import basis, convex, hull, newton
 from elinfer.program.audit import audit
 from elinfer.program.divergences import EL
 from elinfer.program.problem import Program
-from elinfer.program.smooth import Climb, Recentred, climb
+from elinfer.program.smooth import NewtonResult, preconditioned_runs, run_newton
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.program.warm_start import subsample_start
@@ -22,9 +26,9 @@ SOLVERS = ("auto", "newton", "cvxpy-dual", "cvxpy-primal")
 _NEWTON = ("auto", "newton")
 
 
-def check_solver(solver: str) -> None:
-    if solver not in SOLVERS:
-        raise InputError(f"solver {solver!r} is unknown: use one of {', '.join(SOLVERS)}")
+def check_solver(solver: str, choices: tuple[str, ...] = SOLVERS) -> None:
+    if solver not in choices:
+        raise InputError(f"solver {solver!r} is unknown: use one of {', '.join(choices)}")
 
 
 def solve_program(program: Program, solver: str = "auto", start: Array | None = None) -> Solution:
@@ -33,7 +37,7 @@ def solve_program(program: Program, solver: str = "auto", start: Array | None = 
     if program.penalty is None:
         return _unpenalized(program, solver, start)
     if program.ridge is not None:
-        return _ridged(program, solver, start)
+        return _with_ridge(program, solver, start)
     if solver == "newton":
         raise InputError(
             f"solver='newton' needs a smooth penalty, and {program.penalty!r} is not; use 'auto'"
@@ -44,9 +48,9 @@ def solve_program(program: Program, solver: str = "auto", start: Array | None = 
 def _unpenalized(program: Program, solver: str, start: Array | None) -> Solution:
     rows = program.rows
     if solver in _NEWTON and program.size < rows.n_rows:
-        result = climb(program, subsample_start(program) if start is None else start)
+        result = run_newton(program, subsample_start(program) if start is None else start)
         # A warm start can end before the rank has been seen; a cold one cannot.
-        if (solution := _from_climb(program, result)) and (result.iterations or start is None):
+        if (solution := _from_newton(program, result)) and (result.iterations or start is None):
             return solution
     if solver not in _NEWTON and (reason := convex.why_too_large(program)):
         raise TooLargeError(reason)
@@ -54,17 +58,17 @@ def _unpenalized(program: Program, solver: str, start: Array | None) -> Solution
     reduced = basis.change_basis(program, coordinates)
     if _misses_target(program, reduced, coordinates):
         return _no_weights(program, Status.INFEASIBLE, solver, reduced.rows.n_columns)
-    return _lifted(_independent(reduced, solver), program, lambda u: coordinates @ u)
+    return _in_original_basis(_full_rank(reduced, solver), program, lambda u: coordinates @ u)
 
 
-def _independent(program: Program, solver: str) -> Solution:
+def _full_rank(program: Program, solver: str) -> Solution:
     """Solve without a penalty, on columns that are independent and of unit size."""
     rows, rank = program.rows, program.rows.n_columns
     centre = None
     if rank and program.divergence.weight_range[0] >= 0 and program.target is None:
         centre, direction = hull.locate(rows)
         if direction is not None:
-            return _not_inside(program, direction, solver)
+            return _on_or_outside_hull(program, direction, solver)
     elif rank and program.probability and _spans_constants(program):
         return _no_weights(program, Status.INFEASIBLE, solver, rank)
     if program.size == 0:
@@ -73,12 +77,14 @@ def _independent(program: Program, solver: str) -> Solution:
         centre = None
     if solver in _NEWTON:
         if centre is None:
-            result = Recentred(program).finish()
+            for result in preconditioned_runs(program):
+                if result.code not in (newton.ILL_CONDITIONED, newton.STALLED):
+                    break
         else:  # EL's weights sum to one unasked, so γ is 0.
             result = centre._replace(point=np.pad(centre.point, (0, program.probability)))
-        # EL's dual is self-concordant, so there the driver's own test is a proof.
+        # EL's dual is self-concordant, so there Newton's own stopping rule is a proof.
         is_suspect = centre is None and result.code == newton.CONVERGED
-        solution = _from_climb(program, result)
+        solution = _from_newton(program, result)
         if solution and not (is_suspect and not audit(program, result.point).passes()):
             return solution
     if centre is not None and centre.code == newton.CONVERGED:
@@ -102,7 +108,7 @@ def _misses_target(program: Program, reduced: Program, coordinates: Matrix) -> b
     return bool(np.any(miss > 1e-8 * (np.sqrt(np.diagonal(moment)) + np.abs(program.target))))
 
 
-def _not_inside(program: Program, direction: Array, solver: str) -> Solution:
+def _on_or_outside_hull(program: Program, direction: Array, solver: str) -> Solution:
     """Give the true supremum, with all the weight on the face that holds zero if there is one."""
     rank, on_face = program.rows.n_columns, hull.face(program.rows, direction)
     if on_face.total > 0 and math.isfinite(zero_cost := _zero_cost(program)):
@@ -119,7 +125,9 @@ def _not_inside(program: Program, direction: Array, solver: str) -> Solution:
 
 
 def _zero_cost(program: Program) -> float:
-    return program.cost_of_zero_weight() if program.divergence.weight_range[0] == 0 else math.inf
+    """Return φ*(−1), the cost of giving a row no weight."""
+    is_reachable = program.divergence.weight_range[0] == 0
+    return float(program.divergence.conjugate(np.array([-1.0]))[0]) if is_reachable else math.inf
 
 
 def _no_weights(
@@ -135,7 +143,7 @@ def _name(solver: str) -> str:
     return "newton" if solver == "auto" else solver
 
 
-def _from_climb(program: Program, result: Climb) -> Solution | None:
+def _from_newton(program: Program, result: NewtonResult) -> Solution | None:
     rank = program.rows.n_columns
     if result.code == newton.CONVERGED:
         return Solution(
@@ -146,12 +154,14 @@ def _from_climb(program: Program, result: Climb) -> Solution | None:
         direction = program.split(result.point)[0]
         direction = direction / np.hypot.reduce(direction, initial=0.0)
         return _no_weights(program, Status.OUTSIDE_HULL, "newton", rank, direction)
-    if result.code == newton.ABOVE_CEILING:
+    if result.code == newton.INFEASIBLE:
         return _no_weights(program, Status.INFEASIBLE, "newton", rank)
     return None
 
 
-def _lifted(solution: Solution, program: Program, lift: Callable[[Array], Array]) -> Solution:
+def _in_original_basis(
+    solution: Solution, program: Program, lift: Callable[[Array], Array]
+) -> Solution:
     """Restate a solution that was found in other coordinates."""
     point, direction = solution.point, solution.direction
     if point is not None:
@@ -165,20 +175,19 @@ def _lifted(solution: Solution, program: Program, lift: Callable[[Array], Array]
     return replace(solution, program=program, point=point, direction=direction)
 
 
-def _ridged(program: Program, solver: str, start: Array | None) -> Solution:
+def _with_ridge(program: Program, solver: str, start: Array | None) -> Solution:
     rank = min(program.rows.n_rows, program.rows.n_columns)
     if np.all(np.isinf(program.ridge)):
         return Solution(0.0, Status.OPTIMAL, _name(solver), rank, program, np.zeros(program.size))
     reduced, lift = basis.reduce_ridge(program)
-    solution = None
     if reduced.rows.n_columns == 0:
-        point = np.zeros(reduced.size)
-        solution = Solution(0.0, Status.OPTIMAL, _name(solver), 0, reduced, point)
-    elif solver in _NEWTON:
-        result = climb(reduced, start if reduced is program else None, max_iterations=200)
-        solution = _from_climb(reduced, result)
+        return Solution(0.0, Status.OPTIMAL, _name(solver), 0, program, np.zeros(program.size))
+    solution = None
+    if solver in _NEWTON:
+        result = run_newton(reduced, start if reduced is program else None, max_iterations=200)
+        solution = _from_newton(reduced, result)
     solution = solution or _by_cvxpy(reduced, solver)
-    return solution if reduced is program else _lifted(solution, program, lift)
+    return solution if reduced is program else _in_original_basis(solution, program, lift)
 
 
 def _by_cvxpy_near_boundary(program: Program, solver: str, centre: Array) -> Solution:
@@ -192,7 +201,7 @@ def _by_cvxpy_near_boundary(program: Program, solver: str, centre: Array) -> Sol
         program.rows, lambda block: block.mass * EL.curvature(block.scores(centre))
     ).basis
     solution = _by_cvxpy(basis.change_basis(program, coordinates), solver, typical)
-    return _lifted(solution, program, lambda u: coordinates @ u)
+    return _in_original_basis(solution, program, lambda u: coordinates @ u)
 
 
 def _by_cvxpy(program: Program, solver: str, typical: Array | None = None) -> Solution:

@@ -6,7 +6,6 @@ their weight are the face that holds zero. The direction is then made exact and 
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,31 +15,24 @@ from elinfer.program.blocks import Block
 from elinfer.program.divergences import EL
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
-from elinfer.program.smooth import Climb, Recentred
+from elinfer.program.smooth import NewtonResult, preconditioned_runs
 
 #: A row whose angle to a hyperplane is below this lies in it: the rest is rounding.
 _FLAT = 1e-13
 
 
-class Location(NamedTuple):
-    """The end of EL's climb and, unless zero is inside, a direction that proves it is not."""
+def locate(rows: Rows) -> tuple[NewtonResult, Array | None]:
+    """Return EL's last iterate and, unless zero is inside, a direction that proves it is not.
 
-    centre: Climb
-    direction: Array | None = None
-
-
-def locate(rows: Rows) -> Location:
-    """Locate zero among rows whose columns are independent and of unit size."""
-    search = Recentred(Program(rows, EL))
-    for _ in range(search.ROUNDS):
-        centre = search.advance()
-        if centre.code == newton.SEPARATED:
-            return Location(centre, centre.point / np.linalg.norm(centre.point))
-        if (direction := _separating_direction(rows, centre.point)) is not None:
-            return Location(centre, direction)
-        if centre.code == newton.CONVERGED:
+    The columns must be independent and of unit size.
+    """
+    for result in preconditioned_runs(Program(rows, EL)):
+        if result.code == newton.SEPARATED:
+            return result, result.point / np.linalg.norm(result.point)
+        direction = _separating_direction(rows, result.point)
+        if direction is not None or result.code == newton.CONVERGED:
             break
-    return Location(centre)
+    return result, direction
 
 
 def face(rows: Rows, direction: Array) -> Rows:
@@ -60,16 +52,17 @@ def _cosines(block: Block, direction: Array) -> Array:
     return block.scores(direction) / _lengths(block)
 
 
-def _range(values: Array) -> tuple[float, float]:
-    return values.min(initial=math.inf), values.max(initial=-math.inf)
+def _range(rows: Rows, values: basis.RowWeights) -> tuple[float, float]:
+    def extremes(block: Block) -> Array:
+        found = values(block)
+        return np.array([-found.min(initial=math.inf), found.max(initial=-math.inf)])
 
-
-def _widest(left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
-    return min(left[0], right[0]), max(left[1], right[1])
+    depth, height = rows.fold(extremes, np.maximum)
+    return -depth, height
 
 
 def _separating_direction(rows: Rows, multiplier: Array) -> Array | None:
-    lowest, _ = rows.fold(lambda block: _range(block.scores(multiplier)), _widest)
+    lowest, _ = _range(rows, lambda block: block.scores(multiplier))
     if not -math.inf < lowest < -100:
         return None
     # Scores off the face double with every step, and those on it stay put.
@@ -85,7 +78,7 @@ def _separating_direction(rows: Rows, multiplier: Array) -> Array | None:
     if np.linalg.norm(direction) < 0.5:
         return None
     direction /= np.linalg.norm(direction)
-    low, high = rows.fold(lambda block: _range(_cosines(block, direction)), _widest)
+    low, high = _range(rows, lambda block: _cosines(block, direction))
     return direction if high <= _tolerance(direction) < -low else None
 
 
@@ -95,5 +88,5 @@ def _span(rows: Rows, scales: basis.RowWeights) -> Array:
         gram = rows.fold(lambda block: block.weighted_gram(scales(block) ** 2), np.add)
         values, vectors = np.linalg.eigh(gram)
         return vectors[:, values > 1e-12 * values[-1]].T
-    _, values, vectors = np.linalg.svd(basis.triangle(rows, scales), full_matrices=False)
+    _, values, vectors = np.linalg.svd(basis.r_factor(rows, scales), full_matrices=False)
     return vectors[values > _FLAT * values[0]]

@@ -21,9 +21,9 @@ _TILE = 256
 #: A column this small, relative to the shift that produced it, may be nothing but rounding.
 SHIFT_NOISE = 1e-12
 
-_Gathered = namedtuple(
-    "_Gathered",
-    "total target ridge has_intercept can_separate ceiling noise "
+_CompiledDual = namedtuple(
+    "_CompiledDual",
+    "total target ridge has_intercept can_separate largest_cost noise "
     "columns count has_unit_mass alpha is_signed scratch",
 )
 # The rows of `scratch`.
@@ -238,7 +238,7 @@ def _solve_each(
     points: Array,
     results: Array,
 ) -> None:
-    """Run the driver from each of `points`, and write its code, value and step count.
+    """Run Newton's method from each of `points`, and write its code, value and step count.
 
     The matrices, shifts and masses hold one entry for each point, or one for all. `terms` holds
     the target and the ridge, and has one more column than a matrix if there is an intercept.
@@ -259,7 +259,7 @@ def _solve_each(
             total += scratch[_MASS, i]
         for j in range(d):
             noise[j] = total * (SHIFT_NOISE * shift[j]) * (SHIFT_NOISE * shift[j])
-        objective = _Gathered(
+        objective = _CompiledDual(
             total, terms[0], terms[1], size > d, can_separate, math.inf, noise,
             columns, count, len(mass) == 0, alpha, is_signed, scratch,
         )  # fmt: skip

@@ -1,4 +1,4 @@
-"""The safeguarded Newton driver.
+"""Newton's method with a line search, for the dual of the program.
 
 The same source runs interpreted, on any object with the members of `Objective`, and compiled,
 inside the kernels, which supply their own `evaluate` and `newton_step`.
@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 from elinfer.arrays import Array
 from elinfer.compilation import OPTIONS
 
-CONVERGED, SEPARATED, ABOVE_CEILING, ILL_CONDITIONED, STALLED = range(5)
+CONVERGED, SEPARATED, INFEASIBLE, ILL_CONDITIONED, STALLED = range(5)
 
 #: A pivot below this share of its diagonal entry has lost too many digits to be trusted.
 SMALLEST_PIVOT = 1e-10
@@ -26,7 +26,7 @@ inlined = register_jitable(_nrt=False, **OPTIONS)
 
 
 class Objective(Protocol):
-    """The dual, target′λ + Σ mass·gain(λ′g) − Σ ridge·λ²/2, as the driver sees it."""
+    """The dual, target′λ + Σ mass·gain(λ′g) − Σ ridge·λ²/2, as `maximize` needs it."""
 
     total: float
     target: Array
@@ -36,7 +36,7 @@ class Objective(Protocol):
     #: Whether a direction with every score negative ends the search.
     can_separate: bool
     #: No feasible weights cost more than this.
-    ceiling: float
+    largest_cost: float
     #: The size that rounding alone gives to the second moment of a column.
     noise: Array
 
@@ -67,9 +67,9 @@ def newton_step(hessian: Array, gradient: Array, floor: Array, factor: Array, st
 def _dual(objective: Any, point: Array, gradient: Array, hessian: Array) -> tuple[float, float]:
     value, top = evaluate(objective, point, gradient, hessian)
     for j in range(len(point)):
-        pull = objective.ridge[j] * point[j]
-        value += (objective.target[j] - pull / 2) * point[j]
-        gradient[j] += objective.target[j] - pull
+        shrink = objective.ridge[j] * point[j]
+        value += (objective.target[j] - shrink / 2) * point[j]
+        gradient[j] += objective.target[j] - shrink
         hessian[j, j] += objective.ridge[j]
     return value, top
 
@@ -110,7 +110,7 @@ def _separates(objective: Any, point: Array, top: float, squared_length: float) 
 def maximize(
     objective: Any, point: Array, max_iterations: int, vectors: Array, matrices: Array
 ) -> tuple[int, float, int]:
-    """Climb from `point`, in place. Return how it ended, the dual's value and the step count.
+    """Maximize from `point`, in place. Return how it ended, the dual's value and the step count.
 
     `vectors` (5×d) and `matrices` (2×d×d) are scratch space.
     """
@@ -132,8 +132,8 @@ def maximize(
         length = _squared_length(point, metric)
         if objective.can_separate and _separates(objective, point, top, length):
             return SEPARATED, value, iteration
-        if value > objective.ceiling:
-            return ABOVE_CEILING, value, iteration
+        if value > objective.largest_cost:
+            return INFEASIBLE, value, iteration
         floor = objective.noise if iteration == 0 else no_floor
         is_exact = newton_step(hessian, gradient, floor, factor, step)
         if not is_exact:

@@ -1,4 +1,4 @@
-"""The statement of one program."""
+"""The convex program that every statistic comes from: its rows, divergence and penalty."""
 
 import math
 from dataclasses import dataclass
@@ -59,15 +59,12 @@ class Program:
         """Return λ and γ."""
         return (point[:-1], float(point[-1])) if self.probability else (point, 0.0)
 
-    def ceiling(self) -> float:
+    def largest_cost(self) -> float:
         """Return the largest cost that weights within the divergence's range can have."""
         ends = np.array(self.divergence.weight_range)
         if self.penalty is not None or not np.isfinite(ends).all():
             return math.inf
         return self.total * float(np.max(self.divergence.conjugate(ends - 1)))
-
-    def cost_of_zero_weight(self) -> float:
-        return float(self.divergence.conjugate(np.array([-1.0]))[0])
 
 
 def pose(

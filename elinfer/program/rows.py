@@ -29,9 +29,12 @@ class Rows:
 
     def shifted(self, shift: Array) -> "Rows":
         """Subtract a vector from every row."""
-        if self.basis is not None:
-            return Rows(self._flattened(), shift)
-        return Rows(self.source, shift if self.shift is None else self.shift + shift)
+        if self.basis is None:
+            return Rows(self.source, shift if self.shift is None else self.shift + shift)
+        values = self._task(lambda block: block.dense)
+        source = Mapped(self.source, lambda x, mass: (values(x, None), mass), self.n_columns)
+        source.is_sparse = False
+        return Rows(source, shift)
 
     def centred(self) -> "Rows":
         return self.shifted(self.mean())
@@ -52,12 +55,6 @@ class Rows:
     def on(self, source: Source) -> "Rows":
         """Apply the same shift and basis to another source."""
         return Rows(source, self.shift, self.basis)
-
-    def _flattened(self) -> Source:
-        values = self._task(lambda block: block.dense)
-        flattened = Mapped(self.source, lambda x, mass: (values(x, None), mass), self.n_columns)
-        flattened.is_sparse = False
-        return flattened
 
     def _task(self, task: Callable[[Block], Any]) -> Task:
         shift, basis = self.shift, self.basis  # The task may be sent to a worker; self must not be.
@@ -99,9 +96,11 @@ class Rows:
         rows = self.centred() if centred else self
         if self.n_columns > self.n_rows:
             block = rows.whole()
-            return shrinkage.ledoit_wolf_from_kernel(block.kernel(), self.n_columns, block.mass)
-        moment = rows.second_moment()
-        fourth = rows.average(lambda block: block.mass @ block.squared_norms() ** 2)
-        return shrinkage.ledoit_wolf(
-            np.trace(moment), np.sum(moment**2), fourth, self.total, self.n_columns
-        )
+            share, gram = block.mass / self.total, block.kernel()
+            trace, trace_of_square = share @ np.diagonal(gram), share @ gram**2 @ share
+            fourth = share @ np.diagonal(gram) ** 2
+        else:
+            moment = rows.second_moment()
+            trace, trace_of_square = np.trace(moment), np.sum(moment**2)
+            fourth = rows.average(lambda block: block.mass @ block.squared_norms() ** 2)
+        return shrinkage.ledoit_wolf(trace, trace_of_square, fourth, self.total, self.n_columns)

@@ -1,6 +1,7 @@
 """Newton's method on a smooth program: compiled for small rows, in blocked passes for the rest."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from elinfer.program.sources import InMemory
 from elinfer.resources import require_memory
 
 MAX_ITERATIONS = 60
+_RUNS, _STEPS_PER_RUN = 12, 12
 #: Up to here a whole problem stays in the cache of one core.
 SMALL_CELLS = 2**17
 # BLAS overtakes the compiled Hessian at about this width.
@@ -22,8 +24,8 @@ WIDEST_COMPILED = 64
 NO_MASS = np.empty(0)
 
 
-class Climb(NamedTuple):
-    """How the driver ended: its code, the dual's value, and the multipliers with γ last."""
+class NewtonResult(NamedTuple):
+    """Why Newton's method stopped, the dual's value there, and the multipliers with γ last."""
 
     code: int
     value: float
@@ -31,10 +33,10 @@ class Climb(NamedTuple):
     iterations: int
 
 
-def climb(
+def run_newton(
     program: Program, start: Array | None = None, max_iterations: int = MAX_ITERATIONS
-) -> Climb:
-    """Run the driver once, on the columns as they are. A ridge must be diagonal."""
+) -> NewtonResult:
+    """Maximize the dual, on the columns as they are. A ridge must be diagonal."""
     result, power = _run(program, start, max_iterations), program.divergence.power_kernel
     if result.code == newton.CONVERGED and power and power.alpha > 2:
         # Weights rise infinitely steeply from zero, so they settle a step later than the value.
@@ -44,7 +46,7 @@ def climb(
     return result
 
 
-def _run(program: Program, start: Array | None, max_iterations: int) -> Climb:
+def _run(program: Program, start: Array | None, max_iterations: int) -> NewtonResult:
     point = np.zeros(program.size) if start is None else np.array(start, dtype=float)
     rows, power, size = program.rows, program.divergence.power_kernel, program.size
     if (
@@ -60,13 +62,17 @@ def _run(program: Program, start: Array | None, max_iterations: int) -> Climb:
             point[None], result,
         )  # fmt: skip
         code, value, iterations = result[0].tolist()
-        return Climb(int(code), value, point, int(iterations))
+        return NewtonResult(int(code), value, point, int(iterations))
     require_memory(size, size, "Newton's method", copies=8)
     with np.errstate(all="ignore"):
         code, value, iterations = newton.maximize(
-            _Blocked(program), point, max_iterations, np.empty((5, size)), np.empty((2, size, size))
+            _BlockwiseDual(program),
+            point,
+            max_iterations,
+            np.empty((5, size)),
+            np.empty((2, size, size)),
         )
-    return Climb(code, float(value), point, iterations)
+    return NewtonResult(code, float(value), point, iterations)
 
 
 def _kernel_inputs(block: Block) -> tuple[Array, Array, Array]:
@@ -78,21 +84,21 @@ def _kernel_inputs(block: Block) -> tuple[Array, Array, Array]:
     )
 
 
-class _Blocked:
-    """The driver's objective, as sums over the blocks of any source."""
+class _BlockwiseDual:
+    """The dual as a `newton.Objective`, summed over the blocks of any source."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.total = program, program.total
         self.target, self.ridge = program.terms()
         self.has_intercept = program.probability
         self.can_separate = program.penalty is None and program.divergence.weight_range[0] >= 0
-        self.ceiling = program.ceiling()
+        self.largest_cost = program.largest_cost()
         self.noise, rows = np.zeros(program.size), program.rows
         if rows.shift is not None and rows.basis is None and program.penalty is None:
             self.noise[: rows.n_columns] = rows.total * (kernels.SHIFT_NOISE * rows.shift) ** 2
 
     def evaluate(self, point: Array, gradient: Array, hessian: Array) -> tuple[float, float]:
-        task = partial(block_sums, divergence=self.program.divergence, point=point.copy())
+        task = partial(_block_sums, divergence=self.program.divergence, point=point.copy())
         gain, top, gradient[:], hessian[:] = self.program.rows.fold(task, _join_sums)
         return gain, top
 
@@ -101,7 +107,7 @@ def _join_sums(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]
     return left[0] + right[0], max(left[1], right[1]), left[2] + right[2], left[3] + right[3]
 
 
-def block_sums(
+def _block_sums(
     block: Block, divergence: Divergence, point: Array
 ) -> tuple[float, float, Array, Array]:
     """Return a block's gain, largest score, gradient, and negated Hessian (lower triangle)."""
@@ -129,53 +135,33 @@ def block_sums(
     return gain, top, gradient, hessian
 
 
-class Recentred:
-    """Newton's method in rounds, each in a basis that whitens the Hessian where it starts.
+def preconditioned_runs(program: Program) -> Iterator[NewtonResult]:
+    """Yield the end of each of several short runs, each in a basis that whitens its first Hessian.
 
     Near the hull's boundary the Hessian's condition number passes 10¹⁸ in any fixed basis.
     """
+    current, point, iterations, d = program, np.zeros(program.size), 0, program.rows.n_columns
+    coordinates = None
+    for _ in range(_RUNS):
+        if iterations and not basis.keeps_sparse(program.rows):
+            whitening = _whiten_hessian(current, point)
+            if whitening.rank == d:
+                point[:d] = whitening.root @ point[:d]
+                coordinates = (
+                    whitening.basis if coordinates is None else coordinates @ whitening.basis
+                )
+                current = basis.change_basis(program, coordinates)
+        code, value, point, steps = run_newton(current, point, _STEPS_PER_RUN)
+        iterations += max(steps, 1)
+        multiplier = point[:d] if coordinates is None else coordinates @ point[:d]
+        yield NewtonResult(code, value, np.append(multiplier, point[d:]), iterations)
 
-    ROUNDS, _STEPS_PER_ROUND = 12, 12
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._basis: Any = None
-        self._last = Climb(newton.STALLED, 0.0, np.zeros(program.size), 0)
-
-    def advance(self) -> Climb:
-        """Run one more round, and return where it ended in the program's own coordinates."""
-        if self._last.iterations and not basis.keeps_sparse(self.program.rows):
-            self._recentre()
-        result = climb(self._current(), self._last.point, self._STEPS_PER_ROUND)
-        self._last = result._replace(iterations=self._last.iterations + max(result.iterations, 1))
-        point = result.point.copy()
-        if self._basis is not None:
-            point[: len(self._basis)] = self._basis @ point[: len(self._basis)]
-        return self._last._replace(point=point)
-
-    def finish(self) -> Climb:
-        """Run rounds until one of them ends the search."""
-        for _ in range(self.ROUNDS):
-            result = self.advance()
-            if result.code not in (newton.ILL_CONDITIONED, newton.STALLED):
-                break
-        return result
-
-    def _current(self) -> Program:
-        if self._basis is None:
-            return self.program
-        return basis.change_basis(self.program, self._basis)
-
-    def _recentre(self) -> None:
-        program, point = self._current(), self._last.point
-        (multiplier, offset), divergence = program.split(point), program.divergence
-        # Where weights can stop at a bound, a little of the old metric keeps the full rank.
-        floor = 1e-8 if (power := divergence.power_kernel) and power.alpha > 1 else 1e-30
-
-        def curvatures(block: Block) -> Array:
-            return block.mass * (divergence.curvature(block.scores(multiplier) + offset) + floor)
-
-        whitening = basis.whiten(program.rows, curvatures)
-        if whitening.rank == len(multiplier):
-            point[: len(multiplier)] = whitening.root @ multiplier
-            self._basis = whitening.basis if self._basis is None else self._basis @ whitening.basis
+def _whiten_hessian(program: Program, point: Array) -> basis.Whitening:
+    (multiplier, offset), divergence = program.split(point), program.divergence
+    # Where weights can stop at a bound, a little of the old metric keeps the full rank.
+    floor = 1e-8 if (power := divergence.power_kernel) and power.alpha > 1 else 1e-30
+    return basis.whiten(
+        program.rows,
+        lambda b: b.mass * (divergence.curvature(b.scores(multiplier) + offset) + floor),
+    )

@@ -23,7 +23,7 @@ class Solution(Reported):
     Attributes
     ----------
     statistic : float
-        2β. It is NaN, never a guess, when the status is ``NOT_CONVERGED``.
+        Twice the optimal value. It is NaN, never a guess, when the status is ``NOT_CONVERGED``.
     status : Status
         How the solve ended.
     solver : str

@@ -1,4 +1,7 @@
-"""Where rows are kept. The solvers only ever ask a source for sums over its blocks."""
+"""Where rows are kept. The solvers only ever ask a source for sums over its blocks.
+
+A row's mass is its frequency or base weight: the number of times it counts in every sum.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -19,8 +22,8 @@ Combine = Callable[[Any, Any], Any]
 
 _BLOCK_CELLS = 2**18
 _SPARSE_BLOCK_CELLS = 2**20
-# A fixed number of lanes makes the rounding independent of the number of threads.
-_LANES = 16
+# A fixed number of groups of blocks makes the rounding independent of the number of threads.
+_GROUPS = 16
 _BLOCKS_WORTH_A_BAR = 64
 
 
@@ -100,7 +103,7 @@ class InMemory(Source):
     def fold(self, task: Task, combine: Combine = add) -> Any:
         if len(blocks := self._blocks()) <= 1:
             return task(*self.whole())
-        lanes = [blocks[lane] for lane in spans(len(blocks), -(-len(blocks) // _LANES))]
+        groups = [blocks[group] for group in spans(len(blocks), -(-len(blocks) // _GROUPS))]
         is_long = len(blocks) >= _BLOCKS_WORTH_A_BAR
         with pass_bar(len(blocks), "blocks") if is_long else nullcontext() as bar:
 
@@ -109,7 +112,7 @@ class InMemory(Source):
                     bar.update()
                 return self._run(task, span)
 
-            parts = thread_map(lambda lane: fold_results(combine, map(run, lane)), lanes)
+            parts = thread_map(lambda group: fold_results(combine, map(run, group)), groups)
         return fold_results(combine, parts)
 
     def rowwise(self, task: Task) -> Array:

@@ -8,7 +8,7 @@ from elinfer.arrays import Array
 from elinfer.program import newton
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
-from elinfer.program.smooth import climb
+from elinfer.program.smooth import run_newton
 
 SUBSAMPLE_SIZE = 20_000
 
@@ -30,5 +30,5 @@ def subsample_start(program: Program) -> Array | None:
         return None
     block = centred.transformed(np.linalg.solve(own_root.T, root.T)).whole()
     matched = rows.on(Rows.of(block.dense + mean, block.mass).source)
-    result = climb(replace(program, rows=matched, total=0.0))
+    result = run_newton(replace(program, rows=matched, total=0.0))
     return result.point if result.code == newton.CONVERGED else None

@@ -2,6 +2,7 @@
 
 With dozens of margins a Hessian costs several gradients. The covariance is known already and is
 the Hessian at zero, so a few BFGS steps from it leave the solver one step, which certifies them.
+SciPy's BFGS is slower here, because its line search needs the objective as well as the gradient.
 """
 
 import numpy as np

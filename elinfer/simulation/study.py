@@ -239,10 +239,11 @@ def _mean(values: np.ndarray) -> tuple[float, float, float, float]:
 
 
 def _rate(hits: np.ndarray) -> tuple[float, float, float, float]:
-    rate, pull = float(hits.mean()), _Z95**2 / len(hits)
+    """Return a proportion, its standard error, and the ends of Wilson's interval."""
+    rate, shrink = float(hits.mean()), _Z95**2 / len(hits)
     error = math.sqrt(rate * (1 - rate) / len(hits))
-    centre = (rate + pull / 2) / (1 + pull)
-    half = math.hypot(_Z95 * error, pull / 2) / (1 + pull)
+    centre = (rate + shrink / 2) / (1 + shrink)
+    half = math.hypot(_Z95 * error, shrink / 2) / (1 + shrink)
     return rate, error, min(max(centre - half, 0.0), rate), max(min(centre + half, 1.0), rate)
 
 

@@ -10,7 +10,7 @@ from elinfer.program.conditional import solve_conditional
 from elinfer.program.conditional_problem import Problem, normalize
 from elinfer.program.divergences import CressieRead, Divergence, Logit, as_divergence
 from elinfer.program.penalties import Lasso, Ridge
-from elinfer.program.shrinkage import centre_kernel, ledoit_wolf_from_kernel
+from elinfer.program.rows import Rows
 from elinfer.program.status import Status
 
 DIVERGENCES = ["et", "el", "hellinger", "chi2", "nonnegative-chi2", -1.0, 1.5, 3.0]
@@ -62,7 +62,7 @@ def test_the_closed_form_is_ridge_regression(n, d, direct_limit, monkeypatch):
     ridge = n * 4 * 0.01 * np.eye(d)
     expected = np.linalg.solve(contexts.T @ contexts + ridge, contexts.T @ (targets - 1 / 4))
     found = solve_conditional(
-        contexts, targets, divergence="chi2", penalty=PENALTY, solver="closed-form"
+        contexts, targets, divergence="chi2", penalty=PENALTY, solver="closed-form", tolerance=1e-14
     )
     np.testing.assert_allclose(found.multiplier / 4, expected, atol=1e-6)
 
@@ -122,9 +122,8 @@ def test_ledoit_wolf_matches_the_explicit_rows(centred):
     contexts, targets = sample(n=80)
     contexts += 1
     rows = np.einsum("ij,it->ijt", contexts, targets).reshape(80, -1)
-    kernel = centre_kernel(rows @ rows.T) if centred else rows @ rows.T
     found = solve_conditional(contexts, targets, penalty=Ridge(centred=centred))
-    assert found.rho == pytest.approx(ledoit_wolf_from_kernel(kernel, 48))
+    assert found.rho == pytest.approx(Rows.of(rows).ledoit_wolf(centred))
     assert np.isfinite(found.rho)
 
 

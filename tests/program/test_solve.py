@@ -9,7 +9,7 @@ from elinfer import Status
 from elinfer.program import dispatch, newton
 from elinfer.program.batch import solve_batch
 from elinfer.program.divergences import as_divergence
-from elinfer.program.smooth import Climb
+from elinfer.program.smooth import NewtonResult
 from tests.strategies import conditions, divergences, generators
 
 
@@ -108,10 +108,10 @@ def test_cvxpy_takes_over_when_newton_cannot_certify(monkeypatch):
     expected = elinfer.solve(G, "et").statistic
 
     def stall(program, *_):
-        return Climb(newton.STALLED, 123.0, np.zeros(program.size), 1)
+        return NewtonResult(newton.STALLED, 123.0, np.zeros(program.size), 1)
 
-    monkeypatch.setattr(dispatch, "climb", stall)
-    monkeypatch.setattr(dispatch.Recentred, "finish", lambda search: stall(search.program))
+    monkeypatch.setattr(dispatch, "run_newton", stall)
+    monkeypatch.setattr(dispatch, "preconditioned_runs", lambda program: [stall(program)])
     rescued, alone = elinfer.solve(G, "et"), elinfer.solve(G, "et", solver="newton")
     assert (rescued.solver, rescued.statistic) == ("cvxpy-dual", pytest.approx(expected))
     assert alone.status is Status.NOT_CONVERGED
