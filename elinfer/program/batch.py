@@ -60,7 +60,8 @@ def solve_batch(
         and (penalty is None or _is_finite_diagonal(ridge))
         and solver in ("auto", "newton")
         and 0 < d <= WIDEST_COMPILED
-        and n <= min(16 * SMALL_CELLS // d, _ROWS_PER_CALL)
+        and n * d <= 16 * SMALL_CELLS
+        and (n <= _ROWS_PER_CALL or power.alpha in (0, 0.5, 1, 2))  # Other powers are far slower.
     ):
         terms = np.zeros((2, d))
         terms[1] = ridge * (masses[0].sum() if masses.size else n)
