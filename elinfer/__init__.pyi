@@ -4,9 +4,9 @@ from .errors import ConvergenceError as ConvergenceError
 from .errors import ElinferWarning as ElinferWarning
 from .errors import InputError as InputError
 from .errors import TooLargeError as TooLargeError
-from .inference.calibrations import Bootstrap as Bootstrap
-from .inference.calibrations import Calibration as Calibration
-from .inference.calibrations import Subsampling as Subsampling
+from .inference.calibrations.base import Calibration as Calibration
+from .inference.calibrations.resampling import Bootstrap as Bootstrap
+from .inference.calibrations.resampling import Subsampling as Subsampling
 from .inference.fit import Fit as Fit
 from .inference.influence import Influence as Influence
 from .inference.multiple import Comparisons as Comparisons

@@ -107,7 +107,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    from elinfer.sample import check_level
+    from elinfer.data.sample import check_level
 
     check_level(arguments.alpha, "--alpha")
     if not (arguments.margins or arguments.reference or arguments.mean or arguments.total):

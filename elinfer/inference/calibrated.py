@@ -1,12 +1,15 @@
-"""A statistic joined to its null distribution, for tests and critical values alike."""
+"""A statistic joined to its null distribution, for tests and their inversion alike."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from scipy import special
 
 from elinfer.arrays import Array
-from elinfer.inference.calibrations import Asymptotic, Calibration
+from elinfer.data.sample import NO_LABELS, Labels
+from elinfer.inference.calibrations.analytic import Asymptotic
+from elinfer.inference.calibrations.base import Calibration
+from elinfer.inference.crossings import find_crossings
 from elinfer.inference.laws import ChiSquare, Law
 from elinfer.inference.profile import Profile
 from elinfer.inference.results import Test
@@ -19,7 +22,11 @@ _NO_SPREAD = (
 
 
 class Calibrated:
-    """A profile with its null distribution."""
+    """A profile with its calibration.
+
+    If the null distribution depends on the hypothesis, `law` is None and no one critical value
+    exists. Searches then follow the p-value, as a squared normal score, which is nearly quadratic.
+    """
 
     def __init__(self, profile: Profile, calibration: Calibration, law: Law | None = None) -> None:
         self.profile, self.calibration = profile, calibration
@@ -28,22 +35,56 @@ class Calibrated:
             self.law = law
 
     @cached_property
-    def law(self) -> Law:
+    def law(self) -> Law | None:
         return self.calibration.law(self.deciding)
 
-    def test(self, value: Array, **attributes: Any) -> Test:
+    def test(self, value: Array, labels: Labels = NO_LABELS, notes: tuple[str, ...] = ()) -> Test:
         evaluation = self.profile.at(value)
         # The solve has found the rank, so χ² needs no further pass over the data.
         law = ChiSquare(evaluation.df) if type(self.calibration) is Asymptotic else self.law
-        if self.deciding is not self.profile:
-            attributes["pvalue"] = law.pvalue(self.deciding.at(value).statistic)
-        notes = self.calibration.notes
+        if law is None:
+            pvalue = self.calibration.pvalue(self.deciding, value)
+        else:
+            decisive = evaluation if self.deciding is self.profile else self.deciding.at(value)
+            pvalue = law.pvalue(decisive.statistic)
+        notes += self.calibration.notes
         if evaluation.status is Status.OUTSIDE_HULL and evaluation.df < self.profile.size:
             notes += (_NO_SPREAD,)
-        if notes:
-            attributes["notes"] = attributes.get("notes", ()) + notes
-        return Test.of(evaluation, law, self.calibration.name, **attributes)
+        return Test(
+            pvalue=pvalue, calibration=self.calibration.name, notes=notes, _evaluation=evaluation,
+            _labels=labels, _resolution=0.0 if law is None else law.resolution,
+        )  # fmt: skip
 
-    def critical(self, alpha: float) -> float:
+    def score(self, value: Array) -> float:
+        """Return what is compared with `threshold`."""
+        if self.law is not None:
+            return self.deciding.at(value).statistic
+        return float(special.ndtri(self.calibration.pvalue(self.deciding, value) / 2) ** 2)
+
+    def threshold(self, alpha: float) -> float:
+        """Return the score above which a hypothesis is rejected; infinite if none ever is."""
+        if self.law is None:
+            # A resampled p-value can equal alpha over a whole stretch, which is rejected.
+            return ChiSquare(1).critical(min(alpha * (1 + 1e-7), 1.0))
         critical = self.law.critical(alpha)
         return critical if critical < self.deciding.largest_statistic else np.inf
+
+    def reach(self, directions: Array, alpha: float) -> Array:
+        """Return how far the accepted values extend along directions one standard error long."""
+        thresholds, centre = np.full(len(directions), self.threshold(alpha)), self.deciding.estimate
+        if self.law is not None:
+            return self.deciding.reach(directions, thresholds)
+
+        def scores(rays: Array, distances: Array) -> Array:
+            values = centre + distances[:, None] * directions[rays]
+            return np.array([self.score(value) for value in values])
+
+        return find_crossings(scores, thresholds, may_jump=True)
+
+    def interval(self, alpha: float) -> Array:
+        """Return the ends of the accepted values of one parameter."""
+        line = self.deciding
+        if self.law is not None:
+            return line.intervals(np.eye(1), np.array([self.threshold(alpha)]))[0]
+        steps = np.array([-1.0, 1.0]) * line.errors[0]
+        return line.estimate[0] + (steps * self.reach(steps[:, None], alpha) if line.df else steps)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sample import as_vector
 from elinfer.errors import InputError
-from elinfer.sample import as_vector
 
 
 class Contrast(ABC):

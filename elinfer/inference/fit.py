@@ -1,28 +1,29 @@
 """The fit that every entry point returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from dataclasses import field, replace
+from functools import cached_property
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from elinfer import plots
 from elinfer.arrays import Array
+from elinfer.data.sample import NO_LABELS, Labels, Sample, check_level
 from elinfer.display import Report, Table, plain_data
 from elinfer.errors import InputError
 from elinfer.inference import contrasts
-from elinfer.inference.automatic import choose
 from elinfer.inference.calibrated import Calibrated
+from elinfer.inference.calibrations.automatic import choose, requested
 from elinfer.inference.contrasts import Linear, Smooth, as_hypothesis, selector
 from elinfer.inference.influence import Influence
 from elinfer.inference.multiple import Comparisons, Family
-from elinfer.inference.pooling import Pooling
 from elinfer.inference.profile import Profile
 from elinfer.inference.regions import Region
 from elinfer.inference.results import Frozen, Test
 from elinfer.resources import require_memory
-from elinfer.sample import NO_LABELS, Labels, Sample, check_level
+from elinfer.sampling.design import Design, Pooling
 
 _SUMMARY_ROWS = 40
 
@@ -40,13 +41,12 @@ class Description(NamedTuple):
 
 
 def describe(
-    title: str, sample: Sample, nobs: float, pooling: Pooling | None, labels: Labels | None = None
+    title: str, sample: Sample, nobs: float, design: Design, labels: Labels | None = None
 ) -> Description:
     labels = sample.labels if labels is None else labels
-    described = partial(Description, title, nobs, n_dropped=sample.n_dropped, notes=sample.notes)
-    if pooling is None:
-        return described(labels)
-    return described(labels._replace(index=None), facts={"units": pooling.description})
+    if isinstance(design, Pooling):  # Weights and influence then belong to units, not to rows.
+        labels = labels._replace(index=None)
+    return Description(title, nobs, labels, sample.n_dropped, design.facts, sample.notes)
 
 
 class Fit(Frozen):
@@ -62,14 +62,16 @@ class Fit(Frozen):
     (array([5.5]), array([[3.76, 7.24]]))
     """
 
-    _fields = ("names", "params", "bse", "nobs", "n_dropped", "divergence", "calibration")
+    _fields: ClassVar[tuple[str, ...]] = (
+        "names", "params", "bse", "nobs", "n_dropped", "divergence", "calibration",
+    )  # fmt: skip
 
-    _profile: Profile
-    _description: Description
-    _parts: dict[bytes, Calibrated]
+    _profile: Profile = field(kw_only=False)
+    _description: Description = field(kw_only=False)
+    _parts: dict[bytes, Calibrated] = field(default_factory=dict)
 
-    def __init__(self, profile: Profile, description: Description, **attributes: Any) -> None:
-        super().__init__(_profile=profile, _description=description, _parts={}, **attributes)
+    def __post_init__(self) -> None:
+        requested(self._profile)  # A calibration that does not apply is refused at once.
 
     @cached_property
     def names(self) -> list[Any]:
@@ -163,7 +165,7 @@ class Fit(Frozen):
         part, labels = self._part(lhs), self._description.labels
         if lhs is not None or not part.profile.is_mean:
             labels = labels._replace(columns=None)
-        return part.test(value, _labels=labels, notes=self._notes())
+        return part.test(value, labels, self._notes())
 
     def _chosen(self, params: Any) -> list[int]:
         everything = list(range(self._profile.size))
@@ -199,10 +201,9 @@ class Fit(Frozen):
 
     def _intervals(self, rows: Array, alpha: float) -> Array:
         parts = [self._part(row[None]) for row in rows]
-        criticals = np.array([part.critical(alpha) for part in parts])
-        if self._profile.is_mean:
-            lines = zip(parts, criticals[:, None], strict=True)
-            return np.vstack([part.deciding.intervals(np.eye(1), each) for part, each in lines])
+        if not self._whole.deciding.searches_jointly or any(part.law is None for part in parts):
+            return np.array([part.interval(alpha) for part in parts])
+        criticals = np.array([part.threshold(alpha) for part in parts])
         return self._whole.deciding.intervals(rows, criticals)
 
     def _family(self, count: int, combine: Callable[[Array], Array]) -> Family:
@@ -230,11 +231,9 @@ class Fit(Frozen):
         if not isinstance(n_points, int | np.integer) or not 3 <= n_points <= 100_000:
             raise InputError(f"n_points must be an integer from 3 to 100,000, got {n_points!r}")
         part = self._part(None if params is None else selector(chosen, self._profile.size))
-        return Region(
-            alpha=alpha, critical_value=part.critical(alpha), calibration=part.calibration.name,
-            names=[self.names[j] for j in chosen], _profile=part.deciding, _test=part.test,
-            _n_points=n_points,
-        )  # fmt: skip
+        names = [self.names[j] for j in chosen]
+        part.threshold(alpha)  # An alpha that the resamples cannot resolve is refused now.
+        return Region(alpha=alpha, names=names, _part=part, _n_points=n_points)
 
     def compare(
         self, lhs: Any, rhs: Any = None, alpha: float = 0.05, names: Sequence[str] | None = None
@@ -333,10 +332,15 @@ class Fit(Frozen):
         """Test the over-identifying conditions with ``"lr"``, ``"lm"`` or ``"j"``."""
         if not isinstance(kind, str) or kind.lower() not in ("lr", "lm", "j"):
             raise InputError(f"kind must be 'lr', 'lm' or 'j', got {kind!r}")
-        return self._profile.overidentification(kind.lower(), self._whole.calibration)
+        if (misfit := self._profile.overidentification(kind.lower())) is None:
+            raise InputError(
+                "there are as many conditions as parameters, so no over-identifying ones to test"
+            )
+        test = self._calibrate(misfit).test(np.zeros(misfit.size))
+        return replace(test, title=f"{kind.upper()} test of the over-identifying conditions")
 
     def influence(self) -> Influence:
-        """Return how far each row pulls the estimate."""
+        """Return how far each row moves the estimate."""
         return Influence.of(self._profile, self.names, self._description.labels)
 
     def plot_profile(self, param: Any = 0, alpha: float = 0.05, ax: Any = None) -> Any:
@@ -352,11 +356,13 @@ class Fit(Frozen):
         values = centre + np.concatenate(
             [np.linspace(-widths[0], 0, 40), np.linspace(0, widths[1], 40)[1:]]
         )
-        statistics = np.array([line.at(value[None]).statistic for value in values])
+        statistics = np.array([part.score(value[None]) for value in values])
         label = f"{100 * (1 - alpha):g}% interval ({part.calibration.name})"
         name = self.names[chosen[0]]
-        ax = plots.profile(values, statistics, part.critical(alpha), ends, name, label, ax)
-        if line is not part.profile:
+        ax = plots.profile(values, statistics, part.threshold(alpha), ends, name, label, ax)
+        if part.law is None:
+            ax.set_ylabel(f"squared normal score of the {part.calibration.name} p-value")
+        elif line is not part.profile:
             ax.set_ylabel(f"statistic of the {part.calibration.name} test")
         return ax
 
@@ -382,7 +388,7 @@ class Fit(Frozen):
         columns |= {f"lower {level}": ends[:, 0], f"upper {level}": ends[:, 1]}
         facts = self._facts() | {"calibration": self.calibration}
         notes = [*self._notes(), *self._whole.calibration.notes]
-        if self._profile.n_overidentifying:
+        if self._profile.overidentification("lr"):
             test = self.overid_test()
             facts["over-identification"] = (
                 f"statistic {test.statistic:.4g} on {test.df:.4g} df, p-value {test.pvalue:.4g}"

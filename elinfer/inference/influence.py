@@ -7,16 +7,17 @@ import numpy as np
 
 from elinfer import plots
 from elinfer.arrays import Array
+from elinfer.data.sample import Labels
 from elinfer.display import Report, Table
+from elinfer.errors import InputError
 from elinfer.inference.profile import Profile
 from elinfer.inference.results import Frozen
-from elinfer.sample import Labels
 
 _SHOWN = 10
 
 
 class Influence(Frozen):
-    """How far each row (or cluster, or block) pulls the estimate, to first order.
+    """How far each row (or cluster, or block) moves the estimate, to first order.
 
     Attributes
     ----------
@@ -42,7 +43,9 @@ class Influence(Frozen):
 
     @classmethod
     def of(cls, profile: Profile, names: Sequence[Any], labels: Labels) -> "Influence":
-        values, mass = profile.influence()
+        if (influence := profile.influence()) is None:
+            raise InputError("this fit has no influence function, or its rows are not in memory")
+        values, mass = influence
         change: Any = values / (profile.n - 1)
         if mass is not None:
             change = change * np.minimum(mass, 1.0)[:, None]

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
+from elinfer.data.sources import SUBSAMPLE_SIZE, InMemory, Mapped, Source
 from elinfer.errors import InputError
 from elinfer.inference.augmentation import augment, extended_masses
-from elinfer.inference.calibrations import BY_NAME, Calibration
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.crossings import RayStatistics
 from elinfer.inference.options import Options
-from elinfer.inference.pooling import Blocks, Clusters, Pooling
 from elinfer.inference.profile import Evaluation, Profile, Units
 from elinfer.program.basis import Whitening, whiten
 from elinfer.program.batch import Batch, solve_batch
@@ -21,9 +20,8 @@ from elinfer.program.divergences import CHI2
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.smooth import SMALL_CELLS
-from elinfer.program.sources import InMemory, Mapped, Source
 from elinfer.program.status import Status
-from elinfer.program.warm_start import SUBSAMPLE_SIZE
+from elinfer.sampling.design import INDEPENDENT, Design, Pooling
 
 _POINTS_DRAWN = 5000
 
@@ -32,18 +30,15 @@ class MeanProfile(Profile):
     """The statistic of the rows x − μ, pooled and augmented as the options ask."""
 
     is_mean = True
-    small_sample_calibrations = ("bootstrap", "studentized", "f")
 
-    def __init__(self, data: Source, options: Options, pooling: Pooling | None = None) -> None:
-        self.data, self.options, self.pooling = data, options, pooling
+    def __init__(self, data: Source, options: Options, design: Design = INDEPENDENT) -> None:
+        self.data, self.options, self.design = data, options, design
         self.size = data.n_columns
         #: The units' sums, and how many rows are behind each if that varies.
         self.source, self.sizes = data, None
-        if pooling is not None:
+        if isinstance(design, Pooling):
             matrix = to_dense(data.whole()[0])
-            self.source = InMemory(pooling.pool(matrix.T).T, pooling.mass)
-            if isinstance(pooling, Clusters):
-                self.sizes = pooling.pool(np.ones(data.n_rows))
+            self.source, self.sizes = InMemory(design.pool(matrix.T).T, design.mass), design.sizes
         self.n = self.source.total
         self._is_shift = self.sizes is None and options.augment is None
         if options.augment and not data.is_local:
@@ -84,10 +79,6 @@ class MeanProfile(Profile):
         if self.size < self.source.n_rows and not self.source.is_sparse:
             return super().errors
         return np.sqrt(self._centred.mean_squares() / self.n) / self._typical_size
-
-    @property
-    def n_resampled_rows(self) -> float:
-        return self.source.n_rows if self.source.is_local else np.inf
 
     def at(self, value: Array) -> Evaluation:
         if self._is_shift:
@@ -184,27 +175,25 @@ class MeanProfile(Profile):
             data.moments = matrix @ mean, matrix @ covariance @ matrix.T
         if data.is_local and data.n_rows * len(matrix) <= 2**24:
             data = InMemory(*data.whole())
-        return MeanProfile(data, self.options, self.pooling)
+        return MeanProfile(data, self.options, self.design)
 
     def _as_equations(self) -> Profile:
         """Hand over to the general engine, which can profile along a curved hypothesis."""
         from elinfer.inference.equations.group_means import profile_of_mean
 
-        return profile_of_mean(self.data, self.pooling, self.options)
-
-    def defaults(self) -> list[Calibration] | None:
-        return [BY_NAME["f"]] if isinstance(self.pooling, Blocks) else None
+        return profile_of_mean(self.data, self.design, self.options)
 
     def euclidean(self) -> Profile:
         options = self.options._replace(divergence=CHI2, augment=None)
-        return self if options == self.options else MeanProfile(self.data, options, self.pooling)
+        return self if options == self.options else MeanProfile(self.data, options, self.design)
 
-    def units(self) -> Units:
+    def units(self) -> Units | None:
         if not self.source.is_local:
-            return super().units()
-        return Units(len(self._white), None if self._mass is None else self._mass[0])
+            return None
+        mass = None if self._mass is None else self._mass[0]
+        return Units(self.source.n_rows if mass is None else len(mass), self._resampled, mass)
 
-    def resample(self, masses: Array) -> Array:
+    def _resampled(self, masses: Array) -> Array:
         if self.df == 0:
             return np.zeros(len(masses))
         return self._solve(np.zeros((1, self.df)), masses, is_careful=False).statistics
@@ -216,9 +205,9 @@ class MeanProfile(Profile):
         block = rows.whole()
         return block.dense, None if block.has_unit_mass else block.mass
 
-    def influence(self) -> tuple[Array, Array | None]:
+    def influence(self) -> tuple[Array, Array | None] | None:
         if not self.source.is_local:
-            return super().influence()
+            return None
         matrix, mass = self._centred.source.whole()
         shift = 0.0 if self._centred.shift is None else self._centred.shift
         return (to_dense(matrix) - shift) / self._typical_size, mass

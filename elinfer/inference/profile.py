@@ -1,7 +1,8 @@
 """A statistic as a function of the parameters under test, with the others profiled out."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,7 @@ from elinfer.inference.options import Options
 from elinfer.program.divergences import CHI2
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
-
-if TYPE_CHECKING:
-    from elinfer.inference.calibrations import Calibration
-    from elinfer.inference.results import Test
+from elinfer.sampling.design import INDEPENDENT, Design
 
 
 class Evaluation(NamedTuple):
@@ -35,27 +33,33 @@ class Units(NamedTuple):
     """The independent units that resampling draws from."""
 
     size: int
+    #: Takes rows of masses on the units, and returns the statistic at the estimate under each.
+    statistics: Callable[[Array], Array]
     #: How many draws each unit expects; None for one each.
     mass: Array | None = None
     #: The sample that each unit belongs to, if there are several of fixed size.
     strata: Array | None = None
+    #: False if users' own code runs inside `statistics`.
+    is_thread_safe: bool = True
 
 
 class Profile(ABC):
-    """What calibrations, intervals and regions need to know of a statistic."""
+    """What calibrations, intervals and regions need to know of a statistic.
+
+    The methods from `units` on return None where a profile lacks what they ask for. Whoever needs
+    it then refuses, with the reason.
+    """
 
     options: Options
+    design: Design = INDEPENDENT
     #: The number of parameters.
     size: int
     #: The number of independent observations.
     n: float
-    #: False if users' own code runs inside `resample`.
-    is_thread_safe = True
     #: Whether the statistic is that of a plain mean of the conditions, with nothing profiled out.
     is_mean = False
-    n_overidentifying = 0
-    #: What "auto" tries when χ² would reject too often.
-    small_sample_calibrations: tuple[str, ...] = ("bootstrap", "f")
+    #: Whether `intervals` is quicker for many functions at once than for one after another.
+    searches_jointly = False
 
     @property
     @abstractmethod
@@ -80,23 +84,13 @@ class Profile(ABC):
         return len(self.root)
 
     @property
-    def residual_df(self) -> float:
-        """The denominator's degrees of freedom in the F calibration."""
-        return self.n - self.df
-
-    @property
-    def smallest_group(self) -> float:
-        """The units of the smallest sample. Welch's degrees of freedom are never below its own."""
-        return self.n
-
-    @property
     def n_conditions(self) -> int:
         return self.size
 
     @property
-    def n_resampled_rows(self) -> float:
-        """The rows that each resample visits; infinite if they are not in memory."""
-        return self.n
+    def calibrations(self) -> tuple[str, ...] | None:
+        """The calibrations that "auto" must try, if the general rule does not apply."""
+        return self.design.calibrations
 
     @property
     def largest_statistic(self) -> float:
@@ -109,13 +103,15 @@ class Profile(ABC):
         """The standard errors."""
         return np.hypot.reduce(self.root, axis=0, initial=0.0)
 
-    def fisher_law(self, df: int) -> Law:
-        """Return Hotelling's law for a statistic of this model with `df` degrees of freedom."""
-        if self.residual_df <= 0:
+    def fisher_law(self) -> Law:
+        """Return Hotelling's law for the statistic."""
+        return self._hotelling(self.n, self.n - self.df)
+
+    def _hotelling(self, n: float, residual_df: float) -> Law:
+        if residual_df <= 0:
             raise InputError("calibration='f' needs more independent rows than conditions")
         is_uncentred = self.options.divergence == CHI2 and self.options.augment is None
-        scale = df * (self.smallest_group - 1) / self.residual_df
-        return Fisher(df, self.residual_df, scale, self.n, is_uncentred)
+        return Fisher(self.df, residual_df, self.df * (n - 1) / residual_df, self.n, is_uncentred)
 
     def along(self, directions: Array, criticals: Array) -> RayStatistics:
         """Return the statistics on rays from the estimate. Override it to use warm starts."""
@@ -144,34 +140,46 @@ class Profile(ABC):
                 end[:] = -np.inf, np.inf
         return ends
 
-    def defaults(self) -> "list[Calibration] | None":
-        """Return the calibrations that "auto" should try, if the general rule does not apply."""
+    def refit(self, mass: Array) -> Array:
+        """Return the estimate under other masses on the units, by default to first order."""
+        influence = self.influence()
+        assert influence is not None
+        return self.estimate + mass @ influence[0] / mass.sum()
+
+    def units(self) -> Units | None:
+        """Return what resampling needs, if the units are independent and in memory."""
         return None
 
-    def units(self) -> Units:
-        raise InputError("this fit cannot be resampled; use calibration='chi2' or 'f'")
-
-    def resample(self, masses: Array) -> Array:
-        """Return the statistic at the estimate for each row of masses on the units."""
-        raise NotImplementedError
-
-    def influence(self) -> tuple[Array, Array | None]:
+    def influence(self) -> tuple[Array, Array | None] | None:
         """Return each unit's influence on the estimate, whose mean is its error, and the masses."""
-        raise InputError("this fit has no influence function")
+        return None
 
-    def conditions(self) -> tuple[Array, Array | None]:
+    def conditions(self) -> tuple[Array, Array | None] | None:
         """Return the conditions at the estimate (a sample, if in chunks) and their masses."""
-        raise NotImplementedError
+        return None
 
-    def euclidean(self) -> "Profile":
+    def euclidean(self) -> "Profile | None":
         """Return the same profile with the χ² divergence."""
-        raise InputError("calibration='studentized' is for means; use 'bootstrap' or 'f'")
+        return None
 
-    def overidentification(self, kind: str, calibration: "Calibration") -> "Test":
-        raise InputError(
-            "there are as many conditions as parameters, so no over-identifying ones to test"
-        )
+    def exact(self) -> "ExactProfile | None":
+        """Return a statistic of the same hypotheses whose null distribution can be enumerated."""
+        return None
+
+    def overidentification(self, kind: str) -> "Profile | None":
+        """Return the profile of the conditions that no parameter fits. They hold at zero."""
+        return None
 
     def points(self) -> Any:
         """Return the observations to draw a region over, if they live in the parameters' space."""
         return None
+
+
+class ExactProfile(Profile):
+    """A statistic that depends only on counts, and so knows its own null distribution."""
+
+    largest_statistic = np.inf
+
+    @abstractmethod
+    def law(self) -> Law:
+        """Return the distribution of the statistic at the truth."""

@@ -1,6 +1,6 @@
 """Joint confidence regions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,11 @@ from elinfer import plots
 from elinfer.arrays import Array
 from elinfer.display import Report, read_only
 from elinfer.errors import ConvergenceError, InputError
+from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.contrasts import as_hypothesis
+from elinfer.inference.crossings import HORIZON
 from elinfer.inference.profile import Profile
-from elinfer.inference.results import Frozen, Test
+from elinfer.inference.results import Frozen
 
 
 class Region(Frozen):
@@ -22,10 +24,6 @@ class Region(Frozen):
     ----------
     alpha : float
         One minus the confidence level.
-    critical_value : float
-        The statistic on the boundary.
-    calibration : str
-        The calibration that was used.
     names : list
         The parameters.
 
@@ -41,19 +39,30 @@ class Region(Frozen):
     _fields = ("alpha", "critical_value", "calibration", "names", "is_bounded")
 
     alpha: float
-    critical_value: float
-    calibration: str
     names: Sequence[Any]
-    _profile: Profile
-    _test: Callable[[Array], Test]
+    _part: Calibrated
     _n_points: int
+
+    @property
+    def critical_value(self) -> float:
+        """The statistic on the boundary; NaN if its law varies with the hypothesis."""
+        return np.nan if self._part.law is None else self._part.threshold(self.alpha)
+
+    @property
+    def calibration(self) -> str:
+        """The calibration that was used."""
+        return self._part.calibration.name
+
+    @property
+    def _profile(self) -> Profile:
+        return self._part.deciding
 
     def contains(self, theta: Any) -> bool:
         """Return whether a vector of the region's parameters lies in it."""
         lhs, value = as_hypothesis(theta, None, self.names)
         if lhs is not None or theta is None:
             raise InputError(f"contains needs a value for each of {len(self.names)} parameters")
-        test = self._test(value)
+        test = self._part.test(value)
         if not np.isnan(test.pvalue):
             return bool(test.pvalue > self.alpha)
         if test.lower_bound is not None and test.lower_bound > self.critical_value:
@@ -68,7 +77,7 @@ class Region(Frozen):
     def _ends(self, unit_directions: Array) -> Array:
         profile = self._profile
         directions = unit_directions @ profile.root
-        distances = profile.reach(directions, np.full(len(directions), self.critical_value))
+        distances = self._part.reach(directions, self.alpha)
         with np.errstate(invalid="ignore"):
             return profile.estimate + np.where(directions == 0, 0, distances[:, None] * directions)
 
@@ -91,12 +100,20 @@ class Region(Frozen):
     @cached_property
     def is_bounded(self) -> bool:
         """Whether the region ends in every direction that was searched."""
-        if not self.critical_value < self._profile.largest_statistic:
+        if self.critical_value == np.inf:
             return False
         if len(self.names) == 2:
             return bool(np.isfinite(self.boundary).all())
+        if self._part.law is None:  # A search along every axis would take too long.
+            return not any(map(self.contains, self._far_points()))
         axes = np.eye(self._profile.df)
         return bool(np.isfinite(self._ends(np.vstack([axes, -axes]))).all())
+
+    def _far_points(self) -> Array:
+        estimate, errors = self._profile.estimate, self._profile.errors
+        reach = HORIZON * np.where(errors > 0, errors, errors.max() or 1.0)
+        first = reach * (np.arange(len(reach)) == 0)
+        return estimate + np.array([reach, -reach, first, -first])
 
     def plot(self, ax: Any = None, data: bool = True) -> Any:
         """Draw the region, over the data if they share its space, and return the axes."""
@@ -108,7 +125,10 @@ class Region(Frozen):
         facts = {
             "parameters": ", ".join(map(str, self.names[:8]))
             + (", …" if len(self.names) > 8 else ""),
-            "critical value": f"{self.critical_value:.6g} ({self.calibration})",
-            "extent": "bounded" if self.is_bounded else "unbounded: the data cannot limit it",
         }
+        if self._part.law is None:
+            facts["calibration"] = self.calibration
+        else:
+            facts["critical value"] = f"{self.critical_value:.6g} ({self.calibration})"
+        facts["extent"] = "bounded" if self.is_bounded else "unbounded: the data cannot limit it"
         return Report(f"{100 * (1 - self.alpha):g}% confidence region", facts)

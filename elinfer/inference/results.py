@@ -1,32 +1,27 @@
 """The result of a test."""
 
-from dataclasses import FrozenInstanceError
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 
 from elinfer import plots
+from elinfer.data.sample import NO_LABELS, Labels
 from elinfer.display import Report, Reported, format_value
 from elinfer.errors import InputError
-from elinfer.inference.laws import Law, chi2_pvalue
+from elinfer.inference.laws import chi2_pvalue
 from elinfer.inference.profile import Evaluation
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
-from elinfer.sample import NO_LABELS, Labels
 
 
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
 class Frozen(Reported):
-    """A result whose attributes are set once. The costly ones may be cached properties."""
+    """A result. Every subclass is a frozen dataclass; costly attributes are cached properties."""
 
-    def __init__(self, **attributes: Any) -> None:
-        self.__dict__.update(attributes)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise FrozenInstanceError(f"cannot assign to {name!r}: results are frozen")
-
-    def __delattr__(self, name: str) -> None:
-        raise FrozenInstanceError(f"cannot delete {name!r}: results are frozen")
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False, kw_only=True)(cls)
 
     def summary(self) -> Report:
         """Return a description that prints in a terminal and in a notebook."""
@@ -38,18 +33,10 @@ class Test(Frozen):
 
     Attributes
     ----------
-    statistic : float
-        The likelihood-ratio statistic 2β. It is NaN if the status is not a certified one.
     pvalue : float
         The p-value under the calibration in use.
-    df : int
-        The degrees of freedom.
     calibration : str
         The calibration that was used.
-    status : Status
-        How the solve ended.
-    lower_bound : float or None
-        If the search failed: the statistic at the nearest hypothesis that it reached.
 
     Examples
     --------
@@ -60,32 +47,42 @@ class Test(Frozen):
     """
 
     __test__ = False  # Not for pytest to collect.
-    _fields: tuple[str, ...] = (  # type: ignore[misc]
+    _fields: ClassVar[tuple[str, ...]] = (
         "statistic", "pvalue", "df", "chi2_pvalue", "calibration", "status", "multiplier",
     )  # fmt: skip
 
-    statistic: float
     pvalue: float
-    df: int
     calibration: str
-    status: Status
-    lower_bound: float | None = None
-    title = "Test"
+    title: str = "Test"
     notes: tuple[str, ...] = ()
-    _solution: Solution | None = None
+    _evaluation: Evaluation
     _labels: Labels = NO_LABELS
-    _law: Law | None = None
+    #: The smallest p-value that the calibration can give.
+    _resolution: float = 0.0
 
-    @classmethod
-    def of(cls, evaluation: Evaluation, law: Law, calibration: str, **attributes: Any) -> "Test":
-        """Build a test from a statistic and its null distribution."""
-        statistic, status, df, solution, lower_bound = evaluation
-        if "pvalue" not in attributes:
-            attributes["pvalue"] = law.pvalue(statistic)
-        return cls(
-            statistic=statistic, status=status, df=df, lower_bound=lower_bound,
-            calibration=calibration, _solution=solution, _law=law, **attributes,
-        )  # fmt: skip
+    @property
+    def statistic(self) -> float:
+        """The likelihood-ratio statistic 2β. It is NaN if the status is not a certified one."""
+        return self._evaluation.statistic
+
+    @property
+    def df(self) -> int:
+        """The degrees of freedom."""
+        return self._evaluation.df
+
+    @property
+    def status(self) -> Status:
+        """How the solve ended."""
+        return self._evaluation.status
+
+    @property
+    def lower_bound(self) -> float | None:
+        """If the search failed: the statistic at the nearest hypothesis that it reached."""
+        return self._evaluation.lower_bound
+
+    @property
+    def _solution(self) -> Solution | None:
+        return self._evaluation.solution
 
     @cached_property
     def chi2_pvalue(self) -> float:
@@ -128,7 +125,7 @@ class Test(Frozen):
 
     def facts(self) -> dict[str, Any]:
         """Return the lines that printing shows."""
-        is_floor = self._law is not None and 0 < self.pvalue <= self._law.resolution
+        is_floor = 0 < self.pvalue <= self._resolution
         shown = f"{'at most ' if is_floor else ''}{format_value(self.pvalue, 4)}"
         facts: dict[str, Any] = {"statistic": self.statistic, "df": self.df}
         facts |= {"p-value": f"{shown} ({self.calibration})"}

@@ -7,13 +7,13 @@ from scipy import special
 
 from elinfer import plots
 from elinfer.arrays import Array, to_dense
+from elinfer.data.sample import check_level
 from elinfer.display import Report, read_only
 from elinfer.errors import InputError
 from elinfer.inference.crossings import find_crossings
 from elinfer.inference.results import Frozen
 from elinfer.models.calls import Call
 from elinfer.models.functionals import one_column
-from elinfer.sample import check_level
 
 #: Larger samples constrain this many ranks. The band keeps its exact level and widens slightly.
 _MOST_RANKS = 1000

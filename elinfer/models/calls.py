@@ -1,5 +1,6 @@
 """The options of a call, and the steps from checked data to a fit that all models share."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple, TypedDict
@@ -7,12 +8,13 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.reading import read_sample
+from elinfer.data.sample import Sample, as_frame, column_of
+from elinfer.data.sources import source_of
 from elinfer.errors import InputError
 from elinfer.inference.options import Options, check_options
 from elinfer.program.divergences import DivergenceLike
-from elinfer.program.reading import read_sample
-from elinfer.program.sources import source_of
-from elinfer.sample import Sample, as_frame, column_of
+from elinfer.sampling.design import Design, blocks_of, design_of
 
 
 class Keywords(TypedDict, total=False):
@@ -65,6 +67,12 @@ class Call(NamedTuple):
         return read_sample(
             data, name, freq_weights=self.freq_weights, clusters=self.clusters, missing=self.missing
         )
+
+    def design_of(self, sample: Sample, conditions: Callable[[], Array]) -> Design:
+        """Return how the rows were drawn. `conditions` gives n×d values near the estimate."""
+        if self.blocks is not None:
+            return blocks_of(sample, self.blocks, conditions)
+        return design_of(sample)
 
     def with_columns_of(self, data: Any) -> "Call":
         """Look up the weights, clusters and margins that name columns of the data."""

@@ -7,16 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
+from elinfer.data.sample import NO_LABELS, Labels, Sample
+from elinfer.data.sources import source_of
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.fit import Fit
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
-from elinfer.inference.pooling import clusters_of
 from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.wide.columns import Columnwise, picked
-from elinfer.program.sources import source_of
-from elinfer.sample import NO_LABELS, Labels, Sample
+from elinfer.sampling.design import design_of
 
 
 class LazyDifference(Columnwise):
@@ -26,7 +26,7 @@ class LazyDifference(Columnwise):
         self, x: Sample, y: Sample, options: Options, fit: Callable[[Sample, Sample], Fit]
     ) -> None:
         self.samples, self.options, self.fit = (x, y), options, fit
-        self.means = [MeanProfile(source_of(each), options, clusters_of(each)) for each in (x, y)]
+        self.means = [MeanProfile(source_of(each), options, design_of(each)) for each in (x, y)]
         self.size, self.n = self.means[0].size, min(each.n for each in self.means)
 
     @cached_property

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from elinfer.data.sample import Labels, Sample
 from elinfer.errors import InputError
-from elinfer.inference.automatic import has_many_conditions
+from elinfer.inference.calibrations.automatic import has_many_conditions
 from elinfer.inference.equations import assembly
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import Extended
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options
-from elinfer.inference.pooling import pooling_for
 from elinfer.models.calls import Call, known_columns
-from elinfer.sample import Labels, Sample
 
 
 def fit_equations(
@@ -31,31 +30,30 @@ def fit_equations(
         equations = replace(
             equations, build=lambda block: Extended(build(block), known.T), is_rowwise=False
         )
-    surface = assembly.surface_of(equations, options, _is_pooled(sample, call))
-    starts = assembly.first_estimates(equations, surface)
-    plain = surface.varied(augment=None)
-    pooling = pooling_for(sample, call.blocks, lambda: plain.rows(starts[0]).whole().dense)
-    if pooling is not None:
-        surface = surface.local().pooled(pooling)
+    objective = assembly.objective_of(equations, options, _is_pooled(sample, call))
+    starts = assembly.first_estimates(equations, objective)
+    plain = objective.varied(augment=None)
+    design = call.design_of(sample, lambda: plain.rows(starts[0]).whole().dense)
+    objective = objective.under(design)
     labels = Labels(None if names is None else tuple(names), sample.labels.index)
-    description = describe(title, sample, equations.source.total, pooling, labels)
+    description = describe(title, sample, equations.source.total, design, labels)
     if known is not None:
         description = description._replace(
             facts={**description.facts, "known margins": known.shape[1]}
         )
 
-    is_overidentified = surface.n_conditions > starts.shape[1]
+    is_overidentified = objective.n_conditions > starts.shape[1]
     if options.has_penalty and not is_overidentified:
         raise InputError(
             "a penalty relaxes over-identifying conditions, and this model has none; leave it out"
         )
     if is_overidentified and takes_penalty(
-        options, surface.n, surface.n_conditions, starts.shape[1]
+        options, objective.n, objective.n_conditions, starts.shape[1]
     ):
         from elinfer.models.many_conditions import fit_many
 
-        return fit_many(equations, surface, starts[0], pooling, description)
-    return Fit(assembly.profile_of(equations, surface, starts, pooling), description)
+        return fit_many(equations, objective, starts[0], design, description)
+    return Fit(assembly.profile_of(equations, objective, starts, design), description)
 
 
 def takes_penalty(options: Options, n: float, d: int, p: int) -> bool:

@@ -9,6 +9,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
+from elinfer.data.sample import Sample, as_matrix, check_aligned
+from elinfer.data.sources import Mapped, Source, source_of
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear, Smooth, selector
 from elinfer.inference.equations.assembly import Equations
@@ -19,8 +21,6 @@ from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import fit_equations
 from elinfer.program.basis import whiten
 from elinfer.program.rows import Rows
-from elinfer.program.sources import Mapped, Source, source_of
-from elinfer.sample import Sample, as_matrix, check_aligned
 
 
 class Functional(Model):

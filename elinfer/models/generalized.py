@@ -7,21 +7,20 @@ from typing import Any, Unpack
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sources import SUBSAMPLE_SIZE, Mapped, Source, source_of
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
-from elinfer.models.design import OFFSET, RESPONSE, Design, design_of
 from elinfer.models.fitting import fit_equations
 from elinfer.models.index_model import IndexModel, Residual
+from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import EL
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
-from elinfer.program.sources import Mapped, Source, source_of
 from elinfer.program.status import Status
-from elinfer.program.warm_start import SUBSAMPLE_SIZE
 
 _FAMILIES = (
     "Binomial", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial", "Poisson", "Tweedie",
@@ -131,30 +130,30 @@ def glm(
     family = _as_family(family, link)
     kinds = type(family).__name__, type(family.link).__name__
     score = _CANONICAL.get(kinds, Score)(family)
-    design = design_of(formula, data, Call.of(options), offset=offset)
-    own, source = design.regressors, source_of(design.sample)
-    basis = design.whitening(own, "regressors").basis
+    matrix = model_matrix(formula, data, Call.of(options), offset=offset)
+    own, source = matrix.regressors, source_of(matrix.sample)
+    basis = matrix.whitening(own, "regressors").basis
 
     def build(block: Array) -> IndexModel:
         x = basis.T @ block[:, own].T
         return IndexModel(block[:, RESPONSE], block[:, OFFSET], x, x, score)
 
-    _check_response(design, score)
+    _check_response(matrix, score)
     theta, is_extreme = _fisher_scoring(source, build, score)
     if is_extreme:
-        _check_separation(design, basis, score)
+        _check_separation(matrix, basis, score)
     if theta is None:
         raise ConvergenceError(
             f"Fisher scoring found no estimate for the {kinds[0]} family with the {kinds[1]} link; "
             "a link that keeps the mean in its range, such as log or logit, may"
         )
-    names = design.names[own]
+    names = matrix.names[own]
     equations = Equations(
         source, build, theta[None], Linear(basis), names=names, condition_basis=basis
     )
     title = f"Generalized linear model: {kinds[0]} family, {kinds[1]} link"
     return fit_equations(
-        title, equations, design.sample, design.call, names if design.has_labels else None
+        title, equations, matrix.sample, matrix.call, names if matrix.has_labels else None
     )
 
 
@@ -182,19 +181,19 @@ def _as_family(family: Any, link: Any) -> Any:
     return family
 
 
-def _check_response(design: Design, score: Score) -> None:
-    low, high = source_of(design.sample).fold(
+def _check_response(matrix: ModelMatrix, score: Score) -> None:
+    low, high = source_of(matrix.sample).fold(
         lambda block, _: (block[:, RESPONSE].min(), block[:, RESPONSE].max()),
         lambda a, b: (min(a[0], b[0]), max(a[1], b[1])),
     )
     kind = type(score.family).__name__
     if low < score.low or high > score.high:
         raise InputError(
-            f"the {kind} family needs {design.names[RESPONSE]!r} between {score.low:g} and "
+            f"the {kind} family needs {matrix.names[RESPONSE]!r} between {score.low:g} and "
             f"{score.high:g}, but it runs from {low:g} to {high:g}"
         )
     if low == high:
-        raise InputError(f"the response {design.names[RESPONSE]!r} is {low:g} in every row")
+        raise InputError(f"the response {matrix.names[RESPONSE]!r} is {low:g} in every row")
 
 
 def _fisher_scoring(
@@ -242,16 +241,16 @@ def _fisher_scoring(
     return None, True
 
 
-def _check_separation(design: Design, basis: Array, score: Score) -> None:
+def _check_separation(matrix: ModelMatrix, basis: Array, score: Score) -> None:
     """The estimate exists unless a direction moves only the rows at a limit, and all towards it."""
-    own = design.regressors
+    own = matrix.regressors
 
     def pulls(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
         block = block if mass is None else block[mass > 0]
         x, y = block[:, own] @ basis, block[:, RESPONSE]
         return np.vstack([x[y < score.high], -x[y > score.low]]), None
 
-    rows = Rows(Mapped(source_of(design.sample), pulls, basis.shape[1]))
+    rows = Rows(Mapped(source_of(matrix.sample), pulls, basis.shape[1]))
     if rows.n_rows > SUBSAMPLE_SIZE:
         # No direction separates all rows if none separates some that span the space.
         some = solve_program(Program(rows.on(rows.source.subsample(SUBSAMPLE_SIZE)), EL), "newton")
@@ -259,13 +258,13 @@ def _check_separation(design: Design, basis: Array, score: Score) -> None:
             return
     if (direction := solve_program(Program(rows, EL), "newton").direction) is None:
         return
-    shares = np.abs(basis @ direction) * np.sqrt(design.rows(own).mean_squares())
+    shares = np.abs(basis @ direction) * np.sqrt(matrix.rows(own).mean_squares())
     names = [
         repr(name)
-        for name, share in zip(design.names[own], shares, strict=True)
+        for name, share in zip(matrix.names[own], shares, strict=True)
         if share > 1e-3 * shares.max()
     ]
     raise InputError(
-        f"separation: a combination of {', '.join(names)} predicts {design.names[RESPONSE]!r} "
+        f"separation: a combination of {', '.join(names)} predicts {matrix.names[RESPONSE]!r} "
         "perfectly in some or all rows, so the estimate is infinite. Drop or merge such terms"
     )

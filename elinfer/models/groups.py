@@ -7,8 +7,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
+from elinfer.data.sample import Labels, Sample, as_groups, as_matrix, check_aligned, missing_message
+from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
-from elinfer.inference.automatic import resample_work
+from elinfer.inference.calibrations.automatic import resample_work
 from elinfer.inference.contrasts import Linear, selector
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.group_means import GroupMeans
@@ -20,8 +22,6 @@ from elinfer.models.fitting import fit_equations
 from elinfer.models.means import independent_rows, needs_penalty, too_few_rows
 from elinfer.program.basis import whiten
 from elinfer.program.rows import Rows
-from elinfer.program.sources import InMemory, source_of
-from elinfer.sample import Labels, Sample, as_groups, as_matrix, check_aligned, missing_message
 
 _MOST_GROUPS = 200
 _SEPARATE = "the samples are separate, and in memory"
@@ -201,7 +201,6 @@ class Anova(Test):
     """
 
     fit: Fit
-    title = "Test of equal means"
 
     def pairwise(self, alpha: float = 0.05) -> Comparisons:
         """Compare all pairs of groups, with the family-wise error held at alpha."""
@@ -263,4 +262,4 @@ def anova(y: Any, groups: Any, **options: Unpack[Keywords]) -> Anova:
         names,
     )
     test = fit.test(lhs=selector(range(1, count), count) - selector([0], count))
-    return Anova(**vars(test), fit=fit)
+    return Anova(**vars(replace(test, title="Test of equal means")), fit=fit)

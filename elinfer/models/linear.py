@@ -5,17 +5,17 @@ from typing import Any, Unpack
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sources import Mapped, source_of
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
-from elinfer.models.design import OFFSET, RESPONSE, Design, design_of
 from elinfer.models.fitting import fit_equations, takes_penalty
 from elinfer.models.index_model import Difference, IndexModel
+from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
-from elinfer.program.sources import Mapped, source_of
 
 
 def lm(formula: Any, data: Any = None, *, offset: Any = None, **options: Unpack[Keywords]) -> Fit:
@@ -45,7 +45,7 @@ def lm(formula: Any, data: Any = None, *, offset: Any = None, **options: Unpack[
     >>> round(fit.test("ACIDCONC = 0").statistic, 3)
     3.537
     """
-    return _fit("Linear regression", design_of(formula, data, Call.of(options), offset=offset))
+    return _fit("Linear regression", model_matrix(formula, data, Call.of(options), offset=offset))
 
 
 def iv(formula: Any, data: Any = None, instruments: Any = None, **options: Unpack[Keywords]) -> Fit:
@@ -79,20 +79,20 @@ def iv(formula: Any, data: Any = None, instruments: Any = None, **options: Unpac
     """
     if instruments is None:
         raise TypeError("iv needs instruments, such as instruments='b + z1 + z2'")
-    design = design_of(formula, data, Call.of(options), instruments)
-    p, d = len(design.names[design.regressors]), len(design.names[design.instruments])
+    matrix = model_matrix(formula, data, Call.of(options), instruments)
+    p, d = len(matrix.names[matrix.regressors]), len(matrix.names[matrix.instruments])
     if d < p:
         raise InputError(
             f"too few conditions: {d} instruments for {p} coefficients. List the exogenous "
             "regressors among the instruments too"
         )
-    return _fit("Instrumental variables", design)
+    return _fit("Instrumental variables", matrix)
 
 
-def _fit(title: str, design: Design) -> Fit:
-    own, others, source = design.regressors, design.instruments, source_of(design.sample)
-    x_basis = design.whitening(own, "regressors").basis
-    z_basis = x_basis if others == own else _instrument_basis(design)
+def _fit(title: str, matrix: ModelMatrix) -> Fit:
+    own, others, source = matrix.regressors, matrix.instruments, source_of(matrix.sample)
+    x_basis = matrix.whitening(own, "regressors").basis
+    z_basis = x_basis if others == own else _instrument_basis(matrix)
 
     def carried(block: Block) -> Array:
         response = block.dense[:, RESPONSE] - block.dense[:, OFFSET]
@@ -118,24 +118,24 @@ def _fit(title: str, design: Design) -> Fit:
     products = Rows(Mapped(source, columns, 1 + p + z_basis.shape[1])).second_moment()
     if products[0, 0] - products[0, 1 : 1 + p] @ products[0, 1 : 1 + p] <= 1e-27 * square:
         raise InputError("the regressors fit the response exactly, so there is no error to measure")
-    names = design.names[own]
+    names = matrix.names[own]
     equations = Equations(
         source, build, _starts(products, p, names), Linear(x_basis, anchor), names=names,
         condition_basis=z_basis,
     )  # fmt: skip
     return fit_equations(
-        title, equations, design.sample, design.call, names if design.has_labels else None
+        title, equations, matrix.sample, matrix.call, names if matrix.has_labels else None
     )
 
 
-def _instrument_basis(design: Design) -> Array:
-    rows, options = design.rows(design.instruments), design.call.options
+def _instrument_basis(matrix: ModelMatrix) -> Array:
+    rows, options = matrix.rows(matrix.instruments), matrix.call.options
     if options.has_penalty:
         return np.eye(rows.n_columns)
-    if takes_penalty(options, rows.total, rows.n_columns, len(design.names[design.regressors])):
+    if takes_penalty(options, rows.total, rows.n_columns, len(matrix.names[matrix.regressors])):
         sizes = np.sqrt(rows.mean_squares())
         return np.diag(1 / np.where(sizes > 0, sizes, 1.0))
-    return design.whitening(design.instruments, "instruments").basis
+    return matrix.whitening(matrix.instruments, "instruments").basis
 
 
 def _starts(products: Array, p: int, names: list[Any]) -> Array:

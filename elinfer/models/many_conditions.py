@@ -12,12 +12,12 @@ from functools import partial
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sample import Sample
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.equations.assembly import Equations, profile_of
 from elinfer.inference.equations.model import Model
-from elinfer.inference.equations.surface import MemorySurface, Surface
+from elinfer.inference.equations.objective import MemoryObjective, Objective
 from elinfer.inference.fit import Description, Fit
-from elinfer.inference.pooling import Blocks, Pooling
 from elinfer.inference.results import Test
 from elinfer.inference.wide import wide_mean
 from elinfer.program.dispatch import solve_program
@@ -25,7 +25,7 @@ from elinfer.program.divergences import CHI2
 from elinfer.program.penalties import Penalty, Ridge
 from elinfer.program.problem import pose
 from elinfer.program.rows import Rows
-from elinfer.sample import Sample
+from elinfer.sampling.design import Blocks, Design
 
 _FOLDS = 10
 
@@ -59,30 +59,30 @@ class ManyConditionsFit(Fit):
 
 def fit_many(
     equations: Equations,
-    surface: Surface,
+    objective: Objective,
     theta: Array,
-    pooling: Pooling | None,
+    design: Design,
     description: Description,
 ) -> Fit:
-    if isinstance(pooling, Blocks) or not isinstance(surface, MemorySurface):
+    if isinstance(design, Blocks) or not isinstance(objective, MemoryObjective):
         raise InputError("a penalty needs independent rows or clusters, in memory")
-    plain, options = surface.varied(augment=None), surface.options
-    folds = options.generator(2**28).permutation(surface.n_rows) % min(_FOLDS, surface.n_rows)
+    plain, options = objective.varied(augment=None), objective.options
+    folds = options.generator(2**28).permutation(objective.n_rows) % min(_FOLDS, objective.n_rows)
     combinations = np.array(
         [_combination(plain, theta, folds != k) for k in range(folds.max() + 1)]
     )
-    combined = surface.wrapped(
+    combined = objective.wrapped(
         partial(Combined, folds=folds, combinations=combinations), len(theta)
     )
-    profile = profile_of(replace(equations, condition_basis=None), combined, theta[None], pooling)
+    profile = profile_of(replace(equations, condition_basis=None), combined, theta[None], design)
     # The bootstrap would hold the combinations fixed, so it has nothing to add to F.
     profile.setting = replace(profile.setting, calibrations=("f",))
     note = (
-        f"{surface.n_conditions:,} conditions were combined into {len(theta)} by the penalized "
+        f"{objective.n_conditions:,} conditions were combined into {len(theta)} by the penalized "
         f"program ({options.penalty if options.has_penalty else Ridge()!r}), cross-fitted."
     )
     conditions = Sample(
-        np.ascontiguousarray(plain.rows(profile.fitted.theta).whole().dense), _kept(surface.mass)
+        np.ascontiguousarray(plain.rows(profile.fitted.theta).whole().dense), _kept(objective.mass)
     )
     described = description._replace(notes=(*description.notes, note))
     return ManyConditionsFit(profile, described, _conditions=conditions)
@@ -92,12 +92,14 @@ def _kept(mass: Array | None) -> Array | None:
     return None if mass is None else mass[mass > 0]
 
 
-def _combination(surface: MemorySurface, theta: Array, is_used: Array) -> Array:
+def _combination(objective: MemoryObjective, theta: Array, is_used: Array) -> Array:
     """Return, for each parameter, the multiplier that answers a shift along its Jacobian."""
-    mass = is_used * (1.0 if surface.mass is None else surface.mass)
-    zero, options = np.zeros((1, surface.n_conditions)), surface.options
-    jacobian = surface.model.derivatives(theta[None], zero, mass[None], surface.stencil).jacobian[0]
-    rows = Rows.of(surface.rows(theta).source.whole()[0], mass).centred()
+    mass = is_used * (1.0 if objective.mass is None else objective.mass)
+    zero, options = np.zeros((1, objective.n_conditions)), objective.options
+    jacobian = objective.model.derivatives(
+        theta[None], zero, mass[None], objective.stencil
+    ).jacobian[0]
+    rows = Rows.of(objective.rows(theta).source.whole()[0], mass).centred()
     # A penalty of the user's speaks of their units; the default should not depend on them.
     sizes = np.ones(rows.n_columns) if options.has_penalty else np.sqrt(rows.mean_squares())
     sizes[sizes == 0] = 1.0

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sample import as_matrix, column_of
 from elinfer.errors import InputError
 from elinfer.program.basis import independent_columns
-from elinfer.sample import as_matrix, column_of
 
 #: Sums that differ by less than this share are the same sum, written with a few digits.
 SUM_TOLERANCE = 1e-8

@@ -4,16 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 from elinfer.arrays import is_chunked, to_dense
+from elinfer.data.sample import Sample, as_frame, as_matrix
+from elinfer.data.sources import source_of
 from elinfer.errors import InputError
-from elinfer.inference.automatic import is_wide, outruns_calibrations, resample_work
+from elinfer.inference.calibrations.automatic import is_wide, outruns_calibrations, resample_work
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options, check_options
-from elinfer.inference.pooling import pooling_for
 from elinfer.models.calls import Call, complete_rows, margin_columns
 from elinfer.program.divergences import DivergenceLike
-from elinfer.program.sources import source_of
-from elinfer.sample import Sample, as_frame, as_matrix
 
 
 def mean(
@@ -101,11 +100,11 @@ def mean(
         from elinfer.inference.wide import wide_mean
 
         return wide_mean(sample, options, scale)
-    pooling = pooling_for(sample, blocks, lambda: to_dense(sample.matrix))
-    profile = MeanProfile(source, options, pooling)
+    design = call.design_of(sample, lambda: to_dense(sample.matrix))
+    profile = MeanProfile(source, options, design)
     if profile.size >= profile.n and profile.df >= profile.n - 1:
         raise InputError(too_few_rows(profile.n, profile.size))
-    return Fit(profile, describe("Mean", sample, source.total, pooling))
+    return Fit(profile, describe("Mean", sample, source.total, design))
 
 
 def _with_margins(x: Any, call: Call) -> Fit:

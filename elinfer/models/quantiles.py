@@ -8,41 +8,22 @@ import numpy as np
 from scipy import special
 
 from elinfer.arrays import Array, to_dense
+from elinfer.data.sample import check_level
+from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
-from elinfer.inference.calibrations import BY_NAME, Calibration
 from elinfer.inference.contrasts import Contrast
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.laws import ChiSquare, Discrete, Law
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
-from elinfer.inference.pooling import Pooling, pooling_for
-from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.inference.profile import Evaluation, ExactProfile, Profile, Units
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.functionals import one_column
-from elinfer.program.sources import InMemory, source_of
 from elinfer.program.status import Status
-from elinfer.sample import check_level
+from elinfer.sampling.design import INDEPENDENT, Design
 
 #: Past this many rows the binomial law and χ² agree.
 _MOST_ROWS_FOR_EXACT = 20_000
-
-
-class Exact(Calibration):
-    """The statistic depends only on a count, which is binomial. Ties make this conservative."""
-
-    name = "exact"
-
-    def deciding(self, profile: Profile) -> Profile:
-        assert isinstance(profile, QuantileProfile)
-        return BinomialProfile(profile.x, profile.mass, profile.prob, profile.options, None)
-
-    def law(self, profile: Profile) -> Law:
-        from scipy.stats import binom
-
-        assert isinstance(profile, BinomialProfile)
-        n = round(profile.n)
-        counts = np.arange(n + 1.0)
-        return Discrete(profile.ratio(counts / n), binom.pmf(counts, n, profile.prob))
 
 
 class QuantileProfile(Profile):
@@ -51,15 +32,15 @@ class QuantileProfile(Profile):
     size = 1
 
     def __init__(
-        self, x: Array, mass: Array | None, prob: float, options: Options, pooling: Pooling | None
+        self, x: Array, mass: Array | None, prob: float, options: Options, design: Design
     ) -> None:
-        self.x, self.mass, self.prob, self.options, self.pooling = x, mass, prob, options, pooling
+        self.x, self.mass, self.prob, self.options, self.design = x, mass, prob, options, design
         self.values = np.unique(x if mass is None else x[mass > 0])
         self.n = self._shares(x <= self.estimate[0]).n
 
     def _shares(self, is_below: Array) -> MeanProfile:
         return MeanProfile(
-            InMemory(is_below[:, None].astype(float), self.mass), self.options, self.pooling
+            InMemory(is_below[:, None].astype(float), self.mass), self.options, self.design
         )
 
     @cached_property
@@ -113,11 +94,16 @@ class QuantileProfile(Profile):
     def restrict(self, contrast: Contrast | None) -> Profile:
         raise InputError("a quantile is tested as it is; transform the data instead")
 
-    def defaults(self) -> list[Calibration]:
-        if self.pooling is not None:
-            return [BY_NAME["f"]]
-        is_countable = self.n <= _MOST_ROWS_FOR_EXACT and self.n == round(self.n)
-        return [Exact() if is_countable and not self.options.augment else BY_NAME["chi2"]]
+    @property
+    def calibrations(self) -> tuple[str, ...]:
+        if self.design is not INDEPENDENT:
+            return ("f",)
+        return ("exact",) if self.n <= _MOST_ROWS_FOR_EXACT and self.exact() else ("chi2",)
+
+    def exact(self) -> ExactProfile | None:
+        if self.design is not INDEPENDENT or self.options.augment:
+            return None
+        return BinomialProfile(self.x, self.mass, self.prob, self.options, self.design)
 
     @cached_property
     def _at_estimate(self) -> MeanProfile:
@@ -128,18 +114,22 @@ class QuantileProfile(Profile):
         is_below[order] = np.cumsum(weights) - weights / 2 <= self.prob * weights.sum()
         return self._shares(is_below)
 
-    def units(self) -> Units:
-        return self._at_estimate.units()
+    def units(self) -> Units | None:
+        units = self._at_estimate.units()
+        if units is None or self._at_estimate.df:
+            return units
+        return units._replace(statistics=lambda masses: np.full(len(masses), np.inf))
 
-    def resample(self, masses: Array) -> Array:
-        shares = self._at_estimate
-        return shares.resample(masses) if shares.df else np.full(len(masses), np.inf)
 
-
-class BinomialProfile(QuantileProfile):
+class BinomialProfile(QuantileProfile, ExactProfile):
     """EL's statistic, but finite beyond the data, where it tells a likely count from a rare one."""
 
-    largest_statistic = np.inf
+    def law(self) -> Law:
+        """The count below the quantile is binomial. Ties make this conservative."""
+        from scipy.stats import binom
+
+        counts = np.arange(round(self.n) + 1.0)
+        return Discrete(self.ratio(counts / self.n), binom.pmf(counts, counts[-1], self.prob))
 
     def ratio(self, shares: Array) -> Array:
         below, above = (
@@ -184,8 +174,6 @@ def quantile(x: Any, prob: float = 0.5, **options: Unpack[Keywords]) -> Fit:
     source = source_of(sample)
     matrix, mass = source.whole()
     values = np.asarray(to_dense(matrix), dtype=float)[:, 0]
-    pooling = pooling_for(
-        sample, call.blocks, lambda: 1.0 * (values <= np.quantile(values, prob))[:, None]
-    )
-    profile = QuantileProfile(values, mass, prob, call.options, pooling)
-    return Fit(profile, describe(f"Quantile at {prob:g}", sample, source.total, pooling))
+    design = call.design_of(sample, lambda: 1.0 * (values <= np.quantile(values, prob))[:, None])
+    profile = QuantileProfile(values, mass, prob, call.options, design)
+    return Fit(profile, describe(f"Quantile at {prob:g}", sample, source.total, design))

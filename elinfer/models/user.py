@@ -8,6 +8,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked
+from elinfer.data.reading import checked_blocks
+from elinfer.data.sample import COPIED_CELLS, Labels, Sample, as_vector
+from elinfer.data.sources import source_of, take_rows
 from elinfer.display import read_only
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import by_name, positions
@@ -16,9 +19,6 @@ from elinfer.inference.equations.model import Derivatives, Model, Stencil
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import fit_equations
-from elinfer.program.reading import checked_blocks
-from elinfer.program.sources import source_of, take_rows
-from elinfer.sample import COPIED_CELLS, Labels, Sample, as_vector
 
 Function = Callable[[Any, Array], Any]
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from elinfer.data.reading import read_sample
+from elinfer.data.sample import as_vector
+from elinfer.data.sources import source_of
 from elinfer.display import Report, Reported, Table
 from elinfer.errors import InputError
 from elinfer.program.dispatch import check_solver, solve_program
 from elinfer.program.divergences import DivergenceLike, as_divergence
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.program.problem import pose
-from elinfer.program.reading import read_sample
 from elinfer.program.rows import Rows
 from elinfer.program.solution import Solution
-from elinfer.program.sources import source_of
-from elinfer.sample import as_vector
 
 
 def solve(

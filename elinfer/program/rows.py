@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, Matrix
+from elinfer.data.sources import Combine, InMemory, Mapped, Source, Task, add
 from elinfer.program import shrinkage
 from elinfer.program.blocks import Block
-from elinfer.program.sources import Combine, InMemory, Mapped, Source, Task, add
 from elinfer.resources import require_memory
 
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array, is_sparse
+from elinfer.data.sources import InMemory
 from elinfer.program import basis, kernels, newton
 from elinfer.program.blocks import Block
 from elinfer.program.divergences import Divergence
 from elinfer.program.problem import Program
-from elinfer.program.sources import InMemory
 from elinfer.resources import require_memory
 
 MAX_ITERATIONS = 60

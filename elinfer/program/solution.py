@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sample import NO_LABELS, Labels
 from elinfer.display import Report, Reported, read_only
 from elinfer.program.audit import Audit, audit
 from elinfer.program.divergences import CHI2
 from elinfer.program.problem import Program
 from elinfer.program.status import Status
-from elinfer.sample import NO_LABELS, Labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)

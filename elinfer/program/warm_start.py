@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sources import SUBSAMPLE_SIZE
 from elinfer.program import newton
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.smooth import run_newton
-
-SUBSAMPLE_SIZE = 20_000
 
 
 def subsample_start(program: Program) -> Array | None:

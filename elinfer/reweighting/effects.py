@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from elinfer.arrays import Array
+from elinfer.data.sample import Labels
 from elinfer.display import Report
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear
@@ -28,7 +29,6 @@ from elinfer.reweighting.table import Chunk, Complete, Field, Reader, Table
 from elinfer.reweighting.targets import Targets
 from elinfer.reweighting.variables import Columns, Variables, linearize, observed
 from elinfer.reweighting.weighting import Weighting, find_weights, survey_divergence
-from elinfer.sample import Labels
 
 ARMS = ("treated", "control")
 _TARGET_GROUPS = {"att": "the treated", "atc": "the controls", "ate": "everyone"}
@@ -65,7 +65,7 @@ class TreatmentEffect(Fit):
     array([0.5, 0.5, 2. , 1. , 1. , 1. ])
     """
 
-    _fields = (*Fit._fields, "estimand")  # type: ignore[assignment]
+    _fields = (*Fit._fields, "estimand")
 
     estimand: str
     means: Fit

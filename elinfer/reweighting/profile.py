@@ -8,7 +8,8 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
-from elinfer.inference.calibrations import BY_NAME, Calibration
+from elinfer.inference.calibrations.automatic import BY_NAME
+from elinfer.inference.calibrations.base import Calibration
 from elinfer.inference.contrasts import Contrast
 from elinfer.inference.laws import ChiSquare, Fisher, Law
 from elinfer.inference.options import Options

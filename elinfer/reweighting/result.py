@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from elinfer import plots
+from elinfer.data.sample import Labels
 from elinfer.display import Report, plain_data
 from elinfer.errors import InputError
 from elinfer.inference.fit import Description, Fit
@@ -19,7 +20,6 @@ from elinfer.reweighting.reference import EstimatedTargets
 from elinfer.reweighting.residuals import Regression, SizeError
 from elinfer.reweighting.variables import Linearized, Variables, linearize
 from elinfer.reweighting.weighting import Weighting
-from elinfer.sample import Labels
 
 _RELAXED = "The margins were relaxed. Intervals leave out the bias of what is still unbalanced."
 

@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 from elinfer.arrays import Array, Matrix, is_chunked, is_sparse
+from elinfer.data.sample import as_frame, as_matrix, check_aligned, missing_message
+from elinfer.data.sources import Combine, InMemory, Mapped, Source, add, draw_positions
 from elinfer.errors import InputError
 from elinfer.models.margins import check_column, numbers, surely_finite
-from elinfer.program.sources import Combine, InMemory, Mapped, Source, add, draw_positions
-from elinfer.sample import as_frame, as_matrix, check_aligned, missing_message
 
 Reader = Callable[["Chunk"], Any]
 
@@ -109,7 +109,7 @@ class Table:
         #: If the rows are a subsample: how many they were drawn from.
         self.drawn_from: int | None = None
         if is_chunked(data):
-            from elinfer.program.dask_source import DaskSource
+            from elinfer.data.dask_source import DaskSource
 
             self._blocks = DaskSource(data)
             self.head = data._meta if hasattr(data, "columns") else _head_of(data, name)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from elinfer.data.sample import check_level
 from elinfer.errors import ElinferWarning, InputError
-from elinfer.sample import check_level
 from elinfer.simulation.generators import positive_integer
 from elinfer.simulation.outcomes import Outcome, SetupError
 from elinfer.simulation.replication import Batch, Procedure, Scenario

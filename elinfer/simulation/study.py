@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from elinfer.data.sample import check_level
 from elinfer.display import Report, Reported, Table
 from elinfer.errors import InputError
-from elinfer.sample import check_level
 from elinfer.simulation.outcomes import MEAN, REJECTION
 from elinfer.simulation.replication import Scenario
 

@@ -68,7 +68,7 @@ class Corpus:
 
 
 @dataclass(frozen=True)
-class Design:
+class TrainingMatrix:
     """A row for each word, and a column for each feature in `keys`."""
 
     encoder: Encoder
@@ -79,7 +79,7 @@ class Design:
 
 def build_design(
     corpus: Corpus, feature_set: str, min_count: int, backgrounds: Sequence[Background] | None
-) -> Design:
+) -> TrainingMatrix:
     """Encode each fold with the lexicon of the others, so that no word sees its own tag.
 
     `backgrounds` has one entry for each fold, then one for new text.
@@ -105,11 +105,11 @@ def build_design(
     is_lexical[columns[:, encoder.n_plain :]] = True
     contexts, is_lexical = as_matrix(columns, values, len(keys)), is_lexical[:-1]
     if min_count == 1:
-        return Design(encoder, contexts, keys, is_lexical)
+        return TrainingMatrix(encoder, contexts, keys, is_lexical)
     kept = np.bincount(contexts.indices) >= min_count
     if not kept.any():
         raise InputError(f"no feature occurs min_count={min_count} times in {len(folds)} words")
-    return Design(encoder, contexts[:, kept], keys[kept], is_lexical[kept])
+    return TrainingMatrix(encoder, contexts[:, kept], keys[kept], is_lexical[kept])
 
 
 def as_matrix(columns: Array, values: Array, n_columns: int) -> Matrix:

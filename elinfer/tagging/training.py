@@ -21,7 +21,7 @@ from elinfer.tagging.design import (
     LABELLED,
     SECOND,
     Corpus,
-    Design,
+    TrainingMatrix,
     build_design,
     history_columns,
 )
@@ -192,7 +192,9 @@ def _exponents(held_out: Corpus, scores: Array, decoder: Decoder) -> tuple[float
     return word_exponent, fit_sentence_exponent(products, errors == 0)
 
 
-def _pack(design: Design, columns: Array, factors: Array, scores: Array, pairs: Array) -> Weights:
+def _pack(
+    design: TrainingMatrix, columns: Array, factors: Array, scores: Array, pairs: Array
+) -> Weights:
     """Keep only the weights that move a score, and the features that have any."""
     split = design.contexts.shape[1]
     words = scores[:split]

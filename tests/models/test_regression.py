@@ -82,7 +82,9 @@ def test_the_bootstrap_profiles_each_resample():
         for each in counts
     ]
     slope = fit._part(np.array([[0.0, 1.0]])).profile
-    np.testing.assert_allclose(slope.resample(counts.astype(float)), expected, rtol=5e-3, atol=1e-3)
+    np.testing.assert_allclose(
+        slope.units().statistics(counts.astype(float)), expected, rtol=5e-3, atol=1e-3
+    )
 
 
 def test_the_weights_and_multiplier_of_a_test_speak_of_the_users_conditions():

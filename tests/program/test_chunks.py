@@ -10,8 +10,8 @@ from distributed import Client, LocalCluster
 
 import elinfer
 from elinfer import progress
+from elinfer.data.dask_source import DaskSource
 from elinfer.inference.equations import assembly
-from elinfer.program.dask_source import DaskSource
 
 CHI2 = {"calibration": "chi2"}
 RNG = np.random.default_rng(0)

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sources import Source
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.equations import estimation, starting
 from elinfer.inference.equations.model import Model, Stencil
+from elinfer.inference.equations.objective import ChunkedObjective, MemoryObjective, Objective
 from elinfer.inference.equations.profile import ModelProfile, Setting
-from elinfer.inference.equations.surface import ChunkedSurface, MemorySurface, Surface
 from elinfer.inference.options import Options
-from elinfer.inference.pooling import Blocks, Pooling
 from elinfer.program.basis import whiten
-from elinfer.program.sources import Source
+from elinfer.sampling.design import Design
 
 #: Past this many values, rows are visited in blocks.
 MEMORY_CELLS = 2**22
@@ -45,7 +45,7 @@ class Equations:
     strata: Array | None = None
 
 
-def surface_of(equations: Equations, options: Options, is_pooled: bool) -> Surface:
+def objective_of(equations: Equations, options: Options, is_pooled: bool) -> Objective:
     source, theta = equations.source, equations.starts[0]
     lower, upper = equations.bounds or (np.full(len(theta), -np.inf), np.full(len(theta), np.inf))
     steps = (
@@ -58,23 +58,23 @@ def surface_of(equations: Equations, options: Options, is_pooled: bool) -> Surfa
     if not source.is_local or (is_tall and not is_pooled and options.augment is None):
         if options.augment:
             raise InputError("augment needs the rows in memory; at this size it changes nothing")
-        return ChunkedSurface(source, equations.build, theta, options, stencil)
+        return ChunkedObjective(source, equations.build, theta, options, stencil)
     data, mass = source.whole()
-    return MemorySurface(equations.build(data), mass, theta, options, stencil)
+    return MemoryObjective(equations.build(data), mass, theta, options, stencil)
 
 
-def first_estimates(equations: Equations, surface: Surface) -> Array:
-    """Return consistent estimates, and fit the surface's numerical steps to them."""
+def first_estimates(equations: Equations, objective: Objective) -> Array:
+    """Return consistent estimates, and fit the objective's numerical steps to them."""
     if not equations.is_guess:
         return equations.starts
-    local = surface.local().varied(augment=None)
+    local = objective.local().varied(augment=None)
     if local.n_conditions < equations.starts.shape[1]:
         raise InputError(
             f"too few conditions: g gives {local.n_conditions} for "
             f"{equations.starts.shape[1]} parameters"
         )
     theta = starting.method_of_moments(local, equations.starts[0])
-    surface.stencil, is_smooth = starting.adapt_steps(local, theta)
+    objective.stencil, is_smooth = starting.adapt_steps(local, theta)
     if not is_smooth.all():
         name = _names(equations)[int(is_smooth.argmin())]
         raise InputError(
@@ -82,7 +82,7 @@ def first_estimates(equations: Equations, surface: Surface) -> Array:
             "jumps (as an indicator does; see elinfer.quantile), or the search ran off from a "
             "poor start"
         )
-    local.model.check(theta, surface.stencil)
+    local.model.check(theta, objective.stencil)
     return theta[None]
 
 
@@ -91,36 +91,35 @@ def _names(equations: Equations) -> Sequence[Any]:
 
 
 def profile_of(
-    equations: Equations, surface: Surface, starts: Array, pooling: Pooling | None
+    equations: Equations, objective: Objective, starts: Array, design: Design
 ) -> ModelProfile:
     """Estimate the parameters, and return the profile of those of interest."""
     size, basis = starts.shape[1], equations.condition_basis
-    if surface.n <= surface.n_conditions:
+    if objective.n <= objective.n_conditions:
         raise InputError(
-            f"{surface.n:g} independent rows or clusters cannot support "
-            f"{surface.n_conditions} conditions; more are needed"
+            f"{objective.n:g} independent rows or clusters cannot support "
+            f"{objective.n_conditions} conditions; more are needed"
         )
-    if basis is None or basis.shape[1] != surface.n_conditions:
-        rotation = _independent_conditions(surface, starts[0])
+    if basis is None or basis.shape[1] != objective.n_conditions:
+        rotation = _independent_conditions(objective, starts[0])
         if basis is not None:  # Known margins follow the model's own conditions.
             own = basis.shape[1]
             basis = np.vstack([basis @ rotation[:own], rotation[own:]])
-        surface, basis = surface.rotated(rotation), rotation if basis is None else basis
-    if surface.n_conditions < size:
+        objective, basis = objective.rotated(rotation), rotation if basis is None else basis
+    if objective.n_conditions < size:
         raise InputError(
-            f"too few conditions: {surface.n_conditions} independent ones for {size} parameters"
+            f"too few conditions: {objective.n_conditions} independent ones for {size} parameters"
         )
-    fitted = estimation.estimate(surface, starts, _names(equations))
-    calibrations = ("f",) if isinstance(pooling, Blocks) else None
-    setting = Setting(fitted, basis, equations.strata, calibrations)
+    fitted = estimation.estimate(objective, starts, _names(equations))
+    setting = Setting(fitted, basis, equations.strata, design)
     return ModelProfile(setting, equations.contrast or Linear(np.eye(size)))
 
 
-def _independent_conditions(surface: Surface, theta: Array) -> Array:
+def _independent_conditions(objective: Objective, theta: Array) -> Array:
     """Whiten the conditions, dropping those that are redundant at the estimate and beside it."""
-    plain, stencil = surface.varied(augment=None), surface.stencil
+    plain, stencil = objective.varied(augment=None), objective.stencil
     here = whiten(plain.rows(theta))
-    if here.rank == surface.n_conditions:
+    if here.rank == objective.n_conditions:
         return here.basis
     nudge = 100 * stencil.steps * np.cos(np.arange(len(theta)))
     return whiten(plain.rows(stencil.centres(theta + nudge))).basis

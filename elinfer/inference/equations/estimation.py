@@ -10,17 +10,17 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Linear
-from elinfer.inference.equations.surface import State, Surface, implied
-from elinfer.inference.equations.walk import Hypotheses, Walker
+from elinfer.inference.equations.continuation import Continuation, Hypotheses
+from elinfer.inference.equations.objective import Objective, State, implied
 from elinfer.program.divergences import CHI2, CressieRead
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """The minimum, and a walker whose coordinates have unit covariance there."""
+    """The minimum, and a continuation whose coordinates have unit covariance there."""
 
     state: State
-    walker: Walker
+    continuation: Continuation
 
     @property
     def theta(self) -> Array:
@@ -31,13 +31,16 @@ class Estimate:
         return float(self.state.statistics[0])
 
     def copies(self, count: int) -> State:
-        """Return a batch of states at the estimate, for walks to start from."""
+        """Return a batch of states at the estimate, for paths to start from."""
         return self.state.take(np.zeros(count, dtype=int))
 
     @cached_property
-    def pulls(self) -> Array:
+    def influence(self) -> Array:
         """Each unit's influence on θ: to first order, their mean is the estimate's error."""
-        plain, basis = self.walker.surface.local().varied(augment=None), self.walker.basis
+        plain, basis = (
+            self.continuation.objective.local().varied(augment=None),
+            self.continuation.basis,
+        )
         _, (moment,), (jacobian,) = implied(plain, self.state.thetas, 0 * self.state.multipliers)
         weighted = np.linalg.solve(moment, jacobian @ basis)
         conditions = plain.rows(self.theta).source.whole()[0]
@@ -45,10 +48,10 @@ class Estimate:
 
 
 def covariance_basis(
-    surface: Surface, theta: Array, multiplier: Array, names: Sequence[Any]
+    objective: Objective, theta: Array, multiplier: Array, names: Sequence[Any]
 ) -> Array:
     """Return W with WW′ the estimate's covariance, or name the parameters that have none."""
-    _, (second_moment,), (jacobian,) = implied(surface, theta[None], multiplier[None])
+    _, (second_moment,), (jacobian,) = implied(objective, theta[None], multiplier[None])
     if not (np.isfinite(second_moment).all() and np.isfinite(jacobian).all()):
         raise InputError("the conditions or their derivatives are not finite at the estimate")
     values, vectors = np.linalg.eigh(second_moment)
@@ -70,52 +73,54 @@ def covariance_basis(
         raise InputError(
             f"the conditions do not identify {', '.join(loose)}: their Jacobian is singular"
         )
-    return vectors.T / values / sizes[:, None] / np.sqrt(surface.n)
+    return vectors.T / values / sizes[:, None] / np.sqrt(objective.n)
 
 
-def estimate(surface: Surface, starts: Array, names: Sequence[Any]) -> Estimate:
+def estimate(objective: Objective, starts: Array, names: Sequence[Any]) -> Estimate:
     """Minimize the statistic from each of some consistent estimates, and keep the best."""
-    plain, zero = surface.varied(augment=None), np.zeros(surface.n_conditions)
-    theta, is_exact = starts[0], surface.n_conditions == starts.shape[1]
+    plain, zero = objective.varied(augment=None), np.zeros(objective.n_conditions)
+    theta, is_exact = starts[0], objective.n_conditions == starts.shape[1]
     basis = covariance_basis(plain, theta, zero, names)
     if is_exact:
         # Where the conditions have a root, every divergence has the same estimate.
         theta = _root(plain, theta, basis)
         basis = basis if theta is starts[0] else covariance_basis(plain, theta, zero, names)
         state = plain.varied(solver="auto").evaluate(theta[None])
-        is_on_bound = np.any((theta <= surface.stencil.lower) | (theta >= surface.stencil.upper))
+        is_on_bound = np.any(
+            (theta <= objective.stencil.lower) | (theta >= objective.stencil.upper)
+        )
         if state.statistics[0] < 1e-9:
             state.statistics[0] = 0.0
-            return Estimate(state, Walker(surface, theta, basis))
+            return Estimate(state, Continuation(objective, theta, basis))
         if not is_on_bound:
             raise ConvergenceError(
                 "no parameters were found at which the conditions average zero. They may have no "
                 "root, or the start may be too far from it"
             )
         starts = theta[None]
-    walker = Walker(surface, theta, basis)
+    continuation = Continuation(objective, theta, basis)
     # Starts within half a standard error of the first lie in its valley.
-    state = _minimum(walker, np.vstack([theta, starts[walker.distances(starts) > 0.5]]))
+    state = _minimum(continuation, np.vstack([theta, starts[continuation.distances(starts) > 0.5]]))
     theta, multiplier = state.thetas[0], state.multipliers[0]
     try:
-        basis = covariance_basis(surface, theta, multiplier, names)
+        basis = covariance_basis(objective, theta, multiplier, names)
     except InputError:
-        if surface.options.divergence.weight_range[0] >= 0:
+        if objective.options.divergence.weight_range[0] >= 0:
             raise
         # Negative weights can leave the implied second moment indefinite.
         basis = covariance_basis(plain, theta, zero, names)
-    return Estimate(state, Walker(surface, theta, basis))
+    return Estimate(state, Continuation(objective, theta, basis))
 
 
-def _root(surface: Surface, theta: Array, basis: Array) -> Array:
+def _root(objective: Objective, theta: Array, basis: Array) -> Array:
     """Polish a root by Newton's method."""
-    zero, inverse = np.zeros((1, surface.n_conditions)), np.linalg.inv(basis)
+    zero, inverse = np.zeros((1, objective.n_conditions)), np.linalg.inv(basis)
     for _ in range(20):
-        (mean,), _, (jacobian,) = implied(surface, theta[None], zero)
+        (mean,), _, (jacobian,) = implied(objective, theta[None], zero)
         change = np.linalg.solve(jacobian, mean) if np.isfinite(jacobian).all() else np.nan * mean
         if not np.linalg.norm(inverse @ change) > 1e-9:
             break
-        moved = np.clip(theta - change, surface.stencil.lower, surface.stencil.upper)
+        moved = np.clip(theta - change, objective.stencil.lower, objective.stencil.upper)
         if not np.array_equal(moved, theta - change) or np.array_equal(moved, theta):
             break
         theta = moved
@@ -126,37 +131,39 @@ def no_hypotheses(count: int, size: int) -> Hypotheses:
     return Hypotheses(Linear(np.eye(size)), np.empty((count, 0, size)), np.empty((count, 0)))
 
 
-def enter(walker: Walker, thetas: Array, hypotheses: Hypotheses, masses: Array | None) -> State:
+def enter(
+    continuation: Continuation, thetas: Array, hypotheses: Hypotheses, masses: Array | None
+) -> State:
     """Evaluate at points on their hypotheses; those without weights first look for some.
 
     The χ² statistic is finite everywhere, and its minimum is a likely place to find weights.
     """
-    surface = walker.surface
-    state = surface.evaluate(thetas, None, masses)
+    objective = continuation.objective
+    state = objective.evaluate(thetas, None, masses)
     lost = np.flatnonzero(np.isinf(state.statistics))
     if lost.size and thetas.shape[1] > hypotheses.values.shape[1]:
         own = None if masses is None else masses[lost]
-        relaxed = surface.varied(divergence=CHI2, solver="auto")
+        relaxed = objective.varied(divergence=CHI2, solver="auto")
         found = relaxed.evaluate(thetas[lost], None, own)
-        Walker(relaxed, walker.centre, walker.basis).descend(
+        Continuation(relaxed, continuation.centre, continuation.basis).descend(
             found, hypotheses.take(lost), own, 1e-3
         )
-        state.put(lost, surface.evaluate(found.thetas, None, own))
+        state.put(lost, objective.evaluate(found.thetas, None, own))
     return state
 
 
-def _minimum(walker: Walker, starts: Array) -> State:
+def _minimum(continuation: Continuation, starts: Array) -> State:
     free = no_hypotheses(*starts.shape)
-    state = enter(walker, starts, free, None)
+    state = enter(continuation, starts, free, None)
     if np.isinf(state.statistics).all():
-        divergence = walker.surface.options.divergence
+        divergence = continuation.objective.options.divergence
         other = "" if divergence == CressieRead(2) else ", divergence='chi2'"
         raise ConvergenceError(
             "no parameters were found at which weights meet all the conditions. The data may "
             "contradict them, or known margins may fix a parameter exactly. With many "
             f"conditions, try a penalty{other} or augment='adjusted'"
         )
-    minima = walker.descend(state, free, None, 1e-17)
+    minima = continuation.descend(state, free, None, 1e-17)
     if not np.isfinite(minima).any():
         raise ConvergenceError(
             "the statistic has no minimum near the start: it keeps falling as the parameters "

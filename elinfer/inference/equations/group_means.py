@@ -6,20 +6,20 @@ from functools import partial
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
+from elinfer.data.sources import Source
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear
-from elinfer.inference.equations.assembly import Equations, profile_of, surface_of
+from elinfer.inference.equations.assembly import Equations, objective_of, profile_of
 from elinfer.inference.equations.model import Derivatives, Model, Stencil
 from elinfer.inference.options import Options
-from elinfer.inference.pooling import Pooling
 from elinfer.inference.profile import Profile
 from elinfer.program.basis import whiten
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import EL
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
-from elinfer.program.sources import Source
 from elinfer.program.status import Status
+from elinfer.sampling.design import Design, Pooling
 
 
 class GroupMeans(Model):
@@ -76,9 +76,7 @@ def mean_equations(source: Source) -> Equations:
     return Equations(source, build, start, Linear(root.T, centre), condition_basis=basis)
 
 
-def profile_of_mean(source: Source, pooling: Pooling | None, options: Options) -> Profile:
+def profile_of_mean(source: Source, design: Design, options: Options) -> Profile:
     equations = mean_equations(source)
-    surface = surface_of(equations, options, pooling is not None)
-    if pooling is not None:
-        surface = surface.local().pooled(pooling)
-    return profile_of(equations, surface, equations.starts, pooling)
+    objective = objective_of(equations, options, isinstance(design, Pooling)).under(design)
+    return profile_of(equations, objective, equations.starts, design)

@@ -9,7 +9,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.inference.augmentation import augment
-from elinfer.inference.pooling import Pooling
+from elinfer.sampling.design import Pooling
 
 
 class Derivatives(NamedTuple):

@@ -1,6 +1,5 @@
 """The profile of any function of a model's parameters."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,19 +7,18 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
-from elinfer.inference.calibrations import BY_NAME, Calibration, Resampling
 from elinfer.inference.contrasts import Contrast, Linear
-from elinfer.inference.equations.estimation import Estimate, enter, no_hypotheses
+from elinfer.inference.equations.continuation import Hypotheses
+from elinfer.inference.equations.estimation import Estimate, enter
+from elinfer.inference.equations.objective import MemoryObjective, State
 from elinfer.inference.equations.rays import Rays
-from elinfer.inference.equations.surface import MemorySurface, State, implied, solve_each
-from elinfer.inference.equations.walk import Hypotheses
-from elinfer.inference.laws import ChiSquare, Resampled
+from elinfer.inference.laws import Law
 from elinfer.inference.profile import Evaluation, Profile, Units
-from elinfer.inference.results import Test
 from elinfer.program.dispatch import solve_program
 from elinfer.program.problem import Program
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
+from elinfer.sampling.design import INDEPENDENT, Design
 
 _RANDOM_STARTS, _DESCENTS = 200, 8
 # The predicted fall is subtracted, which leaves an error far below the Monte Carlo error.
@@ -35,21 +33,24 @@ class Setting:
     #: Takes a multiplier from the engine's conditions to the user's, if they differ.
     condition_basis: Array | None = None
     strata: Array | None = None
-    #: The calibrations that "auto" must use.
+    design: Design = INDEPENDENT
+    #: The calibrations that "auto" must use, whatever the design.
     calibrations: tuple[str, ...] | None = None
 
 
 class ModelProfile(Profile):
     """The statistic minimized over all parameters with a given value of a contrast."""
 
+    searches_jointly = True
+
     def __init__(self, setting: Setting, contrast: Contrast) -> None:
         self.setting, self.contrast = setting, contrast
-        self.fitted, self.walker = setting.fitted, setting.fitted.walker
-        self.surface = surface = self.walker.surface
-        self.options, self.n, self.size = surface.options, surface.n, len(self.estimate)
-        self.n_overidentifying = surface.n_conditions - len(self.fitted.theta)
-        self._is_local = isinstance(surface, MemorySurface)
-        self.is_thread_safe = isinstance(contrast, Linear) and surface.local().model.is_thread_safe
+        self.fitted, self.continuation = setting.fitted, setting.fitted.continuation
+        self.objective = objective = self.continuation.objective
+        self.options, self.n, self.size = objective.options, objective.n, len(self.estimate)
+        self.n_overidentifying = objective.n_conditions - len(self.fitted.theta)
+        self._is_local = isinstance(objective, MemoryObjective)
+        self.design = setting.design
         if not isinstance(contrast, Linear):
             self._check_derivative()
 
@@ -68,7 +69,7 @@ class ModelProfile(Profile):
 
     @cached_property
     def _spread(self) -> Array:
-        return (self.contrast.jacobian(self.fitted.state.thetas)[0] @ self.walker.basis).T
+        return (self.contrast.jacobian(self.fitted.state.thetas)[0] @ self.continuation.basis).T
 
     @cached_property
     def root(self) -> Array:
@@ -83,24 +84,26 @@ class ModelProfile(Profile):
         return self.size
 
     @property
-    def residual_df(self) -> float:
-        n_groups = 1 if self.setting.strata is None else self.setting.strata.max() + 1
-        return self.smallest_group - self.n_conditions / n_groups
-
-    @property
-    def smallest_group(self) -> float:
-        if self.setting.strata is None:
-            return self.n
-        return float(np.bincount(self.setting.strata, self.surface.local().mass).min())
-
-    @property
     def n_conditions(self) -> int:
-        return self.surface.n_conditions
+        return self.objective.n_conditions
 
     @property
-    def n_resampled_rows(self) -> float:
-        # Each parameter's interval has a bootstrap of its own.
-        return (1 + self.size) * self.surface.n_rows if self._is_local else np.inf
+    def calibrations(self) -> tuple[str, ...] | None:
+        return self.setting.calibrations or super().calibrations
+
+    @cached_property
+    def group_sizes(self) -> tuple[float, float]:
+        """The units of the smallest sample, and what its share of the conditions leaves of them.
+
+        Welch's degrees of freedom are never below the second.
+        """
+        if (strata := self.setting.strata) is None:
+            return self.n, self.n - self.n_conditions
+        sizes = np.bincount(strata, self.objective.local().mass)
+        return float(sizes.min()), float(sizes.min() - self.n_conditions / len(sizes))
+
+    def fisher_law(self) -> Law:
+        return self._hotelling(*self.group_sizes)
 
     def restrict(self, contrast: Contrast) -> Profile:
         return ModelProfile(self.setting, self.contrast.then(contrast))
@@ -111,13 +114,13 @@ class ModelProfile(Profile):
 
     def at(self, value: Array) -> Evaluation:
         hypothesis, state = self._hypotheses(value[None]), self.fitted.copies(1)
-        nearest, is_allowed = self.walker.restore(state.thetas, hypothesis)
+        nearest, is_allowed = self.continuation.restore(state.thetas, hypothesis)
         is_linear = isinstance(self.contrast, Linear)
-        if is_linear and not is_allowed[0] and self.walker.has_bounds:
+        if is_linear and not is_allowed[0] and self.continuation.has_bounds:
             raise InputError(f"the hypothesis {value} lies outside the parameters' bounds")
         if is_linear and self.size == len(nearest[0]):
             return self._at_point(nearest[0])
-        minimum = self.walker.walk(state, hypothesis)[0]
+        minimum = self.continuation.follow(state, hypothesis)[0]
         if not np.isfinite(minimum):
             reached = max(float(state.statistics[0]) - self.fitted.minimum, 0.0)
             starts = self._starts(nearest[0], hypothesis)
@@ -127,10 +130,10 @@ class ModelProfile(Profile):
             if not np.isfinite(minimum):
                 return Evaluation(np.nan, status, self.df, lower_bound=reached)
         statistic = max(float(minimum) - self.fitted.minimum, 0.0)
-        return Evaluation(statistic, Status.OPTIMAL, self.df, self._solution(state))
+        return Evaluation(statistic, Status.OPTIMAL, self.df, self.solution(state))
 
     def _at_point(self, theta: Array) -> Evaluation:
-        rows = self.surface.rows(theta)
+        rows = self.objective.rows(theta)
         with np.errstate(all="ignore"):
             is_defined = np.isfinite(rows.mean_squares()).all()
         if not is_defined:
@@ -140,34 +143,34 @@ class ModelProfile(Profile):
         return Evaluation(float(statistic), solution.status, self.df, self._restated(solution))
 
     def _starts(self, nearest: Array, hypothesis: Hypotheses) -> Array:
-        """Return places to search again after a failed walk; none if the model proves it futile."""
-        free = self.walker.basis @ self.walker.split(nearest[None], hypothesis)[1][0]
+        """Return new starts after a path broke off; none if the model proves the search futile."""
+        free = self.continuation.basis @ self.continuation.split(nearest[None], hypothesis)[1][0]
         needs_hull = self.options.divergence.weight_range[0] >= 0 and not self.options.augment
         if isinstance(self.contrast, Linear) and needs_hull and self._is_local:
-            starts = self.surface.local().model.feasible_starts(nearest, free)
+            starts = self.objective.local().model.feasible_starts(nearest, free)
             if starts is not None:
                 return starts
         count = _RANDOM_STARTS if self._is_local else 1
-        spreads = np.linspace(0, 3 + self.walker.distances(nearest[None])[0], count)[:, None]
+        spreads = np.linspace(0, 3 + self.continuation.distances(nearest[None])[0], count)[:, None]
         noise = self.options.generator(2**30).standard_normal((count, free.shape[1]))
         return np.nan_to_num(nearest + spreads * noise @ free.T)
 
     def _best_of(self, starts: Array, value: Array) -> tuple[float, State, Status]:
         hypotheses = self._hypotheses(np.tile(value, (len(starts), 1)))
-        thetas, is_there = self.walker.restore(starts, hypotheses)
-        state = self.surface.evaluate(thetas)
+        thetas, is_there = self.continuation.restore(starts, hypotheses)
+        state = self.objective.evaluate(thetas)
         state.statistics[~is_there] = np.inf
         best = np.argsort(state.statistics)[:_DESCENTS]
         state = state.take(best)
         minima = np.nan_to_num(
-            self.walker.descend(state, hypotheses.take(best)), nan=np.inf, posinf=np.inf
+            self.continuation.descend(state, hypotheses.take(best)), nan=np.inf, posinf=np.inf
         )
         was_found = np.isfinite(state.statistics).any()
         status = Status.NOT_CONVERGED if was_found else Status.NO_FEASIBLE_POINT_FOUND
         return minima.min(), state.take([minima.argmin()]), status
 
-    def _solution(self, state: State) -> Solution:
-        program = Program(self.surface.rows(state.thetas[0]), self.options.divergence)
+    def solution(self, state: State) -> Solution:
+        program = Program(self.objective.rows(state.thetas[0]), self.options.divergence)
         solution = Solution(
             float(state.statistics[0]), Status.OPTIMAL, self.options.solver, self.n_conditions,
             program, state.multipliers[0],
@@ -205,90 +208,61 @@ class ModelProfile(Profile):
                 distances[ray ^ 1] = np.inf
         return (origins.values + distances[:, None] * directions).reshape(-1, 2)
 
-    def defaults(self) -> list[Calibration] | None:
-        names = self.setting.calibrations
-        return None if names is None else [BY_NAME[name] for name in names]
-
-    def units(self) -> Units:
-        return self._units if self._is_local else super().units()
+    def units(self) -> Units | None:
+        return self._units if self._is_local else None
 
     @cached_property
     def _units(self) -> Units:
-        surface = self.surface.local()
-        mass = surface.mass
+        objective = self.objective.local()
+        mass = objective.mass
         if self.n_overidentifying:  # The conditions hold under the implied probabilities only.
-            shares = np.maximum(self._solution(self.fitted.state).weights[: surface.n_rows], 0)
+            shares = np.maximum(self.solution(self.fitted.state).weights[: objective.n_rows], 0)
             mass = shares * self.n / shares.sum()
-        return Units(surface.n_rows, mass, self.setting.strata)
+        is_safe = isinstance(self.contrast, Linear) and objective.model.is_thread_safe
+        return Units(objective.n_rows, self._resampled, mass, self.setting.strata, is_safe)
 
-    def _minimize(self, hypotheses: Hypotheses, masses: Array) -> State:
+    def minimize(self, hypotheses: Hypotheses, masses: Array) -> State:
         """Minimize in resamples, from where a linear model puts each minimum."""
-        pulls, mass = self.fitted.pulls, self.units().mass
-        shifts = (masses - (1.0 if mass is None else mass)) @ pulls / masses.sum(axis=1)[:, None]
-        thetas, is_there = self.walker.restore(self.fitted.theta + shifts, hypotheses)
+        influence, mass = self.fitted.influence, self._units.mass
+        shifts = (
+            (masses - (1.0 if mass is None else mass)) @ influence / masses.sum(axis=1)[:, None]
+        )
+        thetas, is_there = self.continuation.restore(self.fitted.theta + shifts, hypotheses)
         thetas[~is_there] = self.fitted.theta
-        state = self.surface.evaluate(thetas, None, masses)
+        state = self.objective.evaluate(thetas, None, masses)
         if (lost := np.flatnonzero(np.isinf(state.statistics))).size:
             thetas = np.tile(self.fitted.theta, (len(lost), 1))
-            state.put(lost, enter(self.walker, thetas, hypotheses.take(lost), masses[lost]))
+            state.put(lost, enter(self.continuation, thetas, hypotheses.take(lost), masses[lost]))
         return state._replace(statistics=self._descend(state, hypotheses, masses))
 
     def _descend(self, state: State, hypotheses: Hypotheses, masses: Array) -> Array:
         """Return the minima. A search that stalls leaves a value too large, which is safe."""
-        minima = self.walker.descend(state, hypotheses, masses, _RESAMPLE_TOLERANCE)
+        minima = self.continuation.descend(state, hypotheses, masses, _RESAMPLE_TOLERANCE)
         return np.where(np.isfinite(minima), minima, state.statistics)
 
-    def resample(self, masses: Array) -> Array:
+    def _resampled(self, masses: Array) -> Array:
         count, theta = len(masses), self.fitted.theta
         if self.size == len(theta) and not self.n_overidentifying:
-            batch = self.surface.solve(theta[None], np.zeros((count, self.n_conditions)), masses)
+            batch = self.objective.solve(theta[None], np.zeros((count, self.n_conditions)), masses)
             return np.where(batch.has_weights, batch.statistics, np.inf)
         hypotheses = self._hypotheses(np.tile(self.estimate, (count, 1)))
-        restricted = self._minimize(hypotheses, masses).statistics
+        restricted = self.minimize(hypotheses, masses).statistics
         if not self.n_overidentifying:
             return restricted
-        lowest = self._minimize(hypotheses.unconstrained(), masses).statistics
+        lowest = self.minimize(hypotheses.unconstrained(), masses).statistics
         with np.errstate(invalid="ignore"):
             return np.where(np.isinf(restricted), np.inf, np.maximum(restricted - lowest, 0))
 
     def conditions(self) -> tuple[Array, Array | None]:
-        return self.surface.local().varied(augment=None).rows(self.fitted.theta).source.whole()
+        return self.objective.local().varied(augment=None).rows(self.fitted.theta).source.whole()
 
-    def influence(self) -> tuple[Array, Array | None]:
+    def influence(self) -> tuple[Array, Array | None] | None:
         if not self._is_local:
-            return super().influence()
+            return None
         slopes = self.contrast.jacobian(self.fitted.state.thetas)[0]
-        return self.fitted.pulls @ slopes.T, self.surface.local().mass
+        return self.fitted.influence @ slopes.T, self.objective.local().mass
 
-    def overidentification(self, kind: str, calibration: Calibration) -> Test:
-        if not self.n_overidentifying:
-            return super().overidentification(kind, calibration)
-        measure = self._misfit(kind)
+    def overidentification(self, kind: str) -> Profile | None:
+        from elinfer.inference.equations.overidentification import Overidentification
 
-        def resampled(masses: Array) -> Array:
-            free = no_hypotheses(len(masses), len(self.fitted.theta))
-            return measure(self._minimize(free, masses), masses)
-
-        df, state = self.n_overidentifying, self.fitted.state
-        evaluation = Evaluation(
-            float(measure(state, None)[0]), Status.OPTIMAL, df, self._solution(state)
-        )
-        title = f"{kind.upper()} test of the over-identifying conditions"
-        if isinstance(calibration, Resampling):
-            law = Resampled(calibration.run(self, resampled))
-            return Test.of(evaluation, law, calibration.name, title=title)
-        if calibration.name == "f":
-            return Test.of(evaluation, self.fisher_law(df), "f", title=title)
-        return Test.of(evaluation, ChiSquare(df), "chi2", title=title)
-
-    def _misfit(self, kind: str) -> Callable[[State, Array | None], Array]:
-        def measure(state: State, masses: Array | None) -> Array:
-            if kind == "lr":
-                return state.statistics
-            mean, second_moment, _ = implied(self.surface, state.thetas, state.multipliers, masses)
-            vectors = (state.multipliers if kind == "lm" else mean)[..., None]
-            image = second_moment @ vectors if kind == "lm" else solve_each(second_moment, vectors)
-            statistics = self.n * (vectors.mT @ image)[:, 0, 0]
-            return np.where(np.isfinite(state.statistics), statistics, np.inf)
-
-        return measure
+        return Overidentification(self, kind) if self.n_overidentifying else None

@@ -5,9 +5,9 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.crossings import find_crossings
+from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.estimation import Estimate
-from elinfer.inference.equations.surface import State
-from elinfer.inference.equations.walk import Hypotheses
+from elinfer.inference.equations.objective import State
 
 # A function whose slope has changed by these factors is at a pole, or at an extreme.
 _STEEP, _FLAT = 100.0, 1e-3
@@ -23,7 +23,7 @@ class Rays:
     def __init__(
         self, fitted: Estimate, origins: Hypotheses, directions: Array, criticals: Array
     ) -> None:
-        self.fitted, self.walker, self.origins = fitted, fitted.walker, origins
+        self.fitted, self.continuation, self.origins = fitted, fitted.continuation, origins
         self.directions, self.criticals = directions, criticals
         self._is_linear, count = isinstance(origins.contrast, Linear), len(directions)
         self._last = fitted.copies(count)
@@ -31,14 +31,14 @@ class Rays:
         self._limits, self._beyond = np.full(count, np.inf), np.full(count, np.inf)
 
     def ends(self) -> Array:
-        """Return the distances at which the test that walks from the estimate starts to reject."""
+        """Return the distances at which the test starts to reject."""
         # The statistic is cut off at a bound, and at the edge of a function's range.
-        may_jump = self.walker.has_bounds or not self._is_linear
+        may_jump = self.continuation.has_bounds or not self._is_linear
         ends, goals = find_crossings(self._warm, self.criticals, may_jump=may_jump), self.criticals
         with np.errstate(all="ignore"):
             is_odd = (np.abs(ends / np.sqrt(goals) - 1) > _NEARLY_QUADRATIC) | (goals > 9)
         odd = np.flatnonzero(is_odd & (ends > 0) & (ends < 0.99 * self._limits))
-        # Warm starts can stray into a valley that the test's walk does not reach.
+        # Warm starts can stray into a valley that the test's own path does not reach.
         strayed = odd[~np.isclose(self._cold(odd, ends[odd]), goals[odd], rtol=1e-4)]
         ends[strayed] = find_crossings(
             lambda rays, distances: self._cold(strayed[rays], distances),
@@ -52,7 +52,7 @@ class Rays:
         if not self._is_linear:
             return self._pole(ray, self._last.take([ray])) < 0
         far = self._hypotheses(np.array([opposite]), np.array([_FAR]))
-        minimum = self.walker.walk(self.fitted.copies(1), far)[0]
+        minimum = self.continuation.follow(self.fitted.copies(1), far)[0]
         return bool(minimum - self.fitted.minimum < self.criticals[opposite])
 
     def _hypotheses(self, rays: Array, distances: Array) -> Hypotheses:
@@ -66,14 +66,14 @@ class Rays:
     def _warm(self, rays: Array, distances: Array) -> Array:
         hypotheses, statistics = self._hypotheses(rays, distances), self._beyond[rays]
         is_open = distances <= self._limits[rays]
-        if self.walker.has_bounds and is_open.any():
-            is_open &= self.walker.restore(self._last.thetas[rays], hypotheses)[1]
-        statistics[is_open] = self._walk(rays[is_open], hypotheses.take(is_open))
+        if self.continuation.has_bounds and is_open.any():
+            is_open &= self.continuation.restore(self._last.thetas[rays], hypotheses)[1]
+        statistics[is_open] = self._follow(rays[is_open], hypotheses.take(is_open))
         return statistics
 
-    def _walk(self, rays: Array, hypotheses: Hypotheses) -> Array:
+    def _follow(self, rays: Array, hypotheses: Hypotheses) -> Array:
         state, criticals, minimum = self._last.take(rays), self.criticals[rays], self.fitted.minimum
-        statistics = self.walker.walk(state, hypotheses, minimum + criticals) - minimum
+        statistics = self.continuation.follow(state, hypotheses, minimum + criticals) - minimum
         is_kept = statistics < 2 * criticals + 5
         if hypotheses.values.shape[1] == 1 and not self._is_linear:
             for k in np.flatnonzero(np.isnan(statistics)):
@@ -83,7 +83,7 @@ class Rays:
         return statistics
 
     def _explain_failure(self, ray: int, reached: State) -> float:
-        """Return the statistic beyond a pole or an extreme at which a walk stalled, or NaN."""
+        """Return the statistic beyond a pole or an extreme at which a path stalled, or NaN."""
         rise, _, growth = self._shape(ray, reached)
         if self._pole(ray, reached):
             self._beyond[ray] = reached.statistics[0] - self.fitted.minimum
@@ -96,7 +96,7 @@ class Rays:
         """Return the function's rise since the estimate, its slope, and that slope's growth."""
         origin = self.origins.take([ray])
         slope, first = (
-            (origin.rows @ origin.contrast.jacobian(thetas) @ self.walker.basis)[0, 0]
+            (origin.rows @ origin.contrast.jacobian(thetas) @ self.continuation.basis)[0, 0]
             for thetas in (state.thetas, self.fitted.state.thetas)
         )
         growth = float(np.linalg.norm(slope) / np.linalg.norm(first))
@@ -109,9 +109,9 @@ class Rays:
             return 0
         # A ratio's pole is its value over its slope away, so a few times that is past it.
         onward = max(4 * abs(rise) / np.linalg.norm(slope), 1e-3)
-        travel = (state.thetas - self.fitted.theta) / self.walker.distances(state.thetas)
+        travel = (state.thetas - self.fitted.theta) / self.continuation.distances(state.thetas)
         past = state.thetas + onward * travel
-        statistic = self.walker.surface.evaluate(past).statistics[0] - self.fitted.minimum
+        statistic = self.continuation.objective.evaluate(past).statistics[0] - self.fitted.minimum
         if not statistic < self.criticals[ray]:
             return 0
         return -1 if rise * self.origins.take([ray]).misses(past)[0, 0] > 0 else 1

@@ -6,7 +6,7 @@ from scipy import special
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.equations.model import Stencil
-from elinfer.inference.equations.surface import MemorySurface
+from elinfer.inference.equations.objective import MemoryObjective
 from elinfer.program.basis import whiten
 from elinfer.program.rows import Rows
 
@@ -15,12 +15,12 @@ _RELATIVE_CHANGE = 1e-4
 _MAX_REWEIGHTINGS = 5
 
 
-def adapt_steps(surface: MemorySurface, theta: Array) -> tuple[Stencil, Array]:
+def adapt_steps(objective: MemoryObjective, theta: Array) -> tuple[Stencil, Array]:
     """Find steps that suit each parameter's own scale, and say for which one was found."""
-    stencil = surface.stencil
+    stencil = objective.stencil
     steps, is_smooth = stencil.steps.copy(), np.zeros(len(theta), dtype=bool)
     with np.errstate(all="ignore"):
-        centre = surface.model.moments(theta[None])[0]
+        centre = objective.model.moments(theta[None])[0]
         sizes = np.hypot.reduce(centre, axis=1)
         sizes[sizes == 0] = np.inf
         for j, axis in enumerate(np.eye(len(theta))):
@@ -28,7 +28,7 @@ def adapt_steps(surface: MemorySurface, theta: Array) -> tuple[Stencil, Array]:
             side = 1.0 if stencil.upper[j] - theta[j] >= theta[j] - stencil.lower[j] else -1.0
             for _ in range(25):
                 step = np.exp2(np.floor(np.log2(min(step, widest))))  # So that θ + step is exact.
-                moved = surface.model.moments((theta + side * step * axis)[None])[0]
+                moved = objective.model.moments((theta + side * step * axis)[None])[0]
                 change = np.max(np.hypot.reduce(moved - centre, axis=1) / sizes) / _RELATIVE_CHANGE
                 if 0.2 < change < 5 or (0 < change < 1 and 2 * step > widest):
                     steps[j], is_smooth[j] = step, True
@@ -37,26 +37,28 @@ def adapt_steps(surface: MemorySurface, theta: Array) -> tuple[Stencil, Array]:
     return stencil._replace(steps=steps), is_smooth
 
 
-def method_of_moments(surface: MemorySurface, start: Array) -> Array:
+def method_of_moments(objective: MemoryObjective, start: Array) -> Array:
     """Return an iterated GMM estimate.
 
     Far from the truth no weighting of the conditions is reliable, so several are tried for the
     first step, until one leads to a point that the data do not reject.
     """
-    rows, p = surface.rows(start), len(start)
+    rows, p = objective.rows(start), len(start)
     scaling = _scaling(rows)
-    plausible = special.chdtri(surface.n_conditions - p, 1e-3) if surface.n_conditions > p else 1e-6
+    plausible = (
+        special.chdtri(objective.n_conditions - p, 1e-3) if objective.n_conditions > p else 1e-6
+    )
     found: list[tuple[float, Array]] = []
     for weighting in (scaling, scaling[:, :p], _weighting(rows, p), np.eye(len(scaling))):
-        theta = _least_squares(surface, start, weighting)
+        theta = _least_squares(objective, start, weighting)
         for _ in range(_MAX_REWEIGHTINGS if theta is not None else 0):
             assert theta is not None
-            rows = surface.rows(theta)
+            rows = objective.rows(theta)
             weighting = _weighting(rows, p)
-            misfit = surface.n * np.sum((rows.mean() @ weighting) ** 2)
+            misfit = objective.n * np.sum((rows.mean() @ weighting) ** 2)
             is_settled = bool(found) and abs(misfit - found[-1][0]) <= 0.01 * misfit + 1e-12
             found.append((misfit, theta))
-            if is_settled or (theta := _least_squares(surface, theta, weighting)) is None:
+            if is_settled or (theta := _least_squares(objective, theta, weighting)) is None:
                 break
         if found and min(misfit for misfit, _ in found) <= plausible:
             break
@@ -65,18 +67,18 @@ def method_of_moments(surface: MemorySurface, start: Array) -> Array:
     return min(found, key=lambda each: each[0])[1]
 
 
-def _least_squares(surface: MemorySurface, origin: Array, weighting: Array) -> Array | None:
+def _least_squares(objective: MemoryObjective, origin: Array, weighting: Array) -> Array | None:
     """Minimize the weighted mean conditions by a trust-region search, or return None."""
     from scipy.optimize import least_squares
 
-    surface.stencil = stencil = adapt_steps(surface, origin)[0]
+    objective.stencil = stencil = adapt_steps(objective, origin)[0]
     units = stencil.steps / _RELATIVE_CHANGE
 
     def place(moves: Array) -> Array:
         return np.clip(origin + moves * units, stencil.lower, stencil.upper)
 
     def misses(moves: Array) -> Array:
-        return np.sqrt(surface.n) * surface.rows(place(moves)).mean() @ weighting
+        return np.sqrt(objective.n) * objective.rows(place(moves)).mean() @ weighting
 
     bounds = (stencil.lower - origin) / units, (stencil.upper - origin) / units
     method = "dogbox" if np.isfinite(bounds).any() else "trf"

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
+from elinfer.data.sources import InMemory
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.profile import Profile
-from elinfer.program.sources import InMemory
 
 
 class Columnwise(Profile):
@@ -35,12 +35,12 @@ class ColumnMeans(MeanProfile, Columnwise):
     def take(self, columns: Sequence[int]) -> "ColumnMeans":
         matrix, mass = self.data.whole()
         part = np.asarray(to_dense(matrix[:, columns]), dtype=float)
-        return ColumnMeans(InMemory(part, mass), self.options, self.pooling)
+        return ColumnMeans(InMemory(part, mass), self.options, self.design)
 
     def combine(self, lhs: Array) -> "ColumnMeans":
         part = self.restrict(Linear(lhs))
         assert isinstance(part, MeanProfile)
-        return ColumnMeans(part.data, self.options, self.pooling)
+        return ColumnMeans(part.data, self.options, self.design)
 
 
 def picked(lhs: Array) -> list[int] | None:

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sample import Labels, Sample
+from elinfer.data.sources import Source, source_of
 from elinfer.inference.fit import Description, describe
 from elinfer.inference.options import Options
-from elinfer.inference.pooling import clusters_of
 from elinfer.inference.wide.columns import ColumnMeans, Columnwise
 from elinfer.inference.wide.fit import PenalizedFit
 from elinfer.inference.wide.observations import Observations
-from elinfer.program.sources import Source, source_of
-from elinfer.sample import Labels, Sample
+from elinfer.sampling.design import design_of
 
 
 def wide_mean(sample: Sample, options: Options, scale: Any = None) -> PenalizedFit:
     """Fit the mean of one sample."""
     sample = _in_memory(sample)
-    pooling = clusters_of(sample)
+    pooling = design_of(sample)
     plain = ColumnMeans(source_of(sample), unpenalized(options), pooling)
     description = describe("Mean", sample, source_of(sample).total, pooling)
     rows = Observations.of([sample])

@@ -2,35 +2,33 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sample import Labels, as_vector
 from elinfer.errors import ElinferWarning, InputError
-from elinfer.inference.automatic import choose, is_wide
 from elinfer.inference.calibrated import Calibrated
-from elinfer.inference.calibrations import BY_NAME
+from elinfer.inference.calibrations.automatic import BY_NAME, choose, is_wide
 from elinfer.inference.contrasts import Linear, selector
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Profile
-from elinfer.inference.regions import Region
 from elinfer.inference.results import Test
 from elinfer.inference.wide import units
 from elinfer.inference.wide.columns import Columnwise, picked
 from elinfer.inference.wide.evidence import Evidence
 from elinfer.inference.wide.observations import Observations
 from elinfer.inference.wide.plan import BOUND, NORMAL, SIGN_FLIP, is_quadratic, make_plan
-from elinfer.inference.wide.profile import PenalizedPart, PvalueProfile
+from elinfer.inference.wide.profile import PenalizedPart
 from elinfer.inference.wide.resampling import SignFlip
-from elinfer.inference.wide.results import PenalizedRegion, PenalizedTest
+from elinfer.inference.wide.results import PenalizedTest
 from elinfer.inference.wide.tester import Tester
 from elinfer.program.penalties import Ridge
 from elinfer.progress import with_progress
-from elinfer.sample import Labels, as_vector
 
 # Past this, a bootstrap for each column's interval would take minutes, so they use the F law.
 _MOST_BOOTSTRAPPED = 1000
@@ -61,7 +59,7 @@ class PenalizedFit(Fit):
     (2, 2)
     """
 
-    _profile: Columnwise
+    _profile: Columnwise = field(kw_only=False)
     _rows: Observations
     _options: Options
     _scales: Array | None
@@ -126,6 +124,7 @@ class PenalizedFit(Fit):
             warnings.warn(message + advice, ElinferWarning, stacklevel=5)
         return PenalizedTest(
             pvalue=evidence.pvalue, calibration=self.calibration, _evidence=evidence,
+            _evaluation=evidence,  # type: ignore[arg-type]
             _rows=self._rows, _hypothesis=value, _names=self._list_names,
             _is_counted=self._is_counted, **attributes,
         )  # fmt: skip
@@ -135,8 +134,8 @@ class PenalizedFit(Fit):
 
     @cached_property
     def _whole(self) -> Calibrated:
-        profile = PvalueProfile(self._profile, self._pvalue)
-        return PenalizedPart(profile, self._tester.plan.calibration, self._joint_test)
+        name = self._tester.plan.calibration
+        return PenalizedPart(self._profile, name, self._pvalue, self._joint_test)
 
     def _calibrate(self, profile: Profile) -> Calibrated:
         if self._profile.size > _MOST_BOOTSTRAPPED and profile.size == 1:
@@ -177,7 +176,7 @@ class PenalizedFit(Fit):
         if isinstance(part, PenalizedPart):
             return part.test(value)
         labels = self._description.labels._replace(columns=None)
-        return part.test(value, _labels=labels)
+        return part.test(value, labels)
 
     def _intervals(self, rows: Array, alpha: float) -> Array:
         if (columns := picked(rows)) is not None:
@@ -214,16 +213,6 @@ class PenalizedFit(Fit):
     def _spread_notes(self, ends: Array) -> list[str]:
         return [_NO_INTERVAL] if np.isnan(ends).any() else super()._spread_notes(ends)
 
-    def conf_region(self, alpha: float = 0.05, params: Any = None, n_points: int = 100) -> Region:
-        """Return the joint confidence region of all means, or of some. See `Fit.conf_region`."""
-        region = super().conf_region(alpha, params, n_points)
-        if not isinstance(region._profile, PvalueProfile):
-            return region
-        attributes = {
-            name: value for name, value in vars(region).items() if name != "critical_value"
-        }
-        return PenalizedRegion(**attributes, _searched=region)
-
     def transform(self, function: Callable[[Any], Any], names: Any = None) -> Fit:
         """Refuse: a function's profile needs all the columns' conditions, without a penalty."""
         raise InputError("a penalized fit has no transform; fit only the columns that it uses")
@@ -236,7 +225,7 @@ class PenalizedFit(Fit):
 def _interval(part: Calibrated | None, alpha: float) -> Array:
     if part is None:
         return np.full(2, np.nan)
-    return part.deciding.intervals(np.eye(1), np.array([part.critical(alpha)]))[0]
+    return part.interval(alpha)
 
 
 def _fixed_scales(scale: Any, d: int, labels: Labels) -> Array | None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.compilation import compiled
+from elinfer.data.sample import Sample
 from elinfer.errors import InputError
 from elinfer.resources import require_memory, thread_map
-from elinfer.sample import Sample
 
 _TILE_CELLS = 2**17
 # A mean of up to this many standard deviations costs an uncentred product five digits.

@@ -10,7 +10,7 @@ import numpy as np
 
 from elinfer.arrays import Array, to_dense
 from elinfer.errors import ConvergenceError
-from elinfer.inference.calibrations import Bootstrap
+from elinfer.inference.calibrations.resampling import Bootstrap
 from elinfer.inference.wide.hat import Hat
 from elinfer.inference.wide.leave_two_out import LeaveTwoOut
 from elinfer.inference.wide.observations import Observations

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sample import check_level
 from elinfer.display import Report, Table, format_value, read_only
-from elinfer.inference.calibrations import Bootstrap
-from elinfer.inference.crossings import HORIZON
-from elinfer.inference.regions import Region
+from elinfer.inference.calibrations.resampling import Bootstrap
 from elinfer.inference.results import Test
 from elinfer.inference.wide.drivers import step_down
 from elinfer.inference.wide.evidence import Evidence
@@ -19,7 +18,6 @@ from elinfer.inference.wide.observations import Observations
 from elinfer.inference.wide.plan import LEAVE_TWO_OUT
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
-from elinfer.sample import check_level
 
 _RIDGE_FIELDS = ("rho", "effective_dimensions", "normalized_statistic", "zscore")
 
@@ -40,8 +38,8 @@ class PenalizedTest(Test):
     ('leave-two-out', True, ['x7'])
     """
 
-    _fields = (*Test._fields, *_RIDGE_FIELDS)  # type: ignore[misc]
-    title = "Penalized test"
+    _fields = (*Test._fields, *_RIDGE_FIELDS)
+    title: str = "Penalized test"
 
     _evidence: Evidence
     #: The rows and the hypothesis in the caller's units.
@@ -52,21 +50,21 @@ class PenalizedTest(Test):
     _is_counted: Array | None
 
     @property
-    def _solution(self) -> Solution:  # type: ignore[override]
+    def _solution(self) -> Solution:
         return self._evidence.solution
 
     @property
-    def statistic(self) -> float:  # type: ignore[override]
+    def statistic(self) -> float:
         """The penalized statistic 2β. It is 0 if ρ is infinite, and NaN if not certified."""
         return self._solution.statistic
 
     @property
-    def status(self) -> Status:  # type: ignore[override]
+    def status(self) -> Status:
         """How the solve ended."""
         return self._solution.status
 
     @property
-    def df(self) -> int:  # type: ignore[override]
+    def df(self) -> int:
         """The rank of the rows. With a penalty, the statistic is not χ² on that many degrees."""
         case = self._evidence.case
         return self._solution.rank if case is None else case.span.rank
@@ -208,30 +206,3 @@ class PenalizedTest(Test):
         if not self.status.is_certified:
             notes.append("The statistic is withheld. The p-value does not depend on it.")
         return Report(self.title, self.facts(), tables, notes)
-
-
-class PenalizedRegion(Region):
-    """The means that a penalized test does not reject. No one critical value describes it."""
-
-    critical_value = math.nan
-    #: The same region, as the ray search sees it: p-values on the scale of χ²(1).
-    _searched: Region
-
-    @cached_property
-    def boundary(self) -> Array:
-        """Points on the boundary of a two-dimensional region, in order."""
-        return self._searched.boundary
-
-    @cached_property
-    def is_bounded(self) -> bool:
-        """Whether the region ends in every direction that was searched."""
-        estimate, errors = self._profile.estimate, self._profile.errors
-        reach = HORIZON * np.where(errors > 0, errors, errors.max() or 1.0)
-        first = np.arange(len(reach)) == 0
-        moves = (reach, -reach, reach * first, -reach * first)
-        return not any(self._test(estimate + move).pvalue > self.alpha for move in moves)
-
-    def report(self) -> Report:
-        report = super().report()
-        facts = {name: fact for name, fact in report.facts.items() if name != "critical value"}
-        return Report(report.title, facts | {"calibration": self.calibration})

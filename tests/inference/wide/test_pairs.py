@@ -7,13 +7,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
+from elinfer.data.sample import as_sample
 from elinfer.inference.wide import span as span_module
 from elinfer.inference.wide.hat import Hat
 from elinfer.inference.wide.leave_two_out import LeaveTwoOut
 from elinfer.inference.wide.observations import Observations
 from elinfer.inference.wide.pairs import Pairs
 from elinfer.inference.wide.span import Metric, Span
-from elinfer.sample import as_sample
 
 
 def skewed(n, d, seed=0):

@@ -3,9 +3,23 @@
 import math
 
 from elinfer.errors import InputError
-from elinfer.inference.calibrations import BY_NAME, Bootstrap, Calibration, kurtosis, standardized
+from elinfer.inference.calibrations.analytic import (
+    Asymptotic,
+    Bartlett,
+    Exact,
+    F,
+    kurtosis,
+    standardized,
+)
+from elinfer.inference.calibrations.base import Calibration
+from elinfer.inference.calibrations.resampling import Bootstrap, Studentized, Subsampling
 from elinfer.inference.laws import Law
 from elinfer.inference.profile import Profile
+
+BY_NAME: dict[str, Calibration] = {
+    kind.name: kind()
+    for kind in (Asymptotic, F, Bartlett, Exact, Bootstrap, Studentized, Subsampling)
+}
 
 # The 5% χ² test's excess size is about a tenth of `_excess`, so these allow half a point.
 _SMALL_EXCESS = 0.045
@@ -42,42 +56,52 @@ def has_many_conditions(n: float, d: int, p: int) -> bool:
 
 def candidates(profile: Profile) -> list[Calibration]:
     """Return the calibrations to try, in order. They depend on the data, not on a hypothesis."""
-    if (own := profile.defaults()) is not None:
-        return own
+    if profile.calibrations is not None:
+        return [BY_NAME[name] for name in profile.calibrations]
     n, d = profile.n, profile.n_conditions
     if n >= 20_000 * d or (n >= _FEWEST_ROWS_FOR_CHI2 and _excess(profile) <= _SMALL_EXCESS):
         return [BY_NAME["chi2"]]
-    if (work := resample_work(profile.n_resampled_rows, d)) > _CHEAP_RESAMPLE:
+    if (units := profile.units()) is None:
+        return [BY_NAME["f"]]
+    # In a model, each parameter's interval has a bootstrap of its own.
+    work = resample_work(units.size * (1 if profile.is_mean else 1 + profile.size), d)
+    if work > _CHEAP_RESAMPLE:
         return [BY_NAME["f"]] if work > _DEAREST_RESAMPLE else [_SHORTER_BOOTSTRAP, BY_NAME["f"]]
-    return [BY_NAME[name] for name in profile.small_sample_calibrations]
+    each = [BY_NAME[name] for name in ("bootstrap", "studentized", "f")]
+    return [calibration for calibration in each if not calibration.objection(profile)]
 
 
 def _excess(profile: Profile) -> float:
     """Bound how far the statistic's mean lies above χ²'s, in units of √df."""
-    rows, shares = standardized(*profile.conditions())
+    rows, shares = standardized(profile)
     d = max(rows.shape[1], 1)
     return kurtosis(rows, shares) / (2 * d * profile.n) * math.sqrt(d)
 
 
-def choose(profile: Profile) -> tuple[Calibration, Law | None]:
-    """Return the fit's calibration, with the profile's law if choosing has computed it."""
+def requested(profile: Profile) -> Calibration | None:
+    """Return the calibration that the caller asked for, if any, once it is known to apply."""
     choice = profile.options.calibration
-    if isinstance(choice, Calibration):
-        return choice, None
-    if choice in BY_NAME:
-        return BY_NAME[choice], None
-    if choice != "auto":
-        own = {each.name: each for each in profile.defaults() or ()}
-        if choice not in own:
+    if choice == "auto":
+        return None
+    if not isinstance(choice, Calibration):
+        if choice not in BY_NAME:
             raise InputError(
                 f"calibration={profile.options.calibration_name!r} does not apply to this fit; "
                 f"use auto, {', '.join(BY_NAME)}"
             )
-        return own[choice], None
+        choice = BY_NAME[choice]
+    choice.check(profile)
+    return choice
+
+
+def choose(profile: Profile) -> tuple[Calibration, Law | None]:
+    """Return the fit's calibration, with the profile's law if choosing has computed it."""
+    if choice := requested(profile):
+        return choice, None
     *first, last = candidates(profile)
     for calibration in first:
         deciding = calibration.deciding(profile)
         law = calibration.law(deciding)
-        if law.critical(_MUST_RESOLVE) < deciding.largest_statistic:
+        if law is None or law.critical(_MUST_RESOLVE) < deciding.largest_statistic:
             return calibration, law
     return last, None

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked
-from elinfer.errors import InputError, TooLargeError
-from elinfer.program.sources import (
+from elinfer.data.sources import (
+    SUBSAMPLE_SIZE,
     Combine,
     InMemory,
     Source,
@@ -18,7 +18,7 @@ from elinfer.program.sources import (
     fold_results,
     take_rows,
 )
-from elinfer.program.warm_start import SUBSAMPLE_SIZE
+from elinfer.errors import InputError, TooLargeError
 from elinfer.progress import pass_bar
 
 # A partition is visited in pieces, so that temporaries stay far below a worker's memory.
@@ -205,7 +205,7 @@ def with_known_categories(frame: Any, used: list[Any], categorical: list[Any]) -
     import dask
     import pandas as pd
 
-    from elinfer.sample import column_of
+    from elinfer.data.sample import column_of
 
     unknown = [
         label

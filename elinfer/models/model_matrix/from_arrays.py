@@ -1,4 +1,4 @@
-"""A design from arrays, in memory, memory-mapped or in chunks."""
+"""A model matrix from arrays, in memory, memory-mapped or in chunks."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,22 +6,29 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Matrix, is_chunked, to_dense
+from elinfer.data.reading import SideBySide, checked_blocks
+from elinfer.data.sample import NO_LABELS, Labels, Sample, as_matrix, check_aligned
 from elinfer.errors import InputError
 from elinfer.models.calls import Call
-from elinfer.models.design.matrix import OFFSET, REGRESSORS, RESPONSE, Design, Parts, joined
-from elinfer.program.reading import SideBySide, checked_blocks
+from elinfer.models.model_matrix.matrix import (
+    OFFSET,
+    REGRESSORS,
+    RESPONSE,
+    ModelMatrix,
+    Parts,
+    joined,
+)
 from elinfer.resources import require_memory
-from elinfer.sample import NO_LABELS, Labels, Sample, as_matrix, check_aligned
 
 _ROLES = ("y", "offset", "x", "z")
 
 
-def design_from_arrays(arrays: list[Any], call: Call) -> Design:
+def matrix_from_arrays(arrays: list[Any], call: Call) -> ModelMatrix:
     """Join the response, offset, regressors and instruments, of which some may be None."""
     regressors = arrays[REGRESSORS]
     has_labels = hasattr(regressors, "columns") or hasattr(regressors, "to_frame")
     if is_chunked(regressors):
-        return Design.of(*_in_chunks(arrays, call), call, has_labels)
+        return ModelMatrix.of(*_in_chunks(arrays, call), call, has_labels)
     if hasattr(regressors, "columns"):
         call = call.with_columns_of(regressors)
     matrices, parts, index = _aligned(arrays)
@@ -30,7 +37,7 @@ def design_from_arrays(arrays: list[Any], call: Call) -> Design:
         sample = _checked(SideBySide(matrices), parts, call)
     else:
         sample = _in_memory(matrices, joined(parts), index, call)
-    return Design.of(sample, parts, call, has_labels)
+    return ModelMatrix.of(sample, parts, call, has_labels)
 
 
 def _aligned(arrays: list[Any]) -> tuple[list[Matrix], Parts, Any]:
@@ -67,7 +74,7 @@ def _in_memory(matrices: list[Matrix], names: list[Any], index: Any, call: Call)
 
 
 def _in_chunks(arrays: list[Any], call: Call) -> tuple[Sample, Parts]:
-    from elinfer.program.dask_source import stack_columns
+    from elinfer.data.dask_source import stack_columns
 
     call.refuse("a Dask array", "it is read in chunks", "clusters", "blocks")
     if arrays[OFFSET] is None:

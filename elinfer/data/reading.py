@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked
-from elinfer.errors import InputError
-from elinfer.program.sources import InMemory, Mapped, Source, take_rows
-from elinfer.resources import require_memory
-from elinfer.sample import (
+from elinfer.data.sample import (
     Labels,
     Sample,
     as_matrix,
@@ -20,6 +17,9 @@ from elinfer.sample import (
     column_of,
     missing_message,
 )
+from elinfer.data.sources import InMemory, Mapped, Source, take_rows
+from elinfer.errors import InputError
+from elinfer.resources import require_memory
 
 #: Up to this width, the checking pass also finds the covariance.
 _WIDEST_SUMMARY = 500
@@ -119,7 +119,7 @@ def checked_blocks(
 
 def _raw_source(data: Any, weights: Any) -> Source:
     if is_chunked(data):
-        from elinfer.program.dask_source import DaskSource
+        from elinfer.data.dask_source import DaskSource
 
         return DaskSource(
             data, column_of(data, weights, "weights") if isinstance(weights, str) else weights

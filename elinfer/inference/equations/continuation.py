@@ -1,7 +1,7 @@
 """Minimizing the statistic over the parameters that a hypothesis leaves free.
 
 That problem is not convex, and is infinite outside the hull. So it is followed from the estimate
-to the hypothesis in steps, each warm-started from the last, and many such walks run as one batch.
+to the hypothesis in steps, each warm-started from the last, and many such paths run as one batch.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.inference.contrasts import Contrast
-from elinfer.inference.equations.surface import State, Surface, take_masses
+from elinfer.inference.equations.objective import Objective, State, take_masses
 
 # Lengths are in standard errors.
 _FIRST_STRIDE, _SAFE_STRIDE, _SHORTEST_STRIDE = 3.0, 0.05, 1e-7
@@ -39,13 +39,13 @@ class Hypotheses(NamedTuple):
         return Hypotheses(self.contrast, self.rows[:, :0], self.values[:, :0])
 
 
-class Walker:
-    """Steps on a surface, in coordinates u with θ = centre + basis @ u and unit covariance."""
+class Continuation:
+    """Steps on an objective, in coordinates u with θ = centre + basis @ u and unit covariance."""
 
-    def __init__(self, surface: Surface, centre: Array, basis: Array) -> None:
-        self.surface, self.centre, self.basis = surface, centre, basis
+    def __init__(self, objective: Objective, centre: Array, basis: Array) -> None:
+        self.objective, self.centre, self.basis = objective, centre, basis
         self._inverse = np.linalg.inv(basis)
-        self._lower, self._upper = surface.stencil.lower, surface.stencil.upper
+        self._lower, self._upper = objective.stencil.lower, objective.stencil.upper
         self.has_bounds = bool(np.isfinite([self._lower, self._upper]).any())
         # Rounding in θ itself, in standard errors.
         self._noise = 1e-9 + 1e-15 * float(np.linalg.norm(np.abs(self._inverse) @ np.abs(centre)))
@@ -116,7 +116,7 @@ class Walker:
     ) -> State:
         thetas, is_there = self.restore(state.thetas + changes, hypotheses)
         starts = state.multipliers + (state.sensitivities @ changes[..., None])[..., 0]
-        trial = self.surface.evaluate(thetas, starts, masses)
+        trial = self.objective.evaluate(thetas, starts, masses)
         trial.statistics[~is_there] = np.inf
         return trial
 
@@ -174,10 +174,12 @@ class Walker:
             is_stuck[np.flatnonzero(is_stuck)[is_better]] = False
         return is_stuck
 
-    def walk(self, state: State, hypotheses: Hypotheses, give_up: Array | float = np.inf) -> Array:
+    def follow(
+        self, state: State, hypotheses: Hypotheses, give_up: Array | float = np.inf
+    ) -> Array:
         """Follow the minimum to each hypothesis, in place. Return the minima.
 
-        They are NaN where the walk failed, and infinite where it rose past `give_up` on the way.
+        They are NaN where the path broke off, and infinite where it rose past `give_up` on the way.
         """
         count = len(state.thetas)
         minima, active = np.full(count, np.nan), np.arange(count)

@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse
+from elinfer.data.sample import Sample
 from elinfer.progress import pass_bar
 from elinfer.resources import spans, stop_if_cancelled, thread_map
-from elinfer.sample import Sample
 
 #: Takes a block of rows and their masses, which are None when all are 1.
 Task = Callable[[Any, Array | None], Any]
 Combine = Callable[[Any, Any], Any]
 
+#: So many rows stand in for all of them where a first guess is enough.
+SUBSAMPLE_SIZE = 20_000
 _BLOCK_CELLS = 2**18
 _SPARSE_BLOCK_CELLS = 2**20
 # A fixed number of groups of blocks makes the rounding independent of the number of threads.

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from elinfer.data.sample import Sample
+from elinfer.data.sources import Mapped, source_of
 from elinfer.errors import InputError
 from elinfer.models.calls import Call
 from elinfer.program.basis import Whitening, whiten
 from elinfer.program.rows import Rows
-from elinfer.program.sources import Mapped, source_of
-from elinfer.sample import Sample
 
 RESPONSE, OFFSET, REGRESSORS, INSTRUMENTS = range(4)
 
@@ -21,7 +21,7 @@ def joined(parts: Parts) -> list[Any]:
     return [name for part in parts for name in part]
 
 
-class Design(NamedTuple):
+class ModelMatrix(NamedTuple):
     sample: Sample
     call: Call
     #: The names of all columns of the matrix.
@@ -31,7 +31,7 @@ class Design(NamedTuple):
     has_labels: bool
 
     @classmethod
-    def of(cls, sample: Sample, parts: Parts, call: Call, has_labels: bool) -> "Design":
+    def of(cls, sample: Sample, parts: Parts, call: Call, has_labels: bool) -> "ModelMatrix":
         for role, names in (("response", parts[RESPONSE]), ("offset", parts[OFFSET])):
             if len(names) != 1:
                 raise InputError(

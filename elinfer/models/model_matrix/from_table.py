@@ -1,4 +1,4 @@
-"""A design from a formula and a table, in memory or in chunks."""
+"""A model matrix from a formula and a table, in memory or in chunks."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked
+from elinfer.data.formulas import Terms, parse_model, parse_side
+from elinfer.data.reading import checked_blocks
+from elinfer.data.sample import Sample, as_frame, as_matrix, check_aligned
 from elinfer.errors import InputError
 from elinfer.models.calls import Call, complete_rows, margin_columns
-from elinfer.models.design.formulas import Terms, parse_model, parse_side
-from elinfer.models.design.matrix import OFFSET, Design, Parts, joined
-from elinfer.program.reading import checked_blocks
+from elinfer.models.model_matrix.matrix import OFFSET, ModelMatrix, Parts, joined
 from elinfer.resources import require_memory
-from elinfer.sample import Sample, as_frame, as_matrix, check_aligned
 
-#: The terms of each part of a design, or None where it has none.
+#: The terms of each part of a matrix, or None where it has none.
 Sides = list[Terms | None]
 
 
-def design_from_table(formula: str, data: Any, instruments: Any, offset: Any, call: Call) -> Design:
+def matrix_from_table(
+    formula: str, data: Any, instruments: Any, offset: Any, call: Call
+) -> ModelMatrix:
     if not is_chunked(data):
         data = as_frame(data, "data")
     elif not hasattr(data, "columns"):
@@ -26,9 +28,11 @@ def design_from_table(formula: str, data: Any, instruments: Any, offset: Any, ca
     sides = _parse(formula, instruments, offset, list(data.columns))
     offset_values = None if isinstance(offset, str) else offset
     if is_chunked(data):
-        return Design.of(*_in_chunks(sides, data, offset_values, call), call, has_labels=True)
+        return ModelMatrix.of(*_in_chunks(sides, data, offset_values, call), call, has_labels=True)
     known, call = margin_columns(call.margins), call.with_columns_of(data)
-    return Design.of(*_in_memory(sides, data, offset_values, known, call), call, has_labels=True)
+    return ModelMatrix.of(
+        *_in_memory(sides, data, offset_values, known, call), call, has_labels=True
+    )
 
 
 def _parse(formula: str, instruments: Any, offset: Any, columns: list[Any]) -> Sides:
@@ -90,7 +94,7 @@ def _with_few_levels(frame: Any, used: list[Any]) -> Any:
 
 
 def _in_chunks(sides: Sides, frame: Any, offset: Any, call: Call) -> tuple[Sample, Parts]:
-    from elinfer.program.dask_source import with_known_categories
+    from elinfer.data.dask_source import with_known_categories
 
     call.refuse("a Dask frame", "it is read in chunks", "clusters", "blocks", "margins")
     if offset is not None:

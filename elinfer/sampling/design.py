@@ -1,33 +1,46 @@
-"""Dependent rows, pooled into units that are independent, or nearly so."""
+"""What every sampling design is, and those whose independent units enter the program as rows."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from elinfer.arrays import Array
+from elinfer.arrays import Array, Matrix
+from elinfer.data.sample import Sample
 from elinfer.errors import InputError
-from elinfer.sample import Sample
 
 # The share of the long-run variance that automatic blocks may miss.
 _TOLERATED_BIAS = 0.07
 _FEWEST_BLOCKS = 6
 
 
-class Pooling(ABC):
-    """A linear map from n rows to Q units, applied along the last axis."""
+class Design:
+    """Independent rows, each seen once or with a frequency. Other designs say how they differ."""
+
+    #: What a fit prints about the design.
+    facts: Mapping[str, Any] = {}
+    #: The calibrations that "auto" must use, if the general rule does not hold here.
+    calibrations: tuple[str, ...] | None = None
+
+
+INDEPENDENT = Design()
+
+
+class Pooling(Design, ABC):
+    """Dependent rows, pooled into Q units that are independent, or nearly so."""
 
     count: int
     #: The units' masses, or None for one each.
     mass: Array | None = None
-    description: str
+    #: How many rows are summed in each unit, or None if units are means.
+    sizes: Array | None = None
 
     @abstractmethod
     def pool(self, values: Array) -> Array:
-        """Return the units' values from the rows' values."""
+        """Return the units' values from the rows' values, along the last axis."""
 
     @abstractmethod
     def spread(self, weights: Array) -> Array:
@@ -38,13 +51,12 @@ class Clusters(Pooling):
     """Sums within clusters."""
 
     def __init__(self, codes: Array, frequencies: Array | None) -> None:
-        from scipy.sparse import csr_array
-
         frequencies = np.ones(len(codes)) if frequencies is None else frequencies
-        matrix = csr_array((frequencies, (codes, np.arange(len(codes)))))
-        self.matrix = matrix[matrix.sum(axis=1) > 0]
+        matrix = membership(codes, codes.max() + 1, frequencies)
+        sizes = matrix.sum(axis=1)
+        self.matrix, self.sizes = matrix[sizes > 0], sizes[sizes > 0]
         self.count = self.matrix.shape[0]
-        self.description = f"{self.count:,} clusters"
+        self.facts = {"units": f"{self.count:,} clusters"}
         if self.count < 2:
             raise InputError("clusters has one cluster; at least 2 are needed")
 
@@ -59,10 +71,12 @@ class Clusters(Pooling):
 class Blocks(Pooling):
     """Means over all overlapping blocks. Their masses add up to n over the block length."""
 
+    calibrations = ("f",)
+
     def __init__(self, n: int, length: int) -> None:
         self.length, self.count = length, n - length + 1
         self.mass = np.full(self.count, n / (self.count * length))
-        self.description = f"{self.count:,} overlapping blocks of {length:,}"
+        self.facts = {"units": f"{self.count:,} overlapping blocks of {length:,}"}
 
     def pool(self, values: Array) -> Array:
         # Centring first keeps the running sums small, and so exact.
@@ -74,14 +88,22 @@ class Blocks(Pooling):
         return self.pool(np.pad(weights, ((0, 0), (self.length - 1, self.length - 1))))
 
 
-def clusters_of(sample: Sample) -> Clusters | None:
-    return None if sample.clusters is None else Clusters(sample.clusters, sample.mass)
+def membership(groups: Array, count: int, weights: Array | None = None) -> Matrix:
+    """Return the sparse matrix that adds up rows by group, leaving out those of group -1."""
+    from scipy.sparse import csr_array
+
+    rows = np.flatnonzero(groups >= 0)
+    values = np.ones(len(rows)) if weights is None else weights[rows]
+    return csr_array((values, (groups[rows], rows)), (count, len(groups)))
 
 
-def pooling_for(sample: Sample, blocks: Any, conditions: Callable[[], Array]) -> Pooling | None:
-    """Return the pooling that a call asks for. `conditions` gives n×d rows near the estimate."""
-    if blocks is None:
-        return clusters_of(sample)
+def design_of(sample: Sample) -> Design:
+    """Return the design that a sample's own clusters describe."""
+    return INDEPENDENT if sample.clusters is None else Clusters(sample.clusters, sample.mass)
+
+
+def blocks_of(sample: Sample, blocks: Any, conditions: Callable[[], Array]) -> Blocks:
+    """Check a block length, or choose one from the n×d conditions near the estimate."""
     if sample.clusters is not None or sample.mass is not None:
         raise InputError("blocks cannot be combined with clusters or freq_weights")
     if not hasattr(sample.matrix, "shape"):

@@ -9,17 +9,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sources import SUBSAMPLE_SIZE, Mapped, Source
 from elinfer.inference.augmentation import extended_masses
 from elinfer.inference.equations.model import Augmented, Model, Pooled, Rotated, Stencil
 from elinfer.inference.options import Options
-from elinfer.inference.pooling import Pooling
 from elinfer.program.batch import Batch, solve_batch
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import Divergence
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
-from elinfer.program.sources import Mapped, Source
-from elinfer.program.warm_start import SUBSAMPLE_SIZE
+from elinfer.sampling.design import Design, Pooling
 
 _CELLS_PER_BATCH = 2**17
 
@@ -47,7 +46,7 @@ class State(NamedTuple):
             values[chosen] = new
 
 
-class Surface(ABC):
+class Objective(ABC):
     """A model on its data."""
 
     options: Options
@@ -71,11 +70,11 @@ class Surface(ABC):
 
     @abstractmethod
     def wrapped(self, wrap: Callable[[Model], Model], n_conditions: int) -> Self:
-        """Return the same surface with a wrapper around its model."""
+        """Return the same objective with a wrapper around its model."""
 
     @abstractmethod
-    def local(self) -> "MemorySurface":
-        """Return the surface of some rows, or of all, in memory."""
+    def local(self) -> "MemoryObjective":
+        """Return the objective of some rows, or of all, in memory."""
 
     def varied(self, **options: Any) -> Self:
         other = copy(self)
@@ -84,6 +83,15 @@ class Surface(ABC):
 
     def rotated(self, basis: Array) -> Self:
         return self.wrapped(partial(Rotated, basis=basis), basis.shape[1])
+
+    def under(self, design: Design) -> "Objective":
+        """Return the objective whose rows are the design's independent units."""
+        if not isinstance(design, Pooling):
+            return self
+        other = self.local().wrapped(partial(Pooled, pooling=design), self.n_conditions)
+        other.mass, other.n_rows = design.mass, design.count
+        other.n = float(design.count if design.mass is None else design.mass.sum())
+        return other
 
     def evaluate(
         self, thetas: Array, starts: Array | None = None, masses: Array | None = None
@@ -175,10 +183,10 @@ class Implied(NamedTuple):
 
 
 def implied(
-    surface: Surface, thetas: Array, multipliers: Array, masses: Array | None = None
+    objective: Objective, thetas: Array, multipliers: Array, masses: Array | None = None
 ) -> Implied:
     """Return the moments behind standard errors and the LM and J statistics, for a batch."""
-    divergence, stencil = surface.options.divergence, surface.stencil
+    divergence, stencil = objective.options.divergence, objective.stencil
 
     def sums(model: Model, masses: Array | None) -> tuple[Array, ...]:
         conditions = model.moments(thetas)
@@ -193,11 +201,11 @@ def implied(
         )
 
     with np.errstate(all="ignore"):
-        count, total, first, second, jacobian = surface.fold(sums, masses)
+        count, total, first, second, jacobian = objective.fold(sums, masses)
         return Implied(first / count, second / total, jacobian / total)
 
 
-class MemorySurface(Surface):
+class MemoryObjective(Objective):
     """All rows at once, and many parameter vectors at a time."""
 
     def __init__(
@@ -240,17 +248,11 @@ class MemorySurface(Surface):
         other.model, other.n_conditions = wrap(self.model), n_conditions
         return other
 
-    def local(self) -> "MemorySurface":
+    def local(self) -> "MemoryObjective":
         return self
 
-    def pooled(self, pooling: Pooling) -> "MemorySurface":
-        other = self.wrapped(partial(Pooled, pooling=pooling), self.n_conditions)
-        other.mass, other.n_rows = pooling.mass, pooling.count
-        other.n = float(pooling.count if pooling.mass is None else pooling.mass.sum())
-        return other
 
-
-class ChunkedSurface(Surface):
+class ChunkedObjective(Objective):
     """One block of rows at a time. `build` makes the model of a block."""
 
     def __init__(
@@ -302,6 +304,6 @@ class ChunkedSurface(Surface):
         other.build, other.n_conditions = lambda block: wrap(build(block)), n_conditions
         return other
 
-    def local(self) -> MemorySurface:
+    def local(self) -> MemoryObjective:
         block, mass = self._some_rows
-        return MemorySurface(self.build(block), mass, self._theta, self.options, self.stencil)
+        return MemoryObjective(self.build(block), mass, self._theta, self.options, self.stencil)

@@ -1,0 +1,1 @@
+"""Calibrations: the ways to get a null distribution for a profile."""

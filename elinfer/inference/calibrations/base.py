@@ -1,0 +1,51 @@
+"""What every calibration is."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.inference.laws import Law
+from elinfer.inference.profile import Profile
+
+
+class Calibration(ABC):
+    """A way to get the null distribution of a statistic. Subclass it to add one.
+
+    If that distribution depends on the hypothesis, return None from `law`, and write `pvalue`.
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> from elinfer.inference.laws import ChiSquare
+    >>> class Inflated(elinfer.Calibration):
+    ...     name = "inflated"
+    ...     def law(self, profile): return ChiSquare(profile.df, scale=1 + 4 / profile.n)
+    >>> round(elinfer.mean(range(1, 11), calibration=Inflated()).test(5).pvalue, 3)
+    0.641
+    """
+
+    name: ClassVar[str]
+    #: What every result under this calibration should say.
+    notes: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def law(self, profile: Profile) -> Law | None:
+        """Return the distribution of the profile's statistic at the truth, wherever that lies."""
+
+    def pvalue(self, profile: Profile, value: Array) -> float:
+        """Return the p-value of one hypothesis. It is called only if `law` gives None."""
+        raise NotImplementedError(f"{type(self).__name__} gives neither a law nor a pvalue")
+
+    def deciding(self, profile: Profile) -> Profile:
+        """Return the profile whose statistic decides: the one given, for almost all."""
+        return profile
+
+    def objection(self, profile: Profile) -> str | None:
+        """Say why this calibration does not hold for a profile, or return None if it does."""
+        return None
+
+    def check(self, profile: Profile) -> None:
+        """Raise the objection, if there is one."""
+        if reason := self.objection(profile):
+            raise InputError(f"calibration={self.name!r} does not apply to this fit: {reason}")

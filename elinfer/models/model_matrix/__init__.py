@@ -1,0 +1,21 @@
+"""The data of a regression, from a formula and a table or from arrays."""
+
+from typing import Any
+
+from elinfer.models.calls import Call
+from elinfer.models.model_matrix.from_arrays import matrix_from_arrays
+from elinfer.models.model_matrix.from_table import matrix_from_table
+from elinfer.models.model_matrix.matrix import OFFSET, RESPONSE, ModelMatrix
+
+__all__ = ["OFFSET", "RESPONSE", "ModelMatrix", "model_matrix"]
+
+
+def model_matrix(
+    model: Any, data: Any, call: Call, instruments: Any = None, offset: Any = None
+) -> ModelMatrix:
+    """Read a formula with its table, or a response with its regressors."""
+    if data is None:
+        raise TypeError("give a formula and a table, or a response and a matrix of regressors")
+    if isinstance(model, str):
+        return matrix_from_table(model, data, instruments, offset, call)
+    return matrix_from_arrays([model, offset, data, instruments], call)
