@@ -102,5 +102,5 @@ def test_the_callers_arrays_and_the_results_are_independent():
     assert x.flags.writeable
     x[:], counts[:], fit.params[:] = 0, 5, 0
     np.testing.assert_array_equal(fit.conf_int(), expected)
-    with pytest.raises(AttributeError, match="frozen"):
+    with pytest.raises(AttributeError, match="cannot assign"):
         fit.test([5, 4]).pvalue = 0

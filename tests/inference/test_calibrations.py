@@ -96,3 +96,24 @@ def test_a_bootstrap_that_cannot_reject_says_that_its_region_is_unbounded():
     fit = elinfer.mean(np.random.default_rng(0).normal(size=(10, 3)), calibration="bootstrap")
     assert not fit.conf_region().is_bounded
     assert fit.conf_region().contains([99, 99, 99])
+
+
+def test_a_null_distribution_may_depend_on_the_hypothesis():
+    class PoissonScore(elinfer.Calibration):
+        name = "score"
+
+        def law(self, profile):
+            return None
+
+        def pvalue(self, profile, value):
+            misfit = profile.n * (profile.estimate[0] - value[0]) ** 2 / value[0]
+            return stats.chi2.sf(misfit, 1)
+
+    counts = np.random.default_rng(0).poisson(3, 50)
+    fit = elinfer.mean(counts, calibration=PoissonScore())
+    reach = stats.chi2.isf(0.05, 1) / 50
+    ends = np.sort(np.roots([1, -2 * counts.mean() - reach, counts.mean() ** 2]))
+    np.testing.assert_allclose(fit.conf_int()[0], ends, rtol=1e-6)
+    assert fit.test(ends[0]).pvalue == pytest.approx(0.05)
+    assert fit.test(3).statistic == elinfer.mean(counts).test(3).statistic
+    assert np.isnan(fit.conf_region().critical_value)
