@@ -64,6 +64,8 @@ class Sample:
     name: str = "x"
     missing: str = "raise"
     notes: tuple[str, ...] = ()
+    #: The caller's label for each cluster, in the order of the clusters' numbers.
+    cluster_labels: Array | None = None
 
 
 def as_sample(
@@ -123,7 +125,10 @@ def _attach(sample: Sample, extras: dict[str, Any], absent: Array | None) -> Non
         if labels.index is not None:
             sample.labels = labels._replace(index=labels.index[kept])
     if "clusters" in columns:
-        sample.clusters = np.unique(columns["clusters"], return_inverse=True)[1]
+        _, first, sample.clusters = np.unique(
+            columns["clusters"], return_index=True, return_inverse=True
+        )
+        sample.cluster_labels = np.asarray(extras["clusters"])[~absent][first]
     sample.mass = frequencies = columns.get("freq_weights")
     if (base := columns.get("base_weights")) is not None:
         frequencies = np.ones(len(base)) if frequencies is None else frequencies
