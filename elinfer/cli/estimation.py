@@ -1,4 +1,4 @@
-"""The library's options as arguments. They keep their names, and their defaults when not given."""
+"""The library's options as arguments, with the same names and defaults."""
 
 import argparse
 import math
@@ -23,14 +23,14 @@ _PENALTY_FORMS = (
     "bartolucci:H or lahiri-mukhopadhyay:K"
 )
 _RESAMPLING = {"bootstrap": "Bootstrap", "subsampling": "Subsampling", "sign-flip": "SignFlip"}
-_PASSED_ON = ("calibration", "augment", "solver", "freq_weights", "clusters", "blocks", "rng")
+_PASSED_ON = "divergence calibration augment solver freq_weights clusters blocks rng"
 
 
 def add_estimation_arguments(parser: argparse.ArgumentParser) -> Any:
     """Add the options that every fit takes, and return their group."""
     group = parser.add_argument_group("method")
     add = group.add_argument
-    add("--divergence", metavar="NAME", help="el (default), et, hellinger, chi2, or a number α")
+    add("--divergence", type=divergence, help="el (default), et, hellinger, chi2, or a number α")
     add(
         "--calibration",
         metavar="NAME",
@@ -51,10 +51,8 @@ def add_estimation_arguments(parser: argparse.ArgumentParser) -> Any:
 
 def estimation_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return the keyword arguments of the library's call."""
-    given = {name: getattr(arguments, name) for name in _PASSED_ON}
+    given = {name: getattr(arguments, name) for name in _PASSED_ON.split()}
     options = {name: value for name, value in given.items() if value is not None}
-    if arguments.divergence is not None:
-        options["divergence"] = _divergence(arguments.divergence)
     if arguments.penalty is not None:
         options["penalty"] = _penalty(arguments.penalty)
     if arguments.n_resamples is not None:
@@ -83,11 +81,19 @@ def number(text: str) -> float:
     return value
 
 
+def level(text: str) -> float:
+    """Parse a significance level."""
+    if not 0 < (alpha := number(text)) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not strictly between 0 and 1")
+    return alpha
+
+
 def _blocks(text: str) -> int | str:
     return "auto" if text.lower() == "auto" else count(text)
 
 
-def _divergence(text: str) -> float | str:
+def divergence(text: str) -> float | str:
+    """Parse the name of a divergence, or the α of a Cressie–Read one."""
     try:
         return float(text)
     except ValueError:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import elinfer
 from elinfer.cli.estimation import add_estimation_arguments, design_columns, estimation_options
-from elinfer.cli.options import TABLE_HELP, add_table_arguments, count
+from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments, count
 from elinfer.cli.results import add_result_arguments, run_test, show
 from elinfer.errors import InputError
 
 if TYPE_CHECKING:
-    from elinfer.cli.tables import Table
+    from elinfer.cli.tables import DataFile
 
 # A name in backticks or in Q("..."), other quoted text, or a bare name that is not called.
 _TOKEN = re.compile(
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
     for name in ("link", "offset", "subsample"):
         if getattr(arguments, name) is not None:
             options[name] = getattr(arguments, name)
-    data = _frame(read_table(arguments.file, arguments), arguments)
+    data = _frame(read_table(arguments.file, TableOptions.of(arguments)), arguments)
     if arguments.instruments is not None:
         fit = elinfer.iv(arguments.formula, data, instruments=arguments.instruments, **options)
     elif arguments.family:
@@ -74,27 +74,26 @@ def run(arguments: argparse.Namespace) -> None:
     show(fit, run_test(fit, arguments), arguments)
 
 
-def _frame(table: "Table", arguments: argparse.Namespace) -> Any:
+def _frame(table: "DataFile", arguments: argparse.Namespace) -> Any:
     """Read only what the model needs, so that a flaw in another column does no harm."""
     formulas = [arguments.formula, arguments.instruments or ""]
     used, categorical = _variables(" + ".join(formulas), table)
     numeric, text = design_columns(arguments)
     if offset := arguments.offset:
         numeric += [offset] if table.has(offset) else _variables(offset, table)[0]
-    names = list(dict.fromkeys([*used, *numeric, *text]))
+    # A response is a number even if the file stores it as text, or has labels for its values.
+    response = _variables(arguments.formula.partition("~")[0], table)[0]
+    numeric += [name for name in response if table.looks_numeric(table.column(name))]
+    names = [*used, *numeric, *text]
     if any(map(_ALL_OTHERS.search, formulas)):
         taken = {table.column(name).name for name in names}
         names += [name for name in table.names if name not in taken]
+    factors = [*categorical, *(name for name in text if name in used)]
     text = [name for name in text if name not in used]
-    text += [name for name in categorical if not _are_all_numbers(table, name)]
-    frame = table.frame(names, numeric=numeric, text=text, missing=arguments.missing)
-    for name in categorical.difference(text):
-        if (frame[name].dropna() % 1 == 0).all():  # So that a level is called 2, not 2.0.
-            frame[name] = frame[name].convert_dtypes()
-    return frame
+    return table.frame(names, numeric, text, factors, arguments.missing)
 
 
-def _variables(formula: str, table: "Table") -> tuple[list[str], set[str]]:
+def _variables(formula: str, table: "DataFile") -> tuple[list[str], set[str]]:
     """Return the names in a formula, and those of them that C() makes categorical."""
     names, categorical = [], set()
     for token in _TOKEN.finditer(formula):
@@ -104,11 +103,3 @@ def _variables(formula: str, table: "Table") -> tuple[list[str], set[str]]:
             if _CATEGORICAL.search(formula, 0, token.start()):
                 categorical.add(name)
     return names, categorical
-
-
-def _are_all_numbers(table: "Table", name: str) -> bool:
-    try:
-        table.floats(table.column(name))
-    except InputError:
-        return False
-    return True

@@ -3,6 +3,7 @@
 import argparse
 import re
 import warnings
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import elinfer
@@ -12,12 +13,12 @@ from elinfer.cli.estimation import (
     estimation_options,
     number,
 )
-from elinfer.cli.options import TABLE_HELP, add_table_arguments
+from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments
 from elinfer.cli.results import add_result_arguments, run_test, show
 from elinfer.errors import ElinferWarning, InputError
 
 if TYPE_CHECKING:
-    from elinfer.cli.tables import Table
+    from elinfer.cli.tables import DataFile
 
 
 def add_parser(subparsers: Any) -> None:
@@ -59,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = estimation_options(arguments)
     if arguments.scale:
         options["scale"] = arguments.scale[0] if len(arguments.scale) == 1 else arguments.scale
-    table = read_table(arguments.file, arguments)
+    table = read_table(arguments.file, TableOptions.of(arguments))
     columns = _columns(table, arguments)
     frame = _frame(table, columns, arguments)
     if not (arguments.second or arguments.group):
@@ -69,7 +70,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.group:
         samples, difference = _groups(frame, table, arguments)
     else:
-        samples = [frame, _frame(read_table(arguments.second, arguments), columns, arguments)]
+        second = read_table(arguments.second, TableOptions.of(arguments))
+        samples = [frame, _frame(second, columns, arguments)]
         difference = f"{arguments.file!r} minus {arguments.second!r}"
     try:
         fit = elinfer.two_sample(*samples, **options)
@@ -86,17 +88,19 @@ def _other_columns(arguments: argparse.Namespace) -> tuple[list[str], list[str]]
     return numeric, [*text, arguments.group] if arguments.group else text
 
 
-def _columns(table: "Table", arguments: argparse.Namespace) -> list[str]:
+def _columns(table: "DataFile", arguments: argparse.Namespace) -> list[str]:
     numeric, text = _other_columns(arguments)
-    others = [*numeric, *text, *arguments.exclude]
-    if arguments.columns:
-        columns = [part for name in arguments.columns for part in _split(name, table)]
-        table.check_distinct([*columns, *others])
+    columns = [part for name in arguments.columns or [] for part in _split(name, table)]
+    named = [*columns, *numeric, *text, *(arguments.exclude if columns else [])]
+    for name, count in Counter(table.column(name).name for name in named).items():
+        if count > 1:
+            raise InputError(f"the column {name!r} is named twice in the arguments")
+    if columns:
         return columns
-    table.check_distinct([*numeric, *text])
-    columns = table.numeric_names(besides=others)
-    taken = {table.column(name).name for name in others}.union(columns)
-    unused = ", ".join([repr(name) for name in table.names if name not in taken][:10])
+    taken = {table.column(name).name for name in [*named, *arguments.exclude]}
+    others = [column for column in table.columns if column.name and column.name not in taken]
+    columns = [x.name for x in others if table.looks_numeric(x) and not table.is_category(x)]
+    unused = ", ".join(map(repr, sorted({x.name for x in others}.difference(columns))[:10]))
     if not columns:
         raise InputError(
             f"{table.name} has no column of numbers" + f", only {unused}" * bool(unused)
@@ -106,20 +110,20 @@ def _columns(table: "Table", arguments: argparse.Namespace) -> list[str]:
     return columns
 
 
-def _split(name: str, table: "Table") -> list[str]:
+def _split(name: str, table: "DataFile") -> list[str]:
     """Accept ``--columns a,b`` too."""
     return [name] if table.has(name) else [part for part in name.split(",") if part] or [name]
 
 
-def _frame(table: "Table", columns: list[str], arguments: argparse.Namespace) -> Any:
+def _frame(table: "DataFile", columns: list[str], arguments: argparse.Namespace) -> Any:
     numeric, text = _other_columns(arguments)
     numeric = [*columns, *numeric]
     return table.frame([*numeric, *text], numeric=numeric, text=text, missing=arguments.missing)
 
 
-def _groups(frame: Any, table: "Table", arguments: argparse.Namespace) -> tuple[list[Any], str]:
+def _groups(frame: Any, table: "DataFile", arguments: argparse.Namespace) -> tuple[list[Any], str]:
     labels = frame.pop(arguments.group)
-    found = sorted(labels.dropna().unique())
+    found = list(labels.dropna().drop_duplicates().sort_values())
     shown = ", ".join(map(repr, found[:8])) + (", ..." if len(found) > 8 else "")
     where = f"{table.name}, column {arguments.group!r}"
     levels = arguments.levels or found

@@ -1,11 +1,11 @@
 """The options that say how a table is read."""
 
 import argparse
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 TABLE_HELP = (
-    "a CSV, TSV, Parquet or xlsx file, - for standard input, or statsmodels:NAME for a data set "
-    "that ships with statsmodels"
+    "a CSV or TSV file (also compressed), a workbook, a Parquet, Stata, SPSS or SAS file, - for "
+    "standard input, or statsmodels:NAME for a data set that ships with statsmodels"
 )
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -30,6 +30,10 @@ class TableOptions:
     def of(cls, arguments: argparse.Namespace) -> "TableOptions":
         """Collect what `add_table_arguments` added."""
         return cls(**{field.name: getattr(arguments, field.name) for field in fields(cls)})
+
+    def for_another_file(self) -> "TableOptions":
+        """Keep the options that describe the user's locale, and not those of one file's layout."""
+        return replace(self, separator=None, sheet=None, header=None, skip_rows=0, skip_footer=0)
 
 
 def add_table_arguments(parser: argparse.ArgumentParser) -> None:

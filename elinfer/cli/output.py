@@ -3,12 +3,12 @@
 import json
 import math
 import sys
+from argparse import ArgumentTypeError
 from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from elinfer.errors import InputError
 from elinfer.files import atomic_path
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps")
@@ -43,8 +43,6 @@ def _strict(value: Any) -> Any:
 
 def figure_path(text: str) -> Path:
     """Check the name of a figure while the arguments are parsed, before any work is done."""
-    from argparse import ArgumentTypeError
-
     path = Path(text)
     if path.suffix.lower() not in FIGURE_SUFFIXES:
         raise ArgumentTypeError(f"{text} must end in one of {', '.join(FIGURE_SUFFIXES)}")
@@ -62,7 +60,5 @@ def new_axes() -> Any:
 
 def save_figure(ax: Any, path: str | Path) -> None:
     """Save the figure of some axes, in the format that the path's suffix names."""
-    if Path(path).suffix.lower() not in FIGURE_SUFFIXES:
-        raise InputError(f"{path} must end in one of {', '.join(FIGURE_SUFFIXES)}")
     with atomic_path(path) as scratch:
         ax.figure.savefig(scratch, dpi=150, bbox_inches="tight")

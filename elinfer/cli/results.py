@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from elinfer.cli.estimation import number
+from elinfer.cli.estimation import level, number
 from elinfer.cli.output import figure_path, new_axes, print_json, save_figure
 from elinfer.errors import ConvergenceError, InputError
 
@@ -24,7 +24,7 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
     )
     hypothesis.add_argument("--test", metavar="EQUATIONS", help='test equations such as "a = 2*b"')
     add = group.add_argument
-    add("--alpha", type=_level, default=0.05, help="one minus the confidence level (default: 0.05)")
+    add("--alpha", type=level, default=0.05, help="one minus the confidence level (default: 0.05)")
     add("--json", action="store_true", help="print one JSON object")
     add(
         "--plot",
@@ -54,7 +54,7 @@ def run_test(fit: Any, arguments: argparse.Namespace) -> Any:
 
 
 def show(fit: Any, test: Any, arguments: argparse.Namespace, **extra: Any) -> None:
-    """Save the figures and print the results. Nothing is written until all of it is known."""
+    """Save the figures and print the results. A refusal on the way leaves no output."""
     if test is not None and math.isnan(test.pvalue):
         raise ConvergenceError(f"the test has no answer: {test.status.message}")
     figures = _draw(fit, test, arguments)
@@ -129,10 +129,3 @@ def _draw_parameters(fit: Any, arguments: argparse.Namespace) -> Any:
         ax.plot(*(null[name] for name in chosen), "x", color="black", label="hypothesis")
         ax.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
     return ax
-
-
-def _level(text: str) -> float:
-    alpha = number(text)
-    if not 0 < alpha < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not strictly between 0 and 1")
-    return alpha

@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+import elinfer
+from elinfer.cli.estimation import divergence, level
 from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments
 from elinfer.cli.output import figure_path, new_axes, print_json, save_figure, say
 from elinfer.errors import InputError
@@ -53,7 +55,12 @@ def add_parser(subparsers: Any) -> None:
 
     group = parser.add_argument_group("method")
     add = group.add_mutually_exclusive_group().add_argument
-    add("--divergence", default="et", help="raking or et (default), linear or chi2, el, ...")
+    add(
+        "--divergence",
+        type=divergence,
+        default="et",
+        help="raking or et (default), linear, el, ...",
+    )
     add("--bounds", nargs=2, type=float, metavar=("LOW", "HIGH"), help="of weight / design weight")
     add = group.add_mutually_exclusive_group().add_argument
     add("--ridge", type=float, metavar="RHO", help="relax the margins by a ridge")
@@ -65,7 +72,7 @@ def add_parser(subparsers: Any) -> None:
     add("--mean", nargs="+", default=[], metavar="COLUMN", help="estimate population means")
     add("--total", nargs="+", default=[], metavar="COLUMN", help="estimate population totals")
     add("--by", metavar="COLUMN", help="estimate in each of these domains")
-    add("--alpha", type=float, default=0.05, help="1 - confidence level")
+    add("--alpha", type=level, default=0.05, help="1 - confidence level")
     add("--plot", type=figure_path, metavar="FILE", help="draw the balance")
     add("--json", action="store_true", help="print one JSON object")
     add_table_arguments(parser)
@@ -74,21 +81,21 @@ def add_parser(subparsers: Any) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     from elinfer.cli.tables import read_table
     from elinfer.cli.tables.margins import Margins, read_margins
-    from elinfer.reweighting.survey import reweight
 
     _check(arguments)
     options = TableOptions.of(arguments)
     table = read_table(arguments.file, options)
+    options = options.for_another_file()
     margins = read_margins(arguments.margins, table, options) if arguments.margins else Margins()
     _use_own_names(arguments, table, [*_DESIGN, "by", "columns", "categories", "mean", "total"])
     size = arguments.population
     if size is not None and margins.stated.setdefault("population", size) != size:
         raise InputError(f"--population differs from the population in {arguments.margins}")
     frame = _frame(table, arguments, margins.numbers, margins.categories)
-    result = reweight(
+    result = elinfer.reweight(
         frame,
         **margins.stated,
-        **_reference(arguments, table, frame),
+        **_reference(arguments, options, frame),
         **_method(arguments),
         **{role: getattr(arguments, role) for role in (*_DESIGN, "single_unit", "missing")},
         rescale=arguments.rescale,
@@ -107,9 +114,6 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    from elinfer.data.sample import check_level
-
-    check_level(arguments.alpha, "--alpha")
     if not (arguments.margins or arguments.reference or arguments.mean or arguments.total):
         raise InputError(
             "give the targets with --margins or --reference, "
@@ -144,49 +148,42 @@ def _frame(
     others = [*arguments.columns, *arguments.mean, *arguments.total]
     groups = filter(None, (arguments.clusters, arguments.strata, arguments.by))
     text += [name for name in groups if name not in others]
-    names = list(dict.fromkeys([*numeric, *text, *others]))
+    names = [*numeric, *text, *others]
     if not names:
         raise InputError(f"{arguments.margins} names no column of {table.name}")
-    return table.frame(names, numeric=numeric, text=text, missing=arguments.missing)
+    return table.frame(names, numeric, text, missing=arguments.missing)
 
 
-def _reference(arguments: argparse.Namespace, table: Any, frame: Any) -> dict[str, Any]:
+def _reference(arguments: argparse.Namespace, options: TableOptions, frame: Any) -> dict[str, Any]:
     from elinfer.cli.tables import read_table
-    from elinfer.cli.tables.margins import other_file, respelled
-    from elinfer.reweighting.reference import Reference
+    from elinfer.cli.tables.margins import speller
 
     if not arguments.reference:
         return {}
     columns = list(dict.fromkeys([*arguments.columns, *arguments.categories]))
-    labelled = [name for name in columns if frame[name].dtype.kind != "f"]
+    labelled = [name for name in columns if frame[name].dtype.kind == "O"]
     weights, clusters = arguments.reference_weights, arguments.reference_clusters
     strata = arguments.reference_strata
     numeric = [name for name in filter(None, [*columns, weights]) if name not in labelled]
     text = [*labelled, *filter(None, (clusters, strata))]
-    trusted = read_table(arguments.reference, other_file(table.options)).frame(
-        list(dict.fromkeys(numeric + text)), numeric=numeric, text=text, missing=arguments.missing
-    )
+    file = read_table(arguments.reference, options)
+    trusted = file.frame([*numeric, *text], numeric, text, missing=arguments.missing)
     for name in labelled:
-        trusted[name] = respelled(trusted[name], table, name)
-    reference = Reference(trusted, design_weights=weights, clusters=clusters, strata=strata)
+        spell, labels = speller(frame[name]), set(trusted[name].dropna().unique())
+        # Where the reference has both 1.1 and 1.10, neither is a spelling of the other.
+        own = {each: each if spell(each) in labels else spell(each) or each for each in labels}
+        trusted[name] = trusted[name].map(own)
+    reference = elinfer.Reference(trusted, design_weights=weights, clusters=clusters, strata=strata)
     return {"reference": reference, "columns": columns}
 
 
 def _method(arguments: argparse.Namespace) -> dict[str, Any]:
-    from elinfer.program.divergences import Logit
-    from elinfer.program.penalties import Lasso, Ridge
-
-    try:
-        divergence = float(arguments.divergence)
-    except ValueError:
-        divergence = arguments.divergence
-    method: dict[str, Any] = {
-        "divergence": Logit(*arguments.bounds) if arguments.bounds else divergence
-    }
+    bounds = arguments.bounds
+    method = {"divergence": elinfer.Logit(*bounds) if bounds else arguments.divergence}
     if arguments.ridge is not None:
-        method["penalty"] = Ridge(arguments.ridge)
+        method["penalty"] = elinfer.Ridge(arguments.ridge)
     if arguments.tolerance is not None:
-        method["penalty"] = Lasso(arguments.tolerance)
+        method["penalty"] = elinfer.Lasso(arguments.tolerance)
     return method
 
 
@@ -209,6 +206,7 @@ def _write(
     design = filter(None, (getattr(arguments, role) for role in _DESIGN))
     needed = {*margins, *arguments.columns, *arguments.categories, *design}
     is_dropped = frame[list(needed)].isna().any(axis=1).to_numpy()
-    write_with_column(table, arguments.output, name, result.weights.mask(is_dropped))
+    labels = [name for name in frame if frame[name].dtype.kind == "O"]
+    write_with_column(table, arguments.output, name, result.weights.mask(is_dropped), labels)
     if not arguments.name and name != "weight":
         say("note", f"{table.name} has a column named weight, so the new one is {name}")

@@ -151,11 +151,33 @@ def test_a_telephone_number_stays_text(run):
     assert list(pd.read_parquet("out.parquet")["phone"]) == ["+4420", "+331"]
 
 
-@pytest.mark.filterwarnings("default::elinfer.ElinferWarning")
-def test_text_that_is_made_inert_is_reported(run):
+def test_text_does_not_become_a_formula_by_way_of_a_text_file(run):
     pd.read_csv("data.csv").to_parquet("data.parquet")
-    assert "apostrophe" in run("data.parquet --margins margins.csv -o out.csv").err
-    assert pd.read_csv("out.csv")["note"][2] == "'=1+1"
+    error = run("data.parquet --margins margins.csv -o out.csv", 2).err
+    assert "row 3, column 'note': '=1+1' would run as a formula" in error
+    assert not Path("out.csv").exists()
+
+
+def test_a_stata_file_is_matched_to_margins_by_its_labels(run):
+    data = pd.read_csv("data.csv").assign(group=[2, 2, 1, 1], site=[1, 2, 3, 4])
+    labels = {"group": {1: "B", 2: "A", 3: "unused"}, "site": dict(enumerate("pqrs", 1))}
+    data[["group", "site", "w", "y"]].to_stata("data.dta", write_index=False, value_labels=labels)
+    line = "data.dta --margins margins.csv --design-weights w --clusters site -o out.csv"
+    output = json.loads(run(f"{line} --total y --by group --json").out)
+    assert_allclose(output["total"]["params"], [2 * 4 + 2 * 7, 2 * 1.5 + 6 * 2])
+    assert_allclose(pd.read_csv("out.csv")[["group", "weight"]].T, [[2, 2, 1, 1], [2, 6, 2, 2]])
+
+
+def test_codes_in_margins_and_references_stay_apart(run):
+    codes = ["1.1", "1.10", str(2**53), str(2**53 + 1)]
+    pd.DataFrame({"code": codes}).assign(y=1).to_csv("data.csv", index=False)
+    rows = "".join(f"code,{code},{total}\n" for total, code in enumerate(codes, 1))
+    Path("margins.csv").write_text("variable,level,total\n" + rows)
+    run("data.csv --margins margins.csv -o out.csv")
+    assert_allclose(pd.read_csv("out.csv")["weight"], [1, 2, 3, 4])
+    Path("data.csv").write_text("code,y\n1.1,1\n1.1,2\n2,3\n2,4\n")
+    Path("trusted.csv").write_text("code,y\n1.1,1\n1.10,1\n2.0,1\n")
+    assert "1.10" in run("data.csv --reference trusted.csv --categories code", 2).err
 
 
 @pytest.mark.filterwarnings("default::elinfer.ElinferWarning")

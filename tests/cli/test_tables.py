@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from elinfer.cli.tables import TableOptions, read_table, write_with_column
+from elinfer.cli.options import TableOptions
+from elinfer.cli.tables import read_table, write_with_column
 from elinfer.errors import ElinferWarning, InputError
 
 CLEAN = "g,x,y\nu,1.5,1200\nv,-2.25,7\nu,1000.5,31\n"
@@ -39,6 +40,10 @@ def workbook(**sheets):
 
 def values(table, names=("g", "x", "y"), **options):
     return table.frame(list(names), **options).to_dict("list")
+
+
+def numeric_names(table):
+    return list(table.frame(table.names, missing="drop").select_dtypes("number"))
 
 
 SAVED_FORMS = {
@@ -156,12 +161,12 @@ def test_an_unnamed_column_does_not_hide_the_header(read):
 
 def test_dotted_dates_are_not_numbers(read):
     table = read("day;x;y\n05.01.2024;1,5;1.200.000\n6.1.24;2;3\n")
-    assert table.numeric_names() == ["x", "y"]
+    assert numeric_names(table) == ["x", "y"]
 
 
 def test_an_error_in_a_workbook_is_missing(read):
     with pytest.raises(InputError, match="row 3, column 'x': an empty or error cell is a missing"):
-        read(workbook(data=[["x", "y"], [1, 2], ["#DIV/0!", 3]]), "data.xlsx").frame()
+        read(workbook(data=[["x", "y"], [1, 2], ["#DIV/0!", 3]]), "data.xlsx").frame(["x"])
 
 
 def test_labels(read):
@@ -170,11 +175,11 @@ def test_labels(read):
     assert values(read("g,x\nNA,1\nEU,2\n", na_values=[]), "g") == {"g": ["NA", "EU"]}
     assert values(read("g,x\nAa,1\nAA,2\n", exact_labels=True), "g") == {"g": ["Aa", "AA"]}
     with pytest.raises(InputError, match="line 3, column 'g': 'AA' is nearly 'Aa' of line 2"):
-        read("g,x\nAa,1\nAA,2\n").frame()
+        read("g,x\nAa,1\nAA,2\n").frame(["g"])
 
 
 def test_missing_cells_keep_their_rows_and_lines(read):
-    frame = read("x,y\n1,NA\n\n-99,2\n3,4\n", na_values=["NA", "-99"]).frame(missing="drop")
+    frame = read("x,y\n1,NA\n\n-99,2\n3,4\n", na_values=["NA", "-99"]).frame("xy", missing="drop")
     assert frame.isna().to_dict("index") == {
         2: {"x": False, "y": True},
         4: {"x": True, "y": False},
@@ -184,14 +189,14 @@ def test_missing_cells_keep_their_rows_and_lines(read):
 
 def test_empty_rows_of_a_lone_column_are_missing_cells(read, tmp_path):
     table = read("x\n\n1\n\n2\n\n")
-    assert table.frame(missing="drop")["x"].isna().tolist() == [True, False, True, False]
+    assert table.frame("x", missing="drop")["x"].isna().tolist() == [True, False, True, False]
     write_with_column(table, tmp_path / "out.csv", "w", [5.5, 6.5, 7.5, 8.5])
     assert (tmp_path / "out.csv").read_text() == "x,w\n,5.5\n1,6.5\n,7.5\n2,8.5\n\n"
 
 
-@pytest.mark.parametrize(("name", "fix"), [("data.csv.gz", "unpack"), ("data.dta", "save it as")])
+@pytest.mark.parametrize(("name", "fix"), [("data.dta.gz", "unpack"), ("data.rds", "save it as")])
 def test_other_formats_are_refused_by_name(read, name, fix):
-    with pytest.raises(InputError, match=f"files are not supported; {fix}"):
+    with pytest.raises(InputError, match=fix):
         read(b"\x1f\x8b", name)
 
 
@@ -213,7 +218,7 @@ def test_a_workbook_with_notes_a_title_and_numbers_as_text(read):
     rows[4][2] = "-2,25"
     table = read(workbook(notes=[["Read me"]], data=rows), "data.XLSX")
     assert values(table) == EXPECTED
-    assert table.lines.tolist() == [4, 5, 6]
+    assert table.cells.index.tolist() == [4, 5, 6]
 
 
 def test_several_sheets_with_data(read):
@@ -229,7 +234,7 @@ def test_parquet_keeps_types_and_leaves_out_the_index(read, tmp_path):
     frame = pd.DataFrame(EXPECTED, index=[7, 3, 5]).astype({"g": "category", "y": "Int64"})
     table = read(frame.to_parquet(), "data.parquet")
     assert values(table) == EXPECTED
-    assert table.numeric_names() == ["x", "y"]
+    assert numeric_names(table) == ["x", "y"]
     write_with_column(table, tmp_path / "out.parquet", "w", [1, np.nan, 3])
     expected = frame.assign(w=[1, np.nan, 3])
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected)
@@ -237,7 +242,10 @@ def test_parquet_keeps_types_and_leaves_out_the_index(read, tmp_path):
 
 def test_dates_and_lists_in_parquet_are_not_numbers(read):
     frame = pd.DataFrame({"x": [1, 2], "at": pd.to_datetime(["2024", "2025"]), "l": [[1], [2]]})
-    assert read(frame.to_parquet(), "data.parquet").numeric_names() == ["x"]
+    table = read(frame.to_parquet(), "data.parquet")
+    assert [column.name for column in table.columns if table.looks_numeric(column)] == ["x"]
+    with pytest.raises(InputError, match=r"row 1, column 'l': '\[1\]' is not one label"):
+        table.frame("l")
 
 
 @pytest.mark.parametrize("name", ["data.xlsx", "data.parquet"])

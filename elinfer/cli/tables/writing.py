@@ -1,207 +1,210 @@
-"""Write a table back with one more column."""
+"""Write a table back with one more column, changing none of its cells."""
 
-import csv
+import datetime
 import math
-import os
+import re
 import warnings
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Collection
+from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-from numpy.typing import ArrayLike
 
-from elinfer.cli.tables import numbers, workbook
-from elinfer.cli.tables.delimited import NOT_TEXT, TextOrigin
-from elinfer.cli.tables.table import Column, Table
-from elinfer.cli.tables.typed import PARQUET_SUFFIXES, ArrowOrigin
+from elinfer.cli.tables.datafile import DataFile
+from elinfer.cli.tables.delimited import COMPRESSED
+from elinfer.cli.tables.numbers import matches
+from elinfer.cli.tables.reading import NOT_TEXT, PARQUET, to_pandas
+from elinfer.cli.tables.workbook import SheetOrigin
 from elinfer.errors import ElinferWarning, InputError
 from elinfer.files import atomic_path
 
-_SHEET_ROWS, _SHEET_COLUMNS = 2**20, 2**14
-# Codes such as 007 and +4420, and identifiers with more digits than a float keeps.
-_CODE = r"^\s*(?:[0+]\d|\d{16,}\s*$)"
+_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CHARACTERS = 2**20, 2**14, 2**15 - 1
+# Characters that XML forbids, and text that spreadsheets read as the escape of one.
+_NOT_IN_A_SHEET = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_x[0-9A-Fa-f]{4}_")
+_FORMULA = r"(?s)^\s*(?:=.|[-+@].*(?:[A-Za-z]\(|\|.*!))"
 
 
 def write_with_column(
-    table: Table, path: str | os.PathLike[str], name: str, values: ArrayLike
+    file: DataFile, path: str, name: str, values: Any, text: Collection[str] = ()
 ) -> None:
-    """Write every row and column of a table, and `values`: one for each row, NaN for none.
+    """Write every row and column of a file, and `values`: one for each row, NaN for none.
 
-    The suffix of `path` gives the format. In the format that was read, the rest of the file stays
-    as it was; only a workbook's formulas become their saved values, if they have any.
+    The suffix of `path` gives the format. The columns in `text` are known to hold labels.
     """
-    added = np.asarray(values, dtype=float)
-    if added.shape != table.lines.shape:
-        raise ValueError(f"{added.size} values were given for {len(table.lines)} rows")
-    if table.has(name):
-        raise InputError(f"{table.name} already has a column {name!r}; choose another name")
-    suffix, origin = Path(path).suffix.lower(), table.origin
-    if suffix in NOT_TEXT or os.fspath(path) == "-":
+    added = pd.Series(np.asarray(values, dtype=float), file.cells.index, name=name)
+    suffix, origin = Path(path).suffix.lower(), file.origin
+    if file.has(name):
+        raise InputError(f"{file.name} already has a column {name!r}; choose another name")
+    if path == "-" or suffix in {*NOT_TEXT, *COMPRESSED} - {*PARQUET, ".xlsx"}:
         raise InputError(f"cannot write {path}: name a .csv, .tsv, .parquet or .xlsx file")
-    if suffix in workbook.SUFFIXES and suffix != ".xlsx":
-        raise InputError(f"cannot write {path}: the only kind of workbook written is .xlsx")
-    is_sheet = isinstance(origin, workbook.SheetOrigin)
+    is_sheet = isinstance(origin, SheetOrigin)
     if is_sheet and Path(path).exists() and origin.path.samefile(path):
         raise InputError(f"cannot write over {path}: its formulas and charts would be lost")
     with atomic_path(path) as scratch:
-        if suffix in PARQUET_SUFFIXES:
-            _write_parquet(_typed(table, name, added), scratch)
-        elif suffix == ".xlsx" and is_sheet and origin.path.suffix.lower() in (".xlsx", ".xlsm"):
-            _extend_workbook(table, name, added, scratch)
-        elif suffix == ".xlsx":
-            _write_workbook(_typed(table, name, added), scratch)
-        elif not isinstance(origin, TextOrigin):
-            _write_text(_inert_rows(_typed(table, name, added)), scratch, suffix)
-        elif _keeps_separator(table, suffix):
-            scratch.write_bytes(origin.with_column(name, _as_text(table, added)))
+        if suffix in PARQUET:
+            _write_parquet(file, added, text, scratch)
+        elif suffix != ".xlsx":
+            _write_text(file, added, scratch)
+        elif is_sheet and origin.path.suffix.lower() in (".xlsx", ".xlsm"):
+            _save(_extended_workbook(file, added), scratch)
         else:
-            cells = [*(column.cells for column in table.columns), _as_text(table, added)]
-            names = [*(column.name for column in table.columns), name]
-            _write_text(_rows(pa.table(cells, names=names)), scratch, suffix)
+            _save(_new_workbook(file, [*_typed_columns(file, text), added]), scratch)
 
 
-def _keeps_separator(table: Table, suffix: str) -> bool:
-    if table.separator != "\t":
-        return suffix != ".tsv"
-    return suffix != ".csv" or Path(table.name).suffix.lower() == ".csv"
+def _typed_columns(file: DataFile, text: Collection[str] = ()) -> list[pd.Series]:
+    """Return the columns with the file's types. Delimited text gives numbers where it can."""
+    if isinstance(file.origin, pa.Table):
+        return [column for _, column in to_pandas(file.origin).items()]
+    # A code such as -99 is a cell like any other here, even if it stands for a missing value.
+    file, columns = replace(file, options=replace(file.options, na_values=None)), []
+    for column in file.columns:
+        may_be_numbers = file.separator and column.name not in text
+        may_be_numbers = may_be_numbers and matches(file.text(column), r"\d").any()
+        if may_be_numbers and (values := file.lossless_floats(column)) is not None:
+            column = pd.Series(values, column.index, name=column.name).convert_dtypes()
+        columns.append(column.mask(column == "") if column.dtype == object else column)
+    return columns
 
 
-def _as_text(table: Table, values: np.ndarray) -> list[str]:
-    # Semicolons with nothing but whole numbers come from a spreadsheet that expects commas.
-    marks = table.decimal_marks or {"," if table.separator == ";" else "."}
-    decimal = table.options.decimal or ("," if marks == {","} else ".")
-    return [
-        "" if math.isnan(each) else repr(each).replace(".", decimal) for each in values.tolist()
-    ]
-
-
-def _typed(table: Table, name: str, values: np.ndarray) -> pa.Table:
-    if isinstance(table.origin, ArrowOrigin):
-        data = table.origin.data
-        padded = np.full(data.num_rows, np.nan)
-        padded[table.lines - 1] = values
-        return data.append_column(name, pa.array(padded, from_pandas=True))
-    columns = [_typed_cells(table, column) for column in table.columns]
-    names = [column.name for column in table.columns]
-    return pa.table([*columns, pa.array(values, from_pandas=True)], names=[*names, name])
-
-
-def _typed_cells(table: Table, column: Column) -> pa.Array:
-    """Return numbers where that loses nothing, and otherwise the text as it stands."""
-    codes = numbers.matches(column.cells, _CODE)
-    if not codes.any() and numbers.nearly_numbers(column.cells).any():
-        try:
-            values = table.floats(column)
-        except InputError:
-            return column.cells
-        cells = pa.array(values, from_pandas=True)
-        is_whole = np.all(np.isnan(values) | (values == values.round()) & (abs(values) < 2**53))
-        return cells.cast(pa.int64()) if is_whole else cells
-    return column.cells
-
-
-def _rows(data: pa.Table) -> Any:
-    yield data.column_names
-    for batch in data.to_batches(max_chunksize=2**14):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
-
-
-def _write_parquet(data: pa.Table, path: Path) -> None:
+def _write_parquet(file: DataFile, added: pd.Series, text: Collection[str], path: Path) -> None:
     from pyarrow.parquet import write_table
 
-    with path.open("wb") as file:
-        write_table(data, file)
+    if isinstance(data := file.origin, pa.Table):
+        added = added.reindex(range(1, len(data) + 1))
+    else:
+        columns = _typed_columns(file, text)
+        # A column of Parquet has one type, and text can hold any mixture.
+        kinds = ({type(cell) for cell in column.dropna()} for column in columns)
+        is_mixed = [len(kind) > 1 and kind != {int, float} for kind in kinds]
+        arrays = [
+            x.astype("string") if mixed else x for x, mixed in zip(columns, is_mixed, strict=True)
+        ]
+        data = pa.table(list(map(pa.array, arrays)), names=list(file.cells))
+    with path.open("wb") as out:
+        write_table(data.append_column(added.name, pa.array(added)), out)
 
 
-def _write_text(rows: Iterable[Any], path: Path, suffix: str) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",").writerows(rows)
+def _write_text(file: DataFile, added: pd.Series, path: Path) -> None:
+    separator = "\t" if path.suffix.lower() == ".tsv" else ","
+    if file.separator is None:
+        columns = _typed_columns(file)
+        problem = "would run as a formula from a text file; write a .xlsx or .parquet file"
+        for column in columns:
+            cells = pd.concat([pd.Series([column.name], ["of names"]), column.astype("string")])
+            cells = cells.rename(column.name).astype("string")
+            file.refuse(cells, matches(cells, _FORMULA), problem)
+    else:
+        # Semicolons with nothing but whole numbers come from a spreadsheet that expects commas.
+        marks = file.decimal_marks or {"," if file.separator == ";" else "."}
+        decimal = file.options.decimal or ("," if marks == {","} else ".")
+        added = added.map(repr).str.replace(".", decimal).where(added.notna(), "")
+        is_renamed = path.suffix.lower() == ".csv" and ".csv" not in file.name.lower()
+        if not (is_renamed if file.separator == "\t" else separator == "\t"):
+            path.write_bytes(_extended_text(file, added))
+            return
+        columns = file.columns
+    table = pd.concat([*columns, added], axis=1)
+    table.to_csv(path, sep=separator, index=False, lineterminator="\r\n")
 
 
-def _inert_rows(data: pa.Table) -> Any:
-    """Keep a spreadsheet from running what was text as a formula when it opens the CSV file."""
-    count = 0
-    for row in _rows(data):
-        marks = list(map(_looks_like_formula, row))
-        count += sum(marks)
-        yield [f"'{cell}" if mark else cell for cell, mark in zip(row, marks, strict=True)]
-    if count:
-        message = (
-            f"an apostrophe was put before text that a spreadsheet would run as a formula "
-            f"(cells: {count:,}); .xlsx and .parquet files keep it as it was"
-        )
-        warnings.warn(message, ElinferWarning, stacklevel=2)
+def _extended_text(file: DataFile, added: pd.Series) -> bytes:
+    """Return the file's own bytes, with one more cell in the header and in each data row."""
+    lines, encoding, header, widths = file.origin
+    lines, separator, cells = lines.copy(), str(file.separator), added.to_dict()
+    last_lines = dict(zip(widths, [*(start - 1 for start in widths), len(lines)][1:], strict=True))
+    counts = {line: max(widths[line], 1) for line in cells}
+    if header:  # The header of R's write.table is one cell short, and has to stay so.
+        cells[header] = added.name
+        counts[header] = widths[header] + (len(file.columns) > widths[header])
+    width = max(counts.values())
+    for line, cell in cells.items():
+        if separator in cell or re.search(r'["\r\n]', cell):
+            cell = '"' + cell.replace('"', '""') + '"'
+        end = last_lines[line] - 1
+        body = lines[end].rstrip("\r\n")
+        lines[end] = body + separator * (width - counts[line] + 1) + cell + lines[end][len(body) :]
+    try:
+        return "".join(lines).encode(encoding)
+    except UnicodeEncodeError:
+        raise InputError(f"the name {added.name!r} cannot be written in {encoding}") from None
 
 
-def _looks_like_formula(cell: Any) -> bool:
-    has_sign = isinstance(cell, str) and len(cell) > 1 and cell[0] in "=+-@\t\r"
-    return has_sign and not numbers.is_number(cell)
-
-
-def _extend_workbook(table: Table, name: str, values: np.ndarray, path: Path) -> None:
+def _extended_workbook(file: DataFile, added: pd.Series) -> Any:
     from openpyxl import load_workbook
-    from openpyxl.cell import MergedCell
 
-    origin = table.origin
+    path, title, header = file.origin
     # Formulas would be saved without their values, and other programs would read empty cells.
-    book = load_workbook(origin.path, data_only=True)
-    sheet, free, replaced = book[origin.sheet], origin.free_column, 0
-    for title, formula in _formulas(origin.path):
-        cell = book[title].cell(formula.row, formula.column)
-        if cell.value is not None:
-            replaced += 1
-        elif not isinstance(cell, MergedCell):
-            cell.value = formula.value
-        if title == origin.sheet:
-            free = max(free, formula.column + 1)
+    book, replaced = load_workbook(path, data_only=True, rich_text=True), 0
+    for sheet in load_workbook(path).worksheets:
+        for formula in (cell for row in sheet.rows for cell in row if cell.data_type == "f"):
+            cell = book[sheet.title][formula.coordinate]
+            replaced += cell.value is not None
+            if cell.value is None:
+                cell.value = formula.value
     if replaced:
         message = f"the output has the saved values in place of formulas (cells: {replaced:,})"
         warnings.warn(message, ElinferWarning, stacklevel=2)
-    if origin.header is not None:
-        _set(sheet.cell(origin.header, free), name)
-    for row, value in zip(table.lines.tolist(), values.tolist(), strict=True):
-        _set(sheet.cell(row, free), value)
-    book.save(path)
+    sheet = book[title]
+    taken = [cell.column for row in sheet.rows for cell in row if cell.value is not None]
+    taken += [area.max_col for area in sheet.merged_cells if area.max_row >= (header or 1)]
+    _fill(file, sheet, max(taken) + 1, added, header, added.index)
+    return book
 
 
-def _formulas(path: Path) -> Iterable[tuple[str, Any]]:
-    """Yield each cell that holds a formula, with the name of its sheet."""
-    from openpyxl import load_workbook
-
-    with path.open("rb") as file:
-        for sheet in load_workbook(file, read_only=True).worksheets:
-            sheet.reset_dimensions()  # Some programs state a wrong size.
-            for row in sheet.rows:
-                yield from ((sheet.title, cell) for cell in row if cell.data_type == "f")
-
-
-def _write_workbook(data: pa.Table, path: Path) -> None:
+def _new_workbook(file: DataFile, columns: list[pd.Series]) -> Any:
     from openpyxl import Workbook
 
-    if data.num_rows >= _SHEET_ROWS or data.num_columns > _SHEET_COLUMNS:
-        raise InputError("the table is too large for a sheet; write a .csv or .parquet file")
-    book = Workbook()
-    sheet = book.worksheets[0]
-    for row, cells in enumerate(_rows(data), 1):
-        for column, value in enumerate(cells, 1):
-            _set(sheet.cell(row, column), value)
-    book.save(path)
+    book, lines = Workbook(), columns[0].index
+    for position, column in enumerate(columns, 1):
+        _fill(file, book.active, position, column.reindex(lines), 1, range(2, len(lines) + 2))
+    return book
 
 
-def _set(cell: Any, value: Any) -> None:
-    from openpyxl.utils.exceptions import IllegalCharacterError
+def _fill(file: DataFile, sheet: Any, at: int, column: Any, header: int | None, rows: Any) -> None:
+    """Put a column's name and cells in a sheet, and refuse what a sheet cannot hold."""
+    fix = "write a .csv or .parquet file"
+    if rows[-1] > _SHEET_ROWS or at > _SHEET_COLUMNS:
+        size = f"{_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns"
+        raise InputError(f"{file.name} does not fit in a sheet of {size}; {fix}")
+    cells = [*zip(rows, column.index, column.astype(object).where(column.notna()), strict=True)]
+    for row, line, value in [(header, "of names", column.name)] * bool(header) + cells:
+        if isinstance(value, str):
+            is_held = len(value) <= _SHEET_CHARACTERS and not _NOT_IN_A_SHEET.search(value)
+        else:
+            is_held = pd.api.types.is_scalar(value) and not isinstance(value, bytes)
+        if not is_held:
+            place = f"{file.place(line)}, column {column.name!r}"
+            raise InputError(f"{place}: a sheet cannot hold {value!r:.40}; {fix}")
+        if not pd.isna(value):
+            cell = sheet.cell(row, at, str(value) if _needs_text(value) else value)
+            if isinstance(cell.value, str):
+                cell.data_type = "s"  # Not a formula, even if it starts with "=".
 
-    if isinstance(value, float) and not math.isfinite(value):
-        value = None if math.isnan(value) else str(value)
-    if getattr(value, "tzinfo", None) or (isinstance(value, int) and abs(value) >= 10**15):
-        value = str(value)
-    try:
-        cell.value = value
-    except (IllegalCharacterError, ValueError):
-        raise InputError(
-            f"a sheet cannot hold {value!r:.40}; write a .csv or .parquet file"
-        ) from None
-    if isinstance(value, str):
-        cell.data_type = "s"  # Not a formula, even if it starts with "=".
+
+def _needs_text(value: Any) -> bool:
+    """Say whether a sheet would round a value: it has 15 digits, no time zones and no infinity."""
+    if isinstance(value, int | Decimal):
+        return len(Decimal(value).as_tuple().digits) > 15
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        parts = "tzinfo", "microsecond", "nanosecond", "microseconds", "nanoseconds"
+        return getattr(value, "year", 1900) < 1900 or any(getattr(value, x, 0) for x in parts)
+    return isinstance(value, float) and math.isinf(value)
+
+
+def _save(book: Any, path: Path) -> None:
+    from lxml.etree import SerialisationError
+    from openpyxl.writer.excel import ExcelWriter
+
+    for cell in (cell for sheet in book.worksheets for row in sheet.rows for cell in row):
+        if type(cell.value) in (int, float):  # openpyxl writes 16 digits, and a float may need 17.
+            cell.value, cell.data_type = repr(cell.value), "n"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        try:
+            ExcelWriter(book, archive).write_data()
+        except SerialisationError as error:  # Each sheet is first written to the temporary folder.
+            raise OSError(f"a temporary file cannot be written ({error})") from None
