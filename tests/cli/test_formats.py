@@ -154,6 +154,11 @@ def test_long_integers_stay_exact_beside_missing_cells(suffix):
         assert list(labels.dropna()) == [str(each) for each in ids.dropna()]
 
 
+def test_text_that_parquet_stores_as_bytes_is_text():
+    pq.write_table(pa.table({"g": [b"u", "é".encode()]}), "data.parquet")
+    assert list(read_table("data.parquet").frame("g")["g"]) == ["u", "é"]
+
+
 def test_parquet_with_frequencies_and_decimals(data, run):
     exact = data.assign(y=[Decimal(f"{each:.2f}") for each in data["y"]])
     result = run("mean", save(exact, ".parquet"), "--exclude", "x", "--freq-weights", "k")
@@ -231,7 +236,7 @@ def test_a_workbook_holds_each_cell_exactly(cells, expected):
     assert not {cell.data_type for cell in openpyxl.load_workbook("out.xlsx").active["A"]} & {*"fe"}
 
 
-@pytest.mark.parametrize("cell", ["x" * 32768, "a\x1bb", "a_x0041_", b"a", [1]], ids=range(5))
+@pytest.mark.parametrize("cell", ["x" * 32768, "a\x1bb", "a_x0041_", b"\xff", [1]], ids=range(5))
 def test_a_cell_that_a_workbook_cannot_hold_is_refused(cell):
     pq.write_table(pa.table({"a": [None, cell]}), "data.parquet")
     with pytest.raises(InputError, match=r"data\.parquet, row 2, column 'a': a sheet cannot hold"):

@@ -164,7 +164,8 @@ def test_a_stata_file_is_matched_to_margins_by_its_labels(run):
     data[["group", "site", "w", "y"]].to_stata("data.dta", write_index=False, value_labels=labels)
     line = "data.dta --margins margins.csv --design-weights w --clusters site -o out.csv"
     output = json.loads(run(f"{line} --total y --by group --json").out)
-    assert_allclose(output["total"]["params"], [2 * 4 + 2 * 7, 2 * 1.5 + 6 * 2])
+    totals = dict(zip(output["total"]["names"], output["total"]["params"], strict=True))
+    assert totals == pytest.approx({"A": 2 * 1.5 + 6 * 2, "B": 2 * 4 + 2 * 7})
     assert_allclose(pd.read_csv("out.csv")[["group", "weight"]].T, [[2, 2, 1, 1], [2, 6, 2, 2]])
 
 

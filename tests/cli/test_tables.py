@@ -244,7 +244,9 @@ def test_dates_and_lists_in_parquet_are_not_numbers(read):
     frame = pd.DataFrame({"x": [1, 2], "at": pd.to_datetime(["2024", "2025"]), "l": [[1], [2]]})
     table = read(frame.to_parquet(), "data.parquet")
     assert [column.name for column in table.columns if table.looks_numeric(column)] == ["x"]
-    with pytest.raises(InputError, match=r"row 1, column 'l': '\[1\]' is not one label"):
+    with pytest.raises(
+        InputError, match=r"row 1, column 'l': '\[1\]' is neither a number nor text"
+    ):
         table.frame("l")
 
 

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import infer_dtype
 
 from elinfer.cli.options import TableOptions
 from elinfer.cli.tables import numbers
@@ -117,6 +118,8 @@ class DataFile:
 
     def text(self, column: pd.Series) -> pd.Series:
         """Return a column's cells as trimmed text, which is NA where they are missing."""
+        if isinstance(self.origin, pa.Table) and infer_dtype(column) in ("bytes", "mixed"):
+            self.refuse(column, column.notna().to_numpy(), "is neither a number nor text")
         text = column.astype(object).astype(_TEXT).str.strip()
         text = text.str.removesuffix(".0") if column.dtype.kind == "f" else text
         marks = _MISSING if self.options.na_values is None else self.options.na_values
@@ -137,7 +140,6 @@ class DataFile:
         if has_order := bool(named) or column.dtype == "category":
             firsts = firsts.loc[column.loc[firsts.index].sort_values().index]
         stored = column.loc[firsts.index]
-        self.refuse(stored, np.array(stored.map(pd.api.types.is_list_like)), "is not one label")
         labels = {x: clean(named.get(cell) or x) for x, cell in zip(firsts, stored, strict=True)}
         seen: dict[str, tuple[int, str]] = {}
         for line, label in zip(firsts.index, labels.values(), strict=True):
@@ -175,7 +177,7 @@ class DataFile:
     @staticmethod
     def is_text(column: pd.Series) -> bool:
         """Say whether every cell is stored as text."""
-        return pd.api.types.infer_dtype(column) == "string"
+        return infer_dtype(column) == "string"
 
     def lossless_floats(self, column: pd.Series) -> np.ndarray | None:
         """Return a column's numbers, or None if it holds other text, or codes such as 007."""

@@ -27,7 +27,7 @@ def find_table(
     header = options.header
     if header is None:
         header = _find_header({line: _texts(rows[line]) for line in lines[:SAMPLED_ROWS]})
-        below = next((rows[line] for line in lines if line > header), [])
+        below: Any = next((rows[line] for line in lines if line > header), [])
         if _is_like_data(_texts(rows[header]), below):
             raise InputError(
                 f"{name}, {unit} {header} holds numbers where the column names should be; pass "

@@ -50,7 +50,7 @@ def are_codes(text: pd.Series) -> bool:
     has_twins = (
         text.str.replace(r"[.,]0*$|([.,]\d*?)0+$", r"\1", regex=True).nunique() < text.nunique()
     )
-    return is_padded or has_twins or matches(text, r"^(?:[0+]\d|-?\d{16,}$)").any()
+    return bool(is_padded or has_twins or matches(text, r"^(?:[0+]\d|-?\d{16,}$)").any())
 
 
 def proven_marks(text: pd.Series) -> list[str]:

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -103,6 +104,10 @@ def _from_arrow(name: str, data: pa.Table, options: TableOptions) -> DataFile:
 
 def to_pandas(data: pa.Table) -> pd.DataFrame:
     """Return a frame with rows numbered from 1, whose integers stay exact beside missing cells."""
+    for j, column in enumerate(data.schema):
+        if column.type == pa.binary():
+            with suppress(pa.ArrowInvalid):  # Some databases store their text as bytes.
+                data = data.set_column(j, column.name, data[j].cast(pa.string()))
     types = {kind: pd.ArrowDtype(kind) for kind in data.schema.types if pa.types.is_integer(kind)}
     cells = data.to_pandas(types_mapper=types.get, ignore_metadata=True)
     return cells.set_axis(pd.RangeIndex(1, len(data) + 1, name="row"))

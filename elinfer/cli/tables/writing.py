@@ -63,9 +63,9 @@ def _typed_columns(file: DataFile, text: Collection[str] = ()) -> list[pd.Series
     # A code such as -99 is a cell like any other here, even if it stands for a missing value.
     file, columns = replace(file, options=replace(file.options, na_values=None)), []
     for column in file.columns:
-        may_be_numbers = file.separator and column.name not in text
-        may_be_numbers = may_be_numbers and matches(file.text(column), r"\d").any()
-        if may_be_numbers and (values := file.lossless_floats(column)) is not None:
+        is_untyped = file.separator is not None and column.name not in text
+        has_digits = is_untyped and matches(file.text(column), r"\d").any()
+        if has_digits and (values := file.lossless_floats(column)) is not None:
             column = pd.Series(values, column.index, name=column.name).convert_dtypes()
         columns.append(column.mask(column == "") if column.dtype == object else column)
     return columns
@@ -95,7 +95,7 @@ def _write_text(file: DataFile, added: pd.Series, path: Path) -> None:
         columns = _typed_columns(file)
         problem = "would run as a formula from a text file; write a .xlsx or .parquet file"
         for column in columns:
-            cells = pd.concat([pd.Series([column.name], ["of names"]), column.astype("string")])
+            cells = pd.concat([pd.Series([column.name], ["of names"]), file.text(column)])
             cells = cells.rename(column.name).astype("string")
             file.refuse(cells, matches(cells, _FORMULA), problem)
     else:
