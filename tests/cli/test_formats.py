@@ -135,6 +135,16 @@ def test_codes_that_share_a_label_stay_apart(data):
     assert read_table("data.sav").frame("k")["k"].nunique() == 4
 
 
+@pytest.mark.parametrize("catalog", ["data.sas7bcat", "formats.sas7bcat"])
+def test_sas_takes_its_labels_from_a_catalog(data, monkeypatch, catalog):
+    # No Python library writes these formats, so SPSS files stand in for both.
+    for reader in ("read_sas7bdat", "read_sas7bcat"):
+        monkeypatch.setattr(pyreadstat, reader, pyreadstat.read_sav)
+    for path, labels in [("data.sas7bdat", "abcd"), (catalog, GRADES)]:
+        pyreadstat.write_sav(data, path, variable_value_labels={"k": dict(enumerate(labels, 1))})
+    assert list(read_table("data.sas7bdat").frame("k")["k"].cat.categories) == GRADES
+
+
 def test_missing_codes_of_spss_are_missing_but_are_written_back():
     frame = pd.DataFrame({"age": [30, 99, 50]})
     labels = {"age": {99: "refused"}}
