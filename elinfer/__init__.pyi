@@ -30,6 +30,8 @@ from .models.linear import lm as lm
 from .models.margins import MarginError as MarginError
 from .models.means import mean as mean
 from .models.quantiles import quantile as quantile
+from .models.survey import SurveyDesign as SurveyDesign
+from .models.survey import survey_design as survey_design
 from .models.user import moments as moments
 from .program.api import Certificate as Certificate
 from .program.api import certify as certify

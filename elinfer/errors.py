@@ -1,5 +1,10 @@
 """The errors and the warning that elinfer raises."""
 
+from collections.abc import Iterable
+from typing import Any
+
+_MOST_NAMED = 8
+
 
 class InputError(ValueError):
     """The data or an argument cannot be used. The message names the cause.
@@ -23,3 +28,10 @@ class ConvergenceError(RuntimeError, ValueError):
 
 class ElinferWarning(UserWarning):
     """The result stands, but the data suggest reading it with care."""
+
+
+def listed(items: Iterable[Any]) -> str:
+    """Name a few things in a message."""
+    items = [repr(each.item() if hasattr(each, "dtype") else each) for each in items]
+    more = f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
+    return ", ".join(items[:_MOST_NAMED]) + more

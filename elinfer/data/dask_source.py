@@ -205,7 +205,7 @@ def with_known_categories(frame: Any, used: list[Any], categorical: list[Any]) -
     import dask
     import pandas as pd
 
-    from elinfer.data.sample import column_of
+    from elinfer.data.columns import column_of
 
     unknown = [
         label

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked
+from elinfer.data.columns import column_of
 from elinfer.data.sample import (
     Labels,
     Sample,
@@ -14,7 +15,6 @@ from elinfer.data.sample import (
     as_sample,
     check_missing,
     check_size,
-    column_of,
     missing_message,
 )
 from elinfer.data.sources import InMemory, Mapped, Source, take_rows

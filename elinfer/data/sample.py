@@ -1,6 +1,5 @@
 """Users' data, checked and turned into a matrix with labels."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Number, Real
 from typing import Any, NamedTuple
@@ -8,10 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_chunked, is_sparse
+from elinfer.data.columns import (
+    COPIED_CELLS,
+    as_column,
+    as_frame,
+    check_aligned,
+    column_of,
+    is_table,
+)
 from elinfer.errors import InputError
 
-#: Smaller inputs are copied, so that a later change by the caller cannot reach a result.
-COPIED_CELLS = 2**16
 _CHECKED_CELLS = 2**20
 
 
@@ -59,7 +64,7 @@ class Sample:
     #: Each row's cluster, numbered from 0.
     clusters: Array | None = None
     n_dropped: int = 0
-    #: Which of the caller's rows remain, if any were dropped.
+    #: Which of the caller's rows remain, if some were dropped or lie outside a survey's sample.
     kept: Array | None = None
     name: str = "x"
     missing: str = "raise"
@@ -76,18 +81,26 @@ def as_sample(
     base_weights: Any = None,
     clusters: Any = None,
     missing: str = "raise",
+    design: Any = None,
 ) -> Sample:
-    """Check data whose rows are observations. Weights and clusters may name a column of it."""
+    """Check data whose rows are observations. Weights and clusters may name a column of it.
+
+    `design` holds a survey's weights. Rows without one are no part of the sample, and may be empty.
+    """
     check_missing(missing)
     extras = {"freq_weights": freq_weights, "base_weights": base_weights, "clusters": clusters}
     extras = {role: values for role, values in extras.items() if values is not None}
     if extras:
         data, extras = _take_named_columns(data, extras)
     matrix, labels = as_matrix(data, name)
-    absent = absent_rows(matrix, labels, name, missing)
+    is_sampled = None
+    if design is not None:
+        _check_rows_of_design(design, matrix.shape[0], name, labels)
+        extras["base_weights"], is_sampled = design, np.asarray(design) > 0
+    absent = absent_rows(matrix, labels, name, missing, is_sampled)
     sample = Sample(matrix, None, labels, name=name, missing=missing)
     if extras or absent is not None:
-        _attach(sample, extras, absent)
+        _attach(sample, extras, absent, is_sampled)
     check_size(sample.matrix.shape[0] if freq_weights is None else sample.mass.sum(), sample)  # type: ignore[union-attr]
     return sample
 
@@ -106,7 +119,9 @@ def check_size(n: float, sample: Sample) -> None:
         raise InputError(f"{sample.name} has {count}{dropped}; at least 2 are needed")
 
 
-def _attach(sample: Sample, extras: dict[str, Any], absent: Array | None) -> None:
+def _attach(
+    sample: Sample, extras: dict[str, Any], absent: Array | None, is_sampled: Array | None
+) -> None:
     """Add weights and clusters to a sample, and drop the incomplete rows."""
     n, labels = sample.matrix.shape[0], sample.labels
     absent = np.zeros(n, dtype=bool) if absent is None else absent
@@ -118,9 +133,10 @@ def _attach(sample: Sample, extras: dict[str, Any], absent: Array | None) -> Non
         if sample.missing == "raise" and is_absent.any():
             raise InputError(missing_message(role, labels.row(int(is_absent.argmax()))))
         absent |= is_absent
-    if absent.any():
-        kept = sample.kept = ~absent
-        sample.matrix, sample.n_dropped = sample.matrix[kept], int(absent.sum())
+    sample.n_dropped = int(absent.sum())
+    kept = ~absent if is_sampled is None else is_sampled & ~absent
+    if not kept.all():
+        sample.matrix, sample.kept = sample.matrix[kept], kept
         columns = {role: values[kept] for role, values in columns.items()}
         if labels.index is not None:
             sample.labels = labels._replace(index=labels.index[kept])
@@ -128,13 +144,22 @@ def _attach(sample: Sample, extras: dict[str, Any], absent: Array | None) -> Non
         _, first, sample.clusters = np.unique(
             columns["clusters"], return_index=True, return_inverse=True
         )
-        sample.cluster_labels = np.asarray(extras["clusters"])[~absent][first]
+        sample.cluster_labels = as_column(extras["clusters"])[kept].iloc[first].to_numpy(object)
     sample.mass = frequencies = columns.get("freq_weights")
     if (base := columns.get("base_weights")) is not None:
         frequencies = np.ones(len(base)) if frequencies is None else frequencies
         if not frequencies @ base > 0:
             raise InputError("base_weights are all zero")
         sample.mass = frequencies * base * (frequencies.sum() / (frequencies @ base))
+
+
+def _check_rows_of_design(design: Any, n: int, name: str, labels: Labels) -> None:
+    if len(design) != n:
+        raise InputError(
+            f"{name} has {n:,} rows, but the design has {len(design):,}. Pass all of its rows; to "
+            "leave some out, make their values missing and pass missing='drop'"
+        )
+    check_aligned(design, "the design", n, labels.index)
 
 
 def _take_named_columns(data: Any, extras: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -146,39 +171,6 @@ def _take_named_columns(data: Any, extras: dict[str, Any]) -> tuple[Any, dict[st
     return frame.drop(columns=list(named.values())), extras
 
 
-def as_frame(data: Any, name: str) -> Any:
-    """Return a pandas frame for a pandas, polars or Arrow table, or a mapping of columns."""
-    import pandas as pd
-
-    if isinstance(data, pd.DataFrame):
-        return data
-    if hasattr(data, "to_pandas") and hasattr(data, "columns"):
-        return data.to_pandas()
-    if isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
-        return pd.DataFrame(data)
-    raise TypeError(f"{name} must be a table with named columns, got {type(data).__name__}")
-
-
-def column_of(frame: Any, label: Any, role: str) -> Any:
-    """Return the one column that a label names."""
-    count = sum(each == label for each in frame.columns)
-    if count != 1:
-        shown = ", ".join(map(repr, list(frame.columns)[:20]))
-        problem = f"{count} columns are named" if count else "there is no column"
-        raise InputError(f"{role}: {problem} {label!r}; the columns are {shown}")
-    return frame[label]
-
-
-def check_aligned(values: Any, role: str, n: int, index: Any) -> None:
-    """Check that there is one value for each row, in the rows' order."""
-    if np.ndim(values) != 1 or len(values) != n:
-        raise InputError(f"{role} needs one value for each of {n} rows, got {np.shape(values)}")
-    own: Any = getattr(values, "index", None)
-    is_labelled = index is not None and hasattr(own, "equals")
-    if is_labelled and not own.equals(index) and own.isin(index).all():
-        raise InputError(f"{role} has the data's row labels in another order; reindex it first")
-
-
 def _as_weights(values: Any, role: str, labels: Labels) -> tuple[Array, Array]:
     weights = np.array(as_matrix(values, role)[0][:, 0], dtype=float)
     if (is_bad := (weights < 0) | np.isinf(weights)).any():
@@ -186,14 +178,15 @@ def _as_weights(values: Any, role: str, labels: Labels) -> tuple[Array, Array]:
         raise InputError(
             f"{role} must be finite and not negative, got {weights[row]:g} in {labels.row(row)}"
         )
+    if role == "freq_weights" and (is_fractional := weights % 1 > 0).any():
+        row = int(is_fractional.argmax())
+        raise InputError(fractional_message(weights[row], labels.row(row)))
     return weights, np.isnan(weights)
 
 
 def as_groups(values: Any, role: str, labels: Labels = NO_LABELS) -> tuple[Array, Array]:
     """Return a code for each row's group, and whether the group is missing."""
-    import pandas as pd
-
-    codes = pd.Series(values.to_numpy() if hasattr(values, "to_numpy") else values).factorize()[0]
+    codes = as_column(values).factorize()[0]
     return codes, codes < 0
 
 
@@ -202,17 +195,15 @@ def as_matrix(data: Any, name: str) -> tuple[Matrix, Labels]:
     labels = NO_LABELS
     if is_chunked(data):
         raise InputError(f"{name} must be in memory here; pass {name}.compute()")
-    if isinstance(data, np.ma.MaskedArray):
+    if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "fiub":
         matrix = np.ma.filled(data.astype(float), np.nan)
-    elif isinstance(data, np.ndarray) and data.dtype.names is None:
+    elif isinstance(data, np.ma.MaskedArray) and not is_table(data):
+        matrix = np.where(np.ma.getmaskarray(data), None, data.data.astype(object))
+    elif isinstance(data, np.ndarray) and not is_table(data):
         matrix = np.asarray(data)
     elif is_sparse(data):
         matrix = _from_sparse(data, name)
-    elif (
-        hasattr(data, "to_frame")
-        or hasattr(data, "columns")
-        or isinstance(data, Mapping | np.ndarray)
-    ):
+    elif hasattr(data, "to_frame") or is_table(data):
         matrix, labels = _from_table(data, name)
     else:
         matrix = _from_sequence(data, name)
@@ -265,10 +256,14 @@ def _from_table(data: Any, name: str) -> tuple[Array, Labels]:
 
 
 def _from_objects(matrix: Array, name: str, labels: Labels) -> Array:
+    import pandas as pd
+
+    if matrix.dtype == object:
+        matrix = np.where(pd.isna(matrix), np.nan, matrix)
     for column, values in enumerate(matrix.T):
         for row, value in enumerate(values):
             is_number = isinstance(value, Real | np.bool_) or hasattr(value, "as_integer_ratio")
-            if isinstance(value, np.timedelta64) or not (is_number or value is None):
+            if isinstance(value, np.timedelta64) or not is_number:
                 shown = f"the text {str(value)!r}" if isinstance(value, str) else f"{value}"
                 raise InputError(
                     f"{name}: {labels.column(column)} is not numeric: "
@@ -277,11 +272,40 @@ def _from_objects(matrix: Array, name: str, labels: Labels) -> Array:
     return matrix.astype(float)
 
 
+def numbers(frame: Any, column: Any, role: str) -> Array:
+    """Return a column as floats, which may be NaN but not infinite."""
+    series = frame[column]
+    if series.dtype.kind in "fiub" or not len(series):
+        values = series.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        values = as_matrix(series.to_frame(), role)[0][:, 0].astype(float)
+    if not surely_finite(values) and (is_infinite := np.isinf(values)).any():
+        row = frame.index[is_infinite.argmax()]
+        raise InputError(f"{role}: column {column!r} has an infinite value in row {row}")
+    return values
+
+
+def surely_finite(values: Array) -> bool:
+    """Say quickly that all values are finite. Huge ones may give a false alarm."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.einsum("i->", values.ravel(order="K"))))
+
+
+def fractional_message(value: float, row: str) -> str:
+    return (
+        f"freq_weights count how often each row was seen, and must be whole numbers, got "
+        f"{value:.10g} in {row}. For sampling weights, pass design=elinfer.survey_design(data, "
+        "design_weights=...); to solve, pass base_weights"
+    )
+
+
 def missing_message(where: str, row: str) -> str:
     return f"{where} has a missing value (NaN) in {row}; missing='drop' drops such rows"
 
 
-def absent_rows(matrix: Matrix, labels: Labels, name: str, missing: str) -> Array | None:
+def absent_rows(
+    matrix: Matrix, labels: Labels, name: str, missing: str, among: Array | None = None
+) -> Array | None:
     """Refuse infinite values, and NaN unless it may be dropped. Return the rows to drop."""
     values = matrix.data if is_sparse(matrix) else matrix
     if values.dtype.kind != "f" or _all_finite(values):
@@ -293,7 +317,9 @@ def absent_rows(matrix: Matrix, labels: Labels, name: str, missing: str) -> Arra
     else:
         rows, columns = np.nonzero(~np.isfinite(matrix))
         bad = matrix[rows, columns]
-    if missing == "drop" and not np.isinf(bad).any():
+    if among is not None:
+        rows, columns, bad = rows[among[rows]], columns[among[rows]], bad[among[rows]]
+    if not rows.size or (missing == "drop" and not np.isinf(bad).any()):
         return np.bincount(rows, minlength=matrix.shape[0]) > 0
     first = int(np.isinf(bad).argmax())
     where, row = f"{name}: {labels.column(int(columns[first]))}", labels.row(int(rows[first]))

@@ -24,6 +24,7 @@ from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
 
 _POINTS_DRAWN = 5000
+_MANY_ROWS = 1e9
 
 
 class MeanProfile(Profile):
@@ -179,7 +180,7 @@ class MeanProfile(Profile):
 
     def _as_equations(self) -> Profile:
         """Hand over to the general engine, which can profile along a curved hypothesis."""
-        from elinfer.inference.equations.group_means import profile_of_mean
+        from elinfer.inference.equations.ratios import profile_of_mean
 
         return profile_of_mean(self.data, self.design, self.options)
 
@@ -216,3 +217,15 @@ class MeanProfile(Profile):
         matrix, mass = self.data.subsample(_POINTS_DRAWN).whole()
         matrix = matrix if mass is None else matrix[mass > 0]
         return matrix.toarray() if is_sparse(matrix) else matrix
+
+
+def quadratic_profile(estimate: Array, root: Array | None = None) -> Profile:
+    """Return the profile whose statistic is Wald's, for the covariance root′root or for none.
+
+    It is that of the mean of very many rows, so its functions are profiled as any mean's are.
+    """
+    root = np.zeros((1, len(estimate))) if root is None or not len(root) else root
+    rows = estimate + np.vstack([root, -root]) * np.sqrt(_MANY_ROWS * len(root))
+    source = InMemory(rows, np.full(len(rows), _MANY_ROWS / len(rows)))
+    source.moments = estimate, _MANY_ROWS * root.T @ root
+    return MeanProfile(source, Options(CHI2))

@@ -58,7 +58,7 @@ def check_options(
         penalty = as_penalty(penalty)
     if isinstance(calibration, str):
         calibration = calibration.lower()
-        names = (*PLAIN_CALIBRATIONS, "exact", *PENALIZED_CALIBRATIONS)
+        names = (*PLAIN_CALIBRATIONS, "exact", "satterthwaite", *PENALIZED_CALIBRATIONS)
         if calibration not in names:
             raise InputError(f"calibration {calibration!r} is unknown: use {', '.join(names)}")
     elif isinstance(calibration, type) or not hasattr(calibration, "name"):

@@ -154,6 +154,17 @@ class Profile(ABC):
         """Return each unit's influence on the estimate, whose mean is its error, and the masses."""
         return None
 
+    def leverage(self, clusters: Array | None) -> Array | None:
+        """Return the share of each row's or cluster's influence that fitting a model has hidden.
+
+        There is a column for each parameter, or one for all. None stands for that of a mean.
+        """
+        return None
+
+    def satterthwaite_law(self) -> Law | None:
+        """Return the F law whose degrees of freedom the units' contributions suggest."""
+        return None
+
     def conditions(self) -> tuple[Array, Array | None] | None:
         """Return the conditions at the estimate (a sample, if in chunks) and their masses."""
         return None

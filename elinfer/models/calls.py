@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.columns import as_frame, column_of
 from elinfer.data.reading import read_sample
-from elinfer.data.sample import Sample, as_frame, column_of
+from elinfer.data.sample import Sample, as_sample
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError
 from elinfer.inference.options import Options, check_options
 from elinfer.program.divergences import DivergenceLike
 from elinfer.sampling.design import Design, blocks_of, design_of
+from elinfer.sampling.survey import Survey, SurveyRows
 
 
 class Keywords(TypedDict, total=False):
@@ -32,6 +34,7 @@ class Keywords(TypedDict, total=False):
     blocks: int | str | None
     margins: Any
     subsample: int | None
+    design: Any
 
 
 class Call(NamedTuple):
@@ -44,6 +47,7 @@ class Call(NamedTuple):
     blocks: int | str | None = None
     margins: Any = None
     subsample: int | None = None
+    design: Any = None
 
     @classmethod
     def of(cls, keywords: Any) -> "Call":
@@ -52,7 +56,13 @@ class Call(NamedTuple):
             raise TypeError(f"there is no option {min(unknown)!r}; the options are {known}")
         own = {name: value for name, value in keywords.items() if name in cls._fields}
         shared = {name: value for name, value in keywords.items() if name not in own}
-        return cls(check_options(**shared), **own)
+        return cls(check_options(**shared), **own).checked()
+
+    def checked(self) -> "Call":
+        """Refuse a design that cannot be used, and keep a usable one from being penalized."""
+        if self.design is None or not self.survey:
+            return self
+        return self._replace(options=self.options._replace(penalty=None))
 
     def refuse(self, what: str, reason: str, *names: str) -> None:
         """Raise if one of the named options, which have no meaning here, was given."""
@@ -64,12 +74,39 @@ class Call(NamedTuple):
 
     def sample(self, data: Any, name: str) -> Sample:
         """Check the data with their weights and clusters."""
-        return read_sample(
-            data, name, freq_weights=self.freq_weights, clusters=self.clusters, missing=self.missing
-        )
+        if self.design is None:
+            given = {"freq_weights": self.freq_weights, "clusters": self.clusters}
+            return read_sample(data, name, missing=self.missing, **given)
+        sample = as_sample(data, name, missing=self.missing, design=self.survey.weights)
+        dropped, notes = sample.n_dropped + self.survey.stages.n_dropped, self.survey.notes
+        return replace(sample, n_dropped=dropped, notes=notes)
+
+    @property
+    def survey(self) -> Survey:
+        """The survey that `design` describes, if a model can be fitted under it."""
+        if not isinstance(survey := getattr(self.design, "_survey", None), Survey):
+            kind = type(self.design).__name__
+            raise TypeError(f"design must come from survey_design or reweight, got {kind}")
+        reason = "the design says how the rows were drawn"
+        self.refuse("a model with a design", reason, "freq_weights", "clusters", "blocks")
+        reason = "it holds for independent rows of equal weight only"
+        self.refuse("a model with a design", reason, "subsample", "augment", "penalty")
+        if survey.table.is_tall:
+            raise InputError(
+                "a model needs the design's rows in memory; for chunks, use the design's own "
+                "mean, total and ratio"
+            )
+        if survey.is_signed and np.any(survey.weights < 0):
+            raise InputError(
+                "a model cannot take negative weights; rake, or bound them by elinfer.Logit. "
+                "The design's own mean, total and ratio take any weights"
+            )
+        return survey
 
     def design_of(self, sample: Sample, conditions: Callable[[], Array]) -> Design:
         """Return how the rows were drawn. `conditions` gives n×d values near the estimate."""
+        if self.design is not None:
+            return SurveyRows(self.survey, sample.kept)
         if self.blocks is not None:
             return blocks_of(sample, self.blocks, conditions)
         return design_of(sample)
@@ -135,7 +172,8 @@ def known_columns(call: Call, sample: Sample) -> Array | None:
         )
     if not source_of(sample).is_local:
         raise InputError("margins needs the rows in memory; for chunks, use elinfer.reweight")
-    frame, n = as_frame(call.margins[0], "margins"), sample.matrix.shape[0] + sample.n_dropped
+    frame = as_frame(call.margins[0], "margins")
+    n = sample.matrix.shape[0] if sample.kept is None else len(sample.kept)
     if len(frame) != n:
         raise InputError(f"margins: the table has {len(frame)} rows, and the data {n}")
     frame = frame if sample.kept is None else frame[sample.kept]

@@ -12,6 +12,7 @@ from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import Extended
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options
+from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, known_columns
 
 
@@ -30,7 +31,7 @@ def fit_equations(
         equations = replace(
             equations, build=lambda block: Extended(build(block), known.T), is_rowwise=False
         )
-    objective = assembly.objective_of(equations, options, _is_pooled(sample, call))
+    objective = assembly.objective_of(equations, options, _needs_all_rows(sample, call))
     starts = assembly.first_estimates(equations, objective)
     plain = objective.varied(augment=None)
     design = call.design_of(sample, lambda: plain.rows(starts[0]).whole().dense)
@@ -53,7 +54,9 @@ def fit_equations(
         from elinfer.models.many_conditions import fit_many
 
         return fit_many(equations, objective, starts[0], design, description)
-    return Fit(assembly.profile_of(equations, objective, starts, design), description)
+    return Fit(
+        under_design(assembly.profile_of(equations, objective, starts, design), design), description
+    )
 
 
 def takes_penalty(options: Options, n: float, d: int, p: int) -> bool:
@@ -61,5 +64,5 @@ def takes_penalty(options: Options, n: float, d: int, p: int) -> bool:
     return options.has_penalty or (is_free and has_many_conditions(n, d, p))
 
 
-def _is_pooled(sample: Sample, call: Call) -> bool:
-    return sample.clusters is not None or call.blocks is not None
+def _needs_all_rows(sample: Sample, call: Call) -> bool:
+    return sample.clusters is not None or call.blocks is not None or call.design is not None

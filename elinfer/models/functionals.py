@@ -9,13 +9,14 @@ from typing import Any, Unpack
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
-from elinfer.data.sample import Sample, as_matrix, check_aligned
+from elinfer.data.columns import check_aligned
+from elinfer.data.sample import Sample, as_matrix
 from elinfer.data.sources import Mapped, Source, source_of
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear, Smooth, selector
 from elinfer.inference.equations.assembly import Equations
-from elinfer.inference.equations.group_means import mean_equations
 from elinfer.inference.equations.model import Model
+from elinfer.inference.equations.ratios import mean_equations
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import fit_equations

@@ -7,13 +7,14 @@ from typing import Any, Unpack
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
-from elinfer.data.sample import Labels, Sample, as_groups, as_matrix, check_aligned, missing_message
+from elinfer.data.columns import as_column, check_aligned
+from elinfer.data.sample import Labels, Sample, as_groups, as_matrix, missing_message
 from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
 from elinfer.inference.calibrations.automatic import resample_work
 from elinfer.inference.contrasts import Linear, selector
 from elinfer.inference.equations.assembly import Equations
-from elinfer.inference.equations.group_means import GroupMeans
+from elinfer.inference.equations.ratios import Ratios
 from elinfer.inference.fit import Fit
 from elinfer.inference.multiple import Comparisons
 from elinfer.inference.results import Test
@@ -49,7 +50,7 @@ def _fit_groups(
     table = np.column_stack([groups, (x - means[groups]) @ basis])
     equations = Equations(
         InMemory(table, sample.mass),
-        lambda block: GroupMeans(
+        lambda block: Ratios.of_groups(
             np.ascontiguousarray(block[:, 1:].T), block[:, 0].astype(int), count
         ),
         np.zeros((1, means.size)),
@@ -111,6 +112,7 @@ def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]
     """
     call = Call.of(options)
     call.refuse("two_sample", _SEPARATE, "blocks", "margins", "subsample")
+    call.refuse("two_sample", "compare a survey's groups by design.mean(y, by=...)", "design")
     first, second = (
         _side(call, side).sample(data, name)
         for side, (data, name) in enumerate([(x, "x"), (y, "y")])
@@ -241,13 +243,16 @@ def anova(y: Any, groups: Any, **options: Unpack[Keywords]) -> Anova:
         raise InputError(f"anova takes one column, and y has {values.shape[1]}")
     check_aligned(groups, "groups", len(values), labels.index)
     is_absent = as_groups(groups, "groups")[1]
+    if call.design is not None:
+        is_absent &= np.asarray(call.survey.weights) > 0
     if is_absent.any() and call.missing == "raise":
         raise InputError(missing_message("groups", labels.row(int(is_absent.argmax()))))
     sample = call.sample(
         pd.Series(np.where(is_absent, np.nan, values[:, 0]), labels.index, name="y"), "y"
     )
     sample.labels = Labels(index=None if labels.index is None else sample.labels.index)
-    column = pd.Series(groups.to_numpy() if hasattr(groups, "to_numpy") else groups)
+    column = as_column(groups)
+    column = column if getattr(column.dtype, "ordered", False) else column.astype(object)
     codes, levels = column[slice(None) if sample.kept is None else sample.kept].factorize(sort=True)
     if not 2 <= (count := len(levels)) <= _MOST_GROUPS:
         raise InputError(f"groups must have 2 to {_MOST_GROUPS} different values, got {count}")

@@ -65,6 +65,14 @@ class IndexModel(Model):
             curvature = self.x @ ((weights * second * projected)[:, None] * self.x).mT
         return Derivatives((first * projected)[:, None] * self.x, jacobian, curvature)
 
+    def regressors(self, theta: Array, mass: Array) -> Array:
+        slopes = self.residual.slopes(self.y, theta @ self.x + self.offset)[0]
+        scales = np.sqrt(mass * np.abs(slopes))
+        if self.z is self.x:
+            return self.x * scales
+        z = self.z * scales
+        return np.linalg.lstsq(z @ z.T, z @ (self.x * scales).T)[0].T @ z
+
     def feasible_starts(self, anchor: Array, basis: Array) -> Array | None:
         """With one free parameter, check each pattern of the residuals' signs: only they matter."""
         roots = self.residual.roots(self.y)

@@ -1,6 +1,6 @@
 """Known margins: how users state them, and the columns that they stand for."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.data.sample import as_matrix, column_of
-from elinfer.errors import InputError
+from elinfer.data.columns import categories, column_of
+from elinfer.data.sample import numbers
+from elinfer.errors import InputError, listed
 from elinfer.program.basis import independent_columns
 
 #: Sums that differ by less than this share are the same sum, written with a few digits.
 SUM_TOLERANCE = 1e-8
 MISSING, UNLISTED = -1, -2
 SPELLING = "Check the spelling, or merge categories"
-_MOST_NAMED = 8
 
 
 class MarginError(InputError):
@@ -85,72 +85,13 @@ class KnownMargin:
         return list(seen[self.levels.get_indexer(seen) < 0])
 
 
-def categories(frame: Any, columns: tuple[Any, ...]) -> tuple[Array, Any]:
-    """Number the rows' categories, with -1 for a missing one, and return them with the labels."""
-    import pandas as pd
-
-    parts = [_factorized(frame[column]) for column in columns]
-    if len(parts) == 1:
-        return parts[0][0], pd.Index(list(parts[0][1]), dtype=object, tupleize_cols=False)
-    codes = np.zeros(len(frame), dtype=np.intp)
-    for own, seen in parts:
-        codes = pd.factorize(codes * (len(seen) + 1) + own + 1)[0]
-    is_complete = np.all([own >= 0 for own, _ in parts], axis=0)
-    _, first, inverse = np.unique(codes[is_complete], return_index=True, return_inverse=True)
-    codes[is_complete], codes[~is_complete] = inverse, MISSING
-    cells = zip(*(seen[own[is_complete][first]] for own, seen in parts), strict=True)
-    return codes, pd.Index(list(cells), dtype=object, tupleize_cols=False)
-
-
-def _factorized(series: Any) -> tuple[Array, Any]:
-    if series.dtype.name != "category":
-        return series.factorize()
-    codes, levels = series.array.codes.astype(np.intp), series.dtype.categories
-    is_seen = np.bincount(codes + 1, minlength=len(levels) + 1)[1:] > 0
-    if not is_seen.all():
-        codes = np.append(np.cumsum(is_seen) - 1, MISSING)[codes]
-    return codes, levels[is_seen]
-
-
-def numbers(frame: Any, column: Any, role: str) -> Array:
-    """Return a column as floats, which may be NaN but not infinite."""
-    series = frame[column]
-    if series.dtype.kind in "fiub" or not len(series):
-        values = series.to_numpy(dtype=float, na_value=np.nan)
-    else:
-        values = as_matrix(series.to_frame(), role)[0][:, 0].astype(float)
-    if not surely_finite(values) and (is_infinite := np.isinf(values)).any():
-        row = frame.index[is_infinite.argmax()]
-        raise InputError(f"{role}: column {column!r} has an infinite value in row {row}")
-    return values
-
-
-def surely_finite(values: Array) -> bool:
-    """Say quickly that all values are finite. Huge ones may give a false alarm."""
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(np.einsum("i->", values.ravel(order="K"))))
-
-
-def listed(items: Iterable[Any]) -> str:
-    """Name a few things in a message."""
-    items = [repr(each.item() if isinstance(each, np.generic) else each) for each in items]
-    more = f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
-    return ", ".join(items[:_MOST_NAMED]) + more
-
-
 def columns_of(key: Any, frame: Any, role: str) -> tuple[Any, ...]:
     """Return the columns that a key names: one, or several in a tuple."""
     is_table = isinstance(key, tuple) and len(key) > 0 and key not in frame.columns
     columns = key if is_table else (key,)
     for column in columns:
-        check_column(frame, column, role)
+        column_of(frame, column, role)
     return columns
-
-
-def check_column(frame: Any, label: Any, role: str) -> None:
-    """Check that a label names one column, without a search through all of them if it does."""
-    if not (isinstance(label, Hashable) and frame.columns.is_unique and label in frame.columns):
-        column_of(frame, label, role)
 
 
 def parse_margins(frame: Any, margins: Any, role: str) -> list[KnownMargin]:

@@ -4,13 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 from elinfer.arrays import is_chunked, to_dense
-from elinfer.data.sample import Sample, as_frame, as_matrix
+from elinfer.data.columns import as_frame
+from elinfer.data.sample import Sample, as_matrix
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError
 from elinfer.inference.calibrations.automatic import is_wide, outruns_calibrations, resample_work
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options, check_options
+from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, complete_rows, margin_columns
 from elinfer.program.divergences import DivergenceLike
 
@@ -31,6 +33,7 @@ def mean(
     scale: Any = None,
     margins: Any = None,
     subsample: int | None = None,
+    design: Any = None,
 ) -> Fit:
     """Estimate the mean of each column, for any number of rows and columns.
 
@@ -70,6 +73,9 @@ def mean(
         intervals. For data without names, give a pair: a table of those columns, and the mapping.
     subsample : int, optional
         Use only this many rows, drawn at random: an approximate answer on a budget.
+    design : SurveyDesign, optional
+        How a survey drew these rows, from `survey_design` or `reweight`. The calibration is then
+        ``"satterthwaite"`` (the default), ``"f"`` or ``"chi2"``.
 
     Returns
     -------
@@ -87,7 +93,9 @@ def mean(
     (2, 2)
     """
     options = check_options(divergence, penalty, calibration, augment, solver, rng)
-    call = Call(options, freq_weights, clusters, missing, blocks, margins, subsample)
+    call = Call(
+        options, freq_weights, clusters, missing, blocks, margins, subsample, design
+    ).checked()
     if margins is not None:
         return _with_margins(x, call)
     sample = call.thinned(call.sample(x, "x"))
@@ -95,8 +103,9 @@ def mean(
     n, d = independent_rows(sample), source.n_columns
     # Chunks and blocks can take neither the bootstrap nor the penalized test.
     work = resample_work(min(n, source.n_rows), d) if source.is_local and blocks is None else 0.0
-    if needs_penalty(options, n, d, scale, work):
-        call.refuse("the penalized test", "it needs independent rows or clusters", "blocks")
+    if needs_penalty(call.options, n, d, scale, work):
+        reason = "it needs independent rows or clusters"
+        call.refuse("the penalized test", reason, "blocks", "design")
         from elinfer.inference.wide import wide_mean
 
         return wide_mean(sample, options, scale)
@@ -104,12 +113,12 @@ def mean(
     profile = MeanProfile(source, options, design)
     if profile.size >= profile.n and profile.df >= profile.n - 1:
         raise InputError(too_few_rows(profile.n, profile.size))
-    return Fit(profile, describe("Mean", sample, source.total, design))
+    return Fit(under_design(profile, design), describe("Mean", sample, source.total, design))
 
 
 def _with_margins(x: Any, call: Call) -> Fit:
     """Fit the columns that the margins do not speak of, with the margins as further conditions."""
-    from elinfer.inference.equations.group_means import mean_equations
+    from elinfer.inference.equations.ratios import mean_equations
     from elinfer.models.fitting import fit_equations
 
     if is_chunked(x):

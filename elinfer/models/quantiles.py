@@ -13,14 +13,16 @@ from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast
 from elinfer.inference.fit import Fit, describe
-from elinfer.inference.laws import ChiSquare, Discrete, Law
+from elinfer.inference.laws import ChiSquare, Discrete, Fisher, Law
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, ExactProfile, Profile, Units
+from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.functionals import one_column
 from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design
+from elinfer.sampling.survey import SurveyRows
 
 #: Past this many rows the binomial law and χ² agree.
 _MOST_ROWS_FOR_EXACT = 20_000
@@ -38,10 +40,9 @@ class QuantileProfile(Profile):
         self.values = np.unique(x if mass is None else x[mass > 0])
         self.n = self._shares(x <= self.estimate[0]).n
 
-    def _shares(self, is_below: Array) -> MeanProfile:
-        return MeanProfile(
-            InMemory(is_below[:, None].astype(float), self.mass), self.options, self.design
-        )
+    def _shares(self, is_below: Array) -> Profile:
+        source = InMemory(is_below[:, None].astype(float), self.mass)
+        return under_design(MeanProfile(source, self.options, self.design), self.design)
 
     @cached_property
     def estimate(self) -> Array:
@@ -57,7 +58,7 @@ class QuantileProfile(Profile):
         ends = self.intervals(np.eye(1), np.array([ChiSquare(1).critical(0.05)]))
         return np.diff(ends) / (2 * special.ndtri(0.975))
 
-    def _broken_side(self, value: float) -> tuple[MeanProfile, bool]:
+    def _broken_side(self, value: float) -> tuple[Profile, bool]:
         """Return the share of rows below a value, and whether it meets the hypothesis as it is."""
         is_low = value <= self.estimate[0]
         shares = self._shares(self.x <= value if is_low else self.x < value)
@@ -100,13 +101,18 @@ class QuantileProfile(Profile):
             return ("f",)
         return ("exact",) if self.n <= _MOST_ROWS_FOR_EXACT and self.exact() else ("chi2",)
 
+    def fisher_law(self) -> Law:
+        if not isinstance(self.design, SurveyRows):
+            return super().fisher_law()
+        return Fisher(1, self.design.survey.df, 1.0, self.n, is_uncentred=False)
+
     def exact(self) -> ExactProfile | None:
         if self.design is not INDEPENDENT or self.options.augment:
             return None
         return BinomialProfile(self.x, self.mass, self.prob, self.options, self.design)
 
     @cached_property
-    def _at_estimate(self) -> MeanProfile:
+    def _at_estimate(self) -> Profile:
         # Ranks stand in for values, so that ties do not make the resampled count degenerate.
         order = np.argsort(self.x, kind="stable")
         weights = np.ones(len(order)) if self.mass is None else self.mass[order]

@@ -8,8 +8,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked
+from elinfer.data.columns import snapshot
 from elinfer.data.reading import checked_blocks
-from elinfer.data.sample import COPIED_CELLS, Labels, Sample, as_vector
+from elinfer.data.sample import Labels, Sample, as_vector
 from elinfer.data.sources import source_of, take_rows
 from elinfer.display import read_only
 from elinfer.errors import InputError
@@ -208,9 +209,9 @@ def moments(
 
 def _protected(data: Any) -> Any:
     """Keep g from changing the caller's data, and the caller from changing a small fit's."""
-    if isinstance(data, np.ndarray):
-        return read_only(data.copy() if data.size <= COPIED_CELLS else data.view())
-    return data.copy(deep=data.size <= COPIED_CELLS) if hasattr(data, "iloc") else data
+    if isinstance(data, np.ma.MaskedArray):  # NumPy's stacking functions would drop the mask.
+        data = data.astype(float).filled(np.nan)
+    return read_only(snapshot(data))
 
 
 def _box(bounds: Any, theta: Array, names: list[Any]) -> tuple[Array, Array]:

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
-from elinfer.models.margins import MarginError, listed
+from elinfer.data.dataset import Chunk
+from elinfer.errors import listed
+from elinfer.models.margins import MarginError
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import EL
 from elinfer.program.penalties import Penalty, Ridge
 from elinfer.reweighting.problem import Problem
-from elinfer.reweighting.table import Chunk
 
 _MOST_SHOWN = 6
 # Finding a smallest conflict takes a solve for each margin in it.

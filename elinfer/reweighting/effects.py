@@ -1,34 +1,32 @@
 """Treatment effects by balancing."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from elinfer.arrays import Array
+from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Reader
 from elinfer.data.sample import Labels
 from elinfer.display import Report
-from elinfer.errors import InputError
+from elinfer.errors import InputError, listed
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import Options, check_options
-from elinfer.models.margins import SPELLING, KnownMargin, MarginError, listed
+from elinfer.models.margins import SPELLING, KnownMargin, MarginError
+from elinfer.models.survey_ratios import ratios
+from elinfer.models.survey_variables import Columns, Variables, observed
 from elinfer.program.divergences import DivergenceLike
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.reweighting.balance import balance_table, plot_balance, printable
-from elinfer.reweighting.design import Design
+from elinfer.reweighting.design import RakedSurvey, TargetSample
 from elinfer.reweighting.encoding import Encoding
 from elinfer.reweighting.problem import Problem
-from elinfer.reweighting.profile import DesignProfile, Part, design_calibration
 from elinfer.reweighting.reference import Key, estimated_margins, fields_of, keys_of
-from elinfer.reweighting.residuals import Regression, TargetError
-from elinfer.reweighting.result import notes_on
-from elinfer.reweighting.table import Chunk, Complete, Field, Reader, Table
 from elinfer.reweighting.targets import Targets
-from elinfer.reweighting.variables import Columns, Variables, linearize, observed
 from elinfer.reweighting.weighting import Weighting, find_weights, survey_divergence
+from elinfer.sampling.stages import Stages
 
 ARMS = ("treated", "control")
 _TARGET_GROUPS = {"att": "the treated", "atc": "the controls", "ate": "everyone"}
@@ -69,17 +67,18 @@ class TreatmentEffect(Fit):
 
     estimand: str
     means: Fit
-    _arms: dict[str, Weighting]
-    #: The arms that were reweighted, and the design weight of the group that they stand for.
+    _survey: RakedSurvey
+    #: The arms that were reweighted.
     _balanced: list[str]
-    _size: float
 
-    @cached_property
+    @property
+    def _arms(self) -> dict[str, Weighting]:
+        return dict(zip(ARMS, self._survey.weightings, strict=True))
+
+    @property
     def weights(self) -> Any:
         """One weight for each row. Each arm's weights sum to the size of the target group."""
-        treated, control = (self._arms[name].shares for name in ARMS)
-        size, table = self._size, self._arms["control"].posed.table
-        return table.rowwise(lambda chunk: size * (chunk[treated] + chunk[control]))
+        return self._survey.weights
 
     @property
     def effective_sample_size(self) -> Any:
@@ -171,18 +170,19 @@ def treatment_effect(
     if not isinstance(estimand, str) or (estimand := estimand.lower()) not in _TARGET_GROUPS:
         raise InputError(f"estimand must be 'att', 'ate' or 'atc', got {estimand!r}")
     options = check_options(
-        survey_divergence(divergence), as_penalty(penalty), design_calibration(calibration),
+        survey_divergence(divergence), as_penalty(penalty), calibration,
         solver=solver, rng=rng,
     )  # fmt: skip
-    table = Table(data).thinned(subsample, options.generator())
+    table = Dataset(data).thinned(subsample, options.generator())
     keys = keys_of(table.head, covariates, "covariates")
     response, assigned = table.field(outcome, "outcome"), table.field(treatment, "treatment")
     _check_roles(keys, response, assigned)
-    design = Design(
+    design = Stages(
         table, [response, assigned, *fields_of(table, keys, "covariates")], missing,
         design_weights=design_weights, clusters=clusters, strata=strata,
     )  # fmt: skip
-    masses = _arm_masses(design, assigned, treated)
+    assignment = _assignment(design, assigned, treated)
+    masses = {name: _Arm(design.weights, assignment, k) for k, name in enumerate(ARMS)}
     own = {"att": "treated", "atc": "control"}.get(estimand)
     target = _target_problem(design, keys, masses[own] if own else design.weights, options)
     arms = {
@@ -191,14 +191,16 @@ def treatment_effect(
         else _balanced(target, masses[name], options, name, estimand)
         for name in ARMS
     }
-    means = _means_profile(design, target, arms, response, options)
-    means.errors  # noqa: B018  A design without a variance is refused now, not at printing.
-    description = _describe(design, arms, estimand)
+    total, mean = target.moments.total, target.moments.mean
+    sample = TargetSample(design, target.mass, total, target.encoding, mean)
+    survey = RakedSurvey(design, list(arms.values()), total, sample)
+    column = Columns.of(table, response, design.weights, as_category=False)
+    variables = Variables([column], Complete((), "raise", design.weights), domains=assignment)
+    means, description = ratios(survey, variables, options), _describe(survey, estimand)
     both = description._replace(title="Mean outcomes", labels=Labels(ARMS, table.index))
     return TreatmentEffect(
         means.restrict(Linear(np.array([[1.0, -1.0]]))), description, estimand=estimand,
-        means=Fit(means, both), _arms=arms, _balanced=[name for name in ARMS if name != own],
-        _size=target.moments.total,
+        means=Fit(means, both), _survey=survey, _balanced=[name for name in ARMS if name != own],
     )  # fmt: skip
 
 
@@ -208,7 +210,8 @@ def _check_roles(keys: list[Key], *fields: Field) -> None:
             raise InputError(f"the {field.role} {field.label!r} cannot be a covariate as well")
 
 
-def _arm_masses(design: Design, field: Field, treated: Any) -> dict[str, Reader]:
+def _assignment(design: Stages, field: Field, treated: Any) -> Columns:
+    """Return the reader of two indicators: of the treated, and of the controls."""
     counts = observed(design.table, (field.label,), design.weights, field.own)
     levels = list(counts.levels)
     if len(levels) != 2:
@@ -219,23 +222,21 @@ def _arm_masses(design: Design, field: Field, treated: Any) -> dict[str, Reader]
         raise InputError(f"treatment has the values {listed(levels)}; say which is treated=")
     if (treated := 1 if treated is None else treated) not in levels:
         raise InputError(f"treated={treated!r} is not one of the values {listed(levels)}")
-    columns, position = Columns(field, counts), levels.index(treated)
+    position = levels.index(treated)
     for level, count in zip(levels, _row_counts(design, field), strict=True):
         if count < 2:
             raise InputError(f"only one row has {field.label} = {level}; each arm needs at least 2")
-    return {
-        "treated": _Arm(design.weights, columns, position),
-        "control": _Arm(design.weights, columns, 1 - position),
-    }
+    order = [position, 1 - position]
+    return Columns(field, KnownMargin(counts.columns, counts.levels[order], counts.values[order]))
 
 
-def _row_counts(design: Design, field: Field) -> Array:
+def _row_counts(design: Stages, field: Field) -> Array:
     weights = design.weights
     counts = observed(design.table, (field.label,), lambda c: 1.0 * (c[weights] > 0), field.own)
     return counts.values
 
 
-def _target_problem(design: Design, keys: list[Key], mass: Reader, options: Options) -> Problem:
+def _target_problem(design: Stages, keys: list[Key], mass: Reader, options: Options) -> Problem:
     """Pose the target group's own margins to it. Categories that it lacks get a share of 0."""
     table, margins = design.table, estimated_margins(design.table, keys, mass)
     for i, margin in enumerate(margins):
@@ -260,33 +261,15 @@ def _balanced(
         raise
 
 
-def _means_profile(
-    design: Design, target: Problem, arms: dict[str, Weighting], outcome: Field, options: Options
-) -> DesignProfile:
-    """Split the error into that of each arm's residuals and that of the targets."""
-    column = Columns(outcome, KnownMargin((outcome.label,), None, np.zeros(1)))
-    variables = Variables([column], Complete((), "raise", design.weights))
-    estimates, parts, slopes = [], [], []
-    for arm, loading in zip(arms.values(), np.eye(2), strict=True):
-        variable = linearize(design.table, arm.shares, variables, None, True)[0]
-        part, own = Part.of(Regression.exact(arm, design), variable, loading[:, None])
-        # What the fit takes from the target group's own residuals, the targets' part gives back.
-        parts.append(replace(part, corrected=None) if arm.posed is target else part)
-        estimates.append(variable.estimate[0])
-        slopes.append(own)
-    total, mean = target.moments.total, target.moments.mean
-    error = TargetError(target.mass, total, target.encoding, mean, np.hstack(slopes))
-    return DesignProfile(np.array(estimates), [*parts, Part(design, error, np.eye(2))], options)
-
-
-def _describe(design: Design, arms: dict[str, Weighting], estimand: str) -> Description:
+def _describe(survey: RakedSurvey, estimand: str) -> Description:
+    design = survey.stages
     facts = {
         name: f"{arm.posed.moments.n_rows:,} rows, effectively {arm.effective_sample_size:,.1f}"
-        for name, arm in arms.items()
+        for name, arm in zip(ARMS, survey.weightings, strict=True)
     }
     if design.has_clusters or design.has_strata or design.table.drawn_from:
         facts["design"] = design.description
     return Description(
         f"Average treatment effect on {_TARGET_GROUPS[estimand]}", design.n_rows,
-        Labels((estimand,), design.table.index), design.n_dropped, facts, notes_on(*arms.values()),
+        Labels((estimand,), design.table.index), design.n_dropped, facts, survey.notes,
     )  # fmt: skip

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from elinfer.arrays import Array, Matrix
-from elinfer.models.margins import UNLISTED, KnownMargin, check_categories, numbers
+from elinfer.data.dataset import Chunk, Dataset, Reader
+from elinfer.data.sample import numbers
+from elinfer.models.margins import UNLISTED, KnownMargin, check_categories
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
 from elinfer.resources import require_memory, thread_map
-from elinfer.reweighting.table import Chunk, Reader, Table
 from elinfer.reweighting.targets import Targets
 
 # Up to this many columns for each stored value of a row, dense products are the faster ones.
@@ -83,7 +84,7 @@ class Encoding:
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
         return csr_array((values, (rows, columns)), shape=(len(chunk), self.width))
 
-    def check_categories(self, table: Table, mass: Reader, may_be_empty: bool) -> None:
+    def check_categories(self, table: Dataset, mass: Reader, may_be_empty: bool) -> None:
         """Refuse categories that only the sample has, and those that only a margin has."""
         readers = [codes for codes in self._codes if codes.margin.is_categorical]
         if not readers:
@@ -129,7 +130,7 @@ class Moments(NamedTuple):
         return covariance
 
 
-def moments(table: Table, encoding: Encoding, weights: Reader) -> Moments:
+def moments(table: Dataset, encoding: Encoding, weights: Reader) -> Moments:
     """Return the columns' moments under weights that are not negative."""
     require_memory(encoding.width, encoding.width, "the margins' covariance", copies=8)
     is_sparse = encoding.is_sparse

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse
+from elinfer.data.dataset import Chunk, Dataset, Reader
 from elinfer.program.basis import independent_columns
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import Divergence
@@ -16,7 +17,6 @@ from elinfer.program.rows import Rows
 from elinfer.program.solution import Solution
 from elinfer.reweighting.encoding import Encoding, Moments, moments
 from elinfer.reweighting.start import quasi_newton_start
-from elinfer.reweighting.table import Chunk, Reader, Table
 from elinfer.reweighting.targets import Targets
 
 #: A margin is met if it is missed by less than this many standard deviations.
@@ -42,7 +42,7 @@ class OnFace:
 class Problem:
     """Move a mass on the rows, as little as the divergence allows, until it meets the targets."""
 
-    table: Table
+    table: Dataset
     targets: Targets
     encoding: Encoding
     mass: Reader

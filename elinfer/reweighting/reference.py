@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.columns import is_category
+from elinfer.data.dataset import Chunk, Dataset, Field, Reader
+from elinfer.data.sample import numbers
 from elinfer.errors import InputError
-from elinfer.models.margins import KnownMargin, columns_of, numbers
-from elinfer.reweighting.design import Design
+from elinfer.models.margins import KnownMargin, columns_of
+from elinfer.models.survey_variables import observed
+from elinfer.reweighting.design import TargetSample
 from elinfer.reweighting.encoding import Encoding
-from elinfer.reweighting.residuals import TargetError
-from elinfer.reweighting.table import Chunk, Field, Reader, Table
 from elinfer.reweighting.targets import Targets
-from elinfer.reweighting.variables import is_category, observed
+from elinfer.sampling.stages import Stages
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,12 +63,12 @@ def keys_of(head: Any, columns: Any, role: str) -> list[Key]:
     return list(dict.fromkeys(keys))
 
 
-def fields_of(table: Table, margins: Any, role: str) -> list[Field]:
+def fields_of(table: Dataset, margins: Any, role: str) -> list[Field]:
     labels = dict.fromkeys(column for margin in margins for column in margin.columns)
     return [table.field(label, role) for label in labels]
 
 
-def estimated_margins(table: Table, keys: list[Key], mass: Reader) -> list[KnownMargin]:
+def estimated_margins(table: Dataset, keys: list[Key], mass: Reader) -> list[KnownMargin]:
     """Return the means and shares of the rows with mass."""
     labels = [key.columns[0] for key in keys if not key.is_categorical]
 
@@ -94,8 +96,8 @@ class EstimatedTargets:
     def __init__(self, reference: Any, keys: list[Key], missing: str, single_unit: str) -> None:
         if not isinstance(reference, Reference):
             reference = Reference(reference)
-        table = Table(reference.data, "reference")
-        self.design = Design(
+        table = Dataset(reference.data, "reference")
+        self.design = Stages(
             table, fields_of(table, keys, "reference"), missing,
             design_weights=reference.design_weights, clusters=reference.clusters,
             strata=reference.strata, fpc=reference.fpc, single_unit=single_unit,
@@ -104,8 +106,6 @@ class EstimatedTargets:
         self.margins = estimated_margins(table, keys, weights)
         self.total = float(table.fold(lambda chunk: (chunk[weights].sum(),))[0])
         targets = Targets(self.margins, ["reference"] * len(keys))
-        self._encoding = Encoding(targets, table.head, self.design.complete)
-        self._mean = targets.values - self._encoding.origin
-
-    def error(self, slopes: Array) -> TargetError:
-        return TargetError(self.design.weights, self.total, self._encoding, self._mean, slopes)
+        encoding = Encoding(targets, table.head, self.design.complete)
+        mean = targets.values - encoding.origin
+        self.sample = TargetSample(self.design, weights, self.total, encoding, mean)

@@ -6,20 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from elinfer.errors import InputError
+from elinfer.data.dataset import Dataset, Reader
+from elinfer.errors import InputError, listed
 from elinfer.inference.options import check_options
-from elinfer.models.margins import MarginError, listed
+from elinfer.models.margins import MarginError
 from elinfer.program.divergences import Divergence, DivergenceLike, Logit
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.resources import single_threaded_blas
-from elinfer.reweighting.design import Design
+from elinfer.reweighting.design import RakedSurvey
 from elinfer.reweighting.encoding import Encoding
 from elinfer.reweighting.problem import Problem
 from elinfer.reweighting.reference import EstimatedTargets, fields_of, keys_of
 from elinfer.reweighting.result import Reweighting
-from elinfer.reweighting.table import Table
 from elinfer.reweighting.targets import stated_targets
-from elinfer.reweighting.weighting import find_weights, survey_divergence
+from elinfer.reweighting.weighting import Weighting, find_weights, survey_divergence
+from elinfer.sampling.replicates import replicates_of
+from elinfer.sampling.stages import Stages
 
 _FEW_TARGETS = 200
 
@@ -38,6 +40,8 @@ def reweight(
     clusters: Any = None,
     strata: Any = None,
     fpc: Any = None,
+    replicate_weights: Any = None,
+    replicate_scale: Any = None,
     single_unit: str = "raise",
     rescale: bool = False,
     missing: str = "raise",
@@ -70,12 +74,8 @@ def reweight(
     penalty : Penalty, optional
         Relaxes the margins, whose misses are measured in standard deviations. ``Ridge()`` takes
         the number of targets over the number of rows as its ρ.
-    clusters, strata : column name or array_like, optional
-        The primary sampling units, and the strata in which they were drawn.
-    fpc : column name, array_like or float, optional
-        The number of units in each stratum's population, or the share that was sampled.
-    single_unit : {"raise", "centre"}
-        For a stratum with one unit: refuse a standard error, or compare it with all units' mean.
+    clusters, strata, fpc, replicate_weights, replicate_scale, single_unit : optional
+        How the sample was drawn, as in `survey_design`. Each replicate is reweighted too.
     rescale : bool
         Scale each category's values to the common sum, as rounded tables and percentages need.
     missing : {"raise", "drop"}
@@ -108,32 +108,43 @@ def reweight(
     options = check_options(
         survey_divergence(divergence), as_penalty(penalty), solver=solver, rng=rng
     )
-    table = Table(data).thinned(subsample, options.generator())
+    table = Dataset(data).thinned(subsample, options.generator())
     targets = stated_targets(table.head, totals, means, population, rescale)
     estimated = _estimated_targets(table, reference, columns, missing, single_unit)
     if estimated is not None:
         targets = targets.extended(estimated.margins, "reference")
-    design = Design(
+    design = Stages(
         table, fields_of(table, targets.margins, "data"), missing, design_weights=design_weights,
         clusters=clusters, strata=strata, fpc=fpc, single_unit=single_unit,
     )  # fmt: skip
     encoding = Encoding(targets, table.head, design.complete)
     problem = Problem(table, targets, encoding, design.weights, options.divergence)
-    # Passes over the rows have their own threads, and BLAS's would spin beside them.
-    with single_threaded_blas() if encoding.width <= _FEW_TARGETS else nullcontext():
-        size, sized_by = _population(problem, design, estimated)
-        if isinstance(problem.divergence, Logit) and design.has_weights:
-            problem = _with_bounds_on_design_weights(problem, problem.divergence, size)
-        weighting = find_weights(problem, options.penalty, solver)
-    return Reweighting(
-        population=float(size * weighting.outcome.total if not targets.has_size else size),
-        nobs=design.n_rows, n_dropped=design.n_dropped, _weighting=weighting, _design=design,
-        _reference=estimated, _size=size, _sized_by=sized_by, _options=options,
+    replicates = replicates_of(design, replicate_weights, replicate_scale, fpc)
+
+    def solved(problem: Problem) -> tuple[Weighting, float, Stages | None]:
+        # Passes over the rows have their own threads, and BLAS's would spin beside them.
+        with single_threaded_blas() if encoding.width <= _FEW_TARGETS else nullcontext():
+            size, sized_by = _population(problem, design, estimated)
+            if isinstance(problem.divergence, Logit) and design.has_weights:
+                problem = _with_bounds_on_design_weights(problem, problem.divergence, size)
+            return find_weights(problem, options.penalty, solver), size, sized_by
+
+    def raked(weights: Reader) -> Reader:
+        if table.fold(lambda chunk: ((weights(chunk) < 0).sum(),))[0]:
+            raise InputError("negative weights cannot be reweighted")
+        replicate, own_size, _ = solved(replace(problem, mass=weights))
+        return replace(replicate.shares, total=replicate.shares.total * size / own_size)
+
+    weighting, size, sized_by = solved(problem)
+    survey = RakedSurvey(
+        design, [weighting], size, estimated and estimated.sample, sized_by,
+        replicates and replicates.mapped(raked),
     )  # fmt: skip
+    return Reweighting(_survey=survey, _options=options)
 
 
 def _estimated_targets(
-    table: Table, reference: Any, columns: Any, missing: str, single_unit: str
+    table: Dataset, reference: Any, columns: Any, missing: str, single_unit: str
 ) -> EstimatedTargets | None:
     if (reference is None) != (columns is None):
         raise InputError("reference and columns go together: columns lists what is taken from it")
@@ -145,8 +156,8 @@ def _estimated_targets(
 
 
 def _population(
-    problem: Problem, design: Design, estimated: EstimatedTargets | None
-) -> tuple[float, Design | None]:
+    problem: Problem, design: Stages, estimated: EstimatedTargets | None
+) -> tuple[float, Stages | None]:
     """Return what the shares are shares of, and the sample that estimates it, if one does."""
     if problem.targets.population is not None:
         return problem.targets.population, None

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.errors import ConvergenceError, InputError
-from elinfer.models.margins import MarginError, listed
+from elinfer.data.dataset import Chunk, Reader
+from elinfer.errors import ConvergenceError, InputError, listed
+from elinfer.models.margins import MarginError
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import Divergence, DivergenceLike, as_divergence
 from elinfer.program.penalties import Penalty, Ridge
@@ -16,7 +17,6 @@ from elinfer.program.status import Status
 from elinfer.reweighting.diagnosis import refusal
 from elinfer.reweighting.encoding import Encoding
 from elinfer.reweighting.problem import Problem
-from elinfer.reweighting.table import Chunk, Reader
 
 _SURVEY_NAMES = {"raking": "et", "entropy": "et", "linear": "chi2"}
 

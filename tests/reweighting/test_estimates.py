@@ -180,7 +180,7 @@ def test_leverage_restores_the_variance_of_each_residual(people, means, columns,
     x, w = columns[0], result.weights.to_numpy()
     residuals = members - x @ np.linalg.solve(x.T * w @ x, x.T * w @ members)
     by_unit = members.T * w @ residuals / (w @ members)[:, None]
-    factors = result._design.table.fold(result._regressions[0].leverage)
+    factors = result._survey.table.fold(result._survey._regressions[0][0].leverage)
     kept = members @ np.sum(by_unit**2, axis=1)
     assert_allclose(factors**2 * kept, 1 - 1 / members.shape[1])
 

@@ -29,6 +29,19 @@ class F(Calibration):
         return profile.fisher_law() if profile.df else ChiSquare(0)
 
 
+class Satterthwaite(Calibration):
+    """F, with fewer degrees of freedom when a few units carry the variance, and with leverage."""
+
+    name = "satterthwaite"
+
+    def objection(self, profile: Profile) -> str | None:
+        is_offered = self.name in (profile.calibrations or ())
+        return None if is_offered else "it is for smooth estimates under a survey design"
+
+    def law(self, profile: Profile) -> Law | None:
+        return profile.satterthwaite_law() if profile.df else ChiSquare(0)
+
+
 class Bartlett(Calibration):
     """χ², scaled to the estimated mean of the statistic (DiCiccio, Hall and Romano)."""
 

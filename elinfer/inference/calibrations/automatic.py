@@ -8,6 +8,7 @@ from elinfer.inference.calibrations.analytic import (
     Bartlett,
     Exact,
     F,
+    Satterthwaite,
     kurtosis,
     standardized,
 )
@@ -18,7 +19,7 @@ from elinfer.inference.profile import Profile
 
 BY_NAME: dict[str, Calibration] = {
     kind.name: kind()
-    for kind in (Asymptotic, F, Bartlett, Exact, Bootstrap, Studentized, Subsampling)
+    for kind in (Asymptotic, F, Satterthwaite, Bartlett, Exact, Bootstrap, Studentized, Subsampling)
 }
 
 # The 5% χ² test's excess size is about a tenth of `_excess`, so these allow half a point.

@@ -45,7 +45,7 @@ class Equations:
     strata: Array | None = None
 
 
-def objective_of(equations: Equations, options: Options, is_pooled: bool) -> Objective:
+def objective_of(equations: Equations, options: Options, needs_all_rows: bool) -> Objective:
     source, theta = equations.source, equations.starts[0]
     lower, upper = equations.bounds or (np.full(len(theta), -np.inf), np.full(len(theta), np.inf))
     steps = (
@@ -55,7 +55,7 @@ def objective_of(equations: Equations, options: Options, is_pooled: bool) -> Obj
     )
     stencil = Stencil(np.minimum(steps, (upper - lower) / 4), lower, upper)
     is_tall = source.n_rows * source.n_columns > MEMORY_CELLS and equations.is_rowwise
-    if not source.is_local or (is_tall and not is_pooled and options.augment is None):
+    if not source.is_local or (is_tall and not needs_all_rows and options.augment is None):
         if options.augment:
             raise InputError("augment needs the rows in memory; at this size it changes nothing")
         return ChunkedObjective(source, equations.build, theta, options, stencil)
@@ -111,7 +111,7 @@ def profile_of(
             f"too few conditions: {objective.n_conditions} independent ones for {size} parameters"
         )
     fitted = estimation.estimate(objective, starts, _names(equations))
-    setting = Setting(fitted, basis, equations.strata, design)
+    setting = Setting(fitted, basis, equations.strata, design, source=equations.source)
     return ModelProfile(setting, equations.contrast or Linear(np.eye(size)))
 
 

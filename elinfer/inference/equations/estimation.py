@@ -1,6 +1,8 @@
 """The point estimate: from a consistent one to the minimum of the statistic."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -45,6 +47,26 @@ class Estimate:
         weighted = np.linalg.solve(moment, jacobian @ basis)
         conditions = plain.rows(self.theta).source.whole()[0]
         return -conditions @ weighted @ np.linalg.solve((jacobian @ basis).T @ weighted, basis.T)
+
+    def refit(self, mass: Array) -> Array:
+        """Return θ under other masses on the units. Only an exact root allows negative ones."""
+        objective, basis = copy(self.continuation.objective.local()), self.continuation.basis
+        objective.mass = mass * objective.n / mass.sum()
+        if objective.n_conditions > len(basis):
+            if np.any(mass < 0):
+                raise InputError("an over-identified model cannot take negative weights")
+            return _minimum(Continuation(objective, self.theta, basis), self.state.thetas).thetas[0]
+        zero = 0 * self.state.multipliers
+        with suppress(np.linalg.LinAlgError):
+            theta = _root(objective, self.theta, basis)
+            (mean,), _, (jacobian,) = implied(objective, theta[None], zero)
+            # Where the weights leave a parameter without rows, any value of it is a root.
+            step = np.linalg.solve(jacobian @ basis, mean)
+            if np.linalg.norm(step) < 1e-6 and np.linalg.cond(jacobian @ basis) < 1e8:
+                return theta
+        raise ConvergenceError(
+            "the model has no single estimate; some level or term may have lost all its rows"
+        )
 
 
 def covariance_basis(

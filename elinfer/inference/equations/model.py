@@ -63,6 +63,10 @@ class Model(ABC):
         """
         return None
 
+    def regressors(self, theta: Array, mass: Array) -> Array | None:
+        """Return p×n values whose Gram matrix is the information on θ, as in least squares."""
+        return None
+
 
 def _differences(
     moments: Callable[[Array], Array],
@@ -107,6 +111,9 @@ class _Wrapper(Model):
 
     def check(self, theta: Array, stencil: Stencil) -> None:
         self.inner.check(theta, stencil)
+
+    def regressors(self, theta: Array, mass: Array) -> Array | None:
+        return self.inner.regressors(theta, mass)
 
 
 class Pooled(_Wrapper):

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from elinfer.arrays import Array
+from elinfer.data.sources import Source
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.equations.continuation import Hypotheses
@@ -18,7 +19,7 @@ from elinfer.program.dispatch import solve_program
 from elinfer.program.problem import Program
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
-from elinfer.sampling.design import INDEPENDENT, Design
+from elinfer.sampling.design import INDEPENDENT, Design, membership
 
 _RANDOM_STARTS, _DESCENTS = 200, 8
 # The predicted fall is subtracted, which leaves an error far below the Monte Carlo error.
@@ -36,6 +37,21 @@ class Setting:
     design: Design = INDEPENDENT
     #: The calibrations that "auto" must use, whatever the design.
     calibrations: tuple[str, ...] | None = None
+    #: The rows, before any pooling.
+    source: Source | None = None
+
+    @cached_property
+    def regressors(self) -> tuple[Array, Array] | None:
+        """The model's regressors as orthonormal rows, and the matrix that made them so."""
+        objective = self.fitted.continuation.objective
+        if self.source is None or not isinstance(objective, MemoryObjective):
+            return None
+        mass = self.source.rowwise(lambda x, m: np.ones(x.shape[0]) if m is None else m)
+        if (regressors := objective.model.regressors(self.fitted.theta, mass)) is None:
+            return None
+        values, vectors = np.linalg.eigh(regressors @ regressors.T)
+        whitening = vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1]))
+        return whitening.T @ regressors, whitening
 
 
 class ModelProfile(Profile):
@@ -261,6 +277,22 @@ class ModelProfile(Profile):
             return None
         slopes = self.contrast.jacobian(self.fitted.state.thetas)[0]
         return self.fitted.influence @ slopes.T, self.objective.local().mass
+
+    def leverage(self, clusters: Array | None) -> Array | None:
+        if self.setting.regressors is None:
+            return None
+        regressors, whitening = self.setting.regressors
+        if clusters is None:
+            return np.einsum("ij,ij->j", regressors, regressors)[:, None]
+        # A parameter's estimate is Σ aᵢeᵢ. The fit removes the part of a cluster's a that it spans.
+        members, shares = membership(clusters, clusters.max() + 1), []
+        for a in self.contrast.jacobian(self.fitted.state.thetas)[0] @ whitening @ regressors:
+            spanned = np.sum((members @ (regressors * a).T) ** 2, axis=1)
+            shares.append(spanned / np.maximum(members @ a**2, 1e-300))
+        return np.column_stack(shares)
+
+    def refit(self, mass: Array) -> Array:
+        return self.contrast.value(self.fitted.refit(mass)[None])[0]
 
     def overidentification(self, kind: str) -> Profile | None:
         from elinfer.inference.equations.overidentification import Overidentification

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Matrix, is_chunked, to_dense
+from elinfer.data.columns import check_aligned
 from elinfer.data.reading import SideBySide, checked_blocks
-from elinfer.data.sample import NO_LABELS, Labels, Sample, as_matrix, check_aligned
+from elinfer.data.sample import NO_LABELS, Labels, Sample, as_matrix
 from elinfer.errors import InputError
 from elinfer.models.calls import Call
 from elinfer.models.model_matrix.matrix import (

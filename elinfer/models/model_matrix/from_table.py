@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked
+from elinfer.data.columns import as_frame, check_aligned
 from elinfer.data.formulas import Terms, parse_model, parse_side
 from elinfer.data.reading import checked_blocks
-from elinfer.data.sample import Sample, as_frame, as_matrix, check_aligned
+from elinfer.data.sample import Sample, as_matrix
 from elinfer.errors import InputError
 from elinfer.models.calls import Call, complete_rows, margin_columns
 from elinfer.models.model_matrix.matrix import OFFSET, ModelMatrix, Parts, joined

@@ -1,4 +1,4 @@
-"""The means of several samples, as estimating equations."""
+"""Means and ratios of means, as estimating equations."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,50 +19,51 @@ from elinfer.program.divergences import EL
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.status import Status
-from elinfer.sampling.design import Design, Pooling
+from elinfer.sampling.design import INDEPENDENT, Design
 
 
-class GroupMeans(Model):
-    """K blocks of conditions x − μ_k, each zero outside its group.
+class Ratios(Model):
+    """Conditions a − θb, one for each parameter. Any two rows of b are equal, or never overlap.
 
-    The program then splits into one for each group, so the statistic is the sum of their own.
+    For the means of groups b marks the members, and the statistic is the sum of the groups' own.
     """
 
-    def __init__(self, columns: Array, groups: Array, count: int) -> None:
-        self.columns, self.groups = columns, groups
-        self.members = (groups == np.arange(count)[:, None]).astype(float)
+    def __init__(self, numerators: Array, denominators: Array) -> None:
+        self.a, self.b = np.ascontiguousarray(numerators), denominators
+
+    @classmethod
+    def of_groups(cls, columns: Array, groups: Array, count: int) -> "Ratios":
+        """Return the model of each group's mean of each of some columns, given as rows."""
+        members = np.repeat(groups == np.arange(count)[:, None], len(columns), axis=0).astype(float)
+        return cls(np.tile(columns, (count, 1)) * members, members)
 
     def moments(self, thetas: Array) -> Array:
-        means = thetas.reshape(len(thetas), len(self.members), -1, 1)
-        conditions = (self.columns - means) * self.members[:, None]
-        return conditions.reshape(len(thetas), thetas.shape[1], -1)
+        return self.a - thetas[..., None] * self.b
 
     def derivatives(
         self, thetas: Array, multipliers: Array, weights: Array, stencil: Stencil
     ) -> Derivatives:
-        members = np.repeat(self.members, len(self.columns), axis=0)
-        jacobian = -(weights @ members.T)[..., None] * np.eye(len(members))
-        return Derivatives(-multipliers[..., None] * members, jacobian, 0 * jacobian)
+        jacobian = -(weights @ self.b.T)[..., None] * np.eye(len(self.b))
+        return Derivatives(-multipliers[..., None] * self.b, jacobian, 0 * jacobian)
 
     def feasible_starts(self, anchor: Array, basis: Array) -> Array | None:
-        """With equal weight on every group, a linear hypothesis is one more convex program."""
-        count = len(self.members)
+        """With equal weighted sums of every b, a linear hypothesis is one more convex program."""
+        if np.any(self.b < 0):
+            return None
         normals = np.linalg.svd(basis)[0][:, basis.shape[1] :]
-        own = normals.reshape(count, len(self.columns), -1)[self.groups]
-        misses = np.einsum("jn,njr->nr", self.columns, own) - anchor @ normals / count
-        rows = np.column_stack([misses, (self.members[1:] - 1 / count).T])
+        misses = self.moments(anchor[None])[0].T @ normals
+        rows = np.column_stack([misses, (self.b[1:] - self.b[0]).T])
         solution = solve_program(Program(Rows.of(rows), EL))
         if solution.status is Status.OUTSIDE_HULL:
             return np.empty((0, len(anchor)))
         if solution.weights is None:
             return None
-        return (count * (self.members * solution.weights) @ self.columns.T).reshape(1, -1)
+        return (self.a @ solution.weights / (self.b @ solution.weights))[None]
 
 
 def _one_group(block: Array, centre: Array, basis: Array) -> Model:
-    return GroupMeans(
-        ((to_dense(block) - centre) @ basis).T, np.zeros(block.shape[0], dtype=int), 1
-    )
+    columns = ((to_dense(block) - centre) @ basis).T
+    return Ratios(columns, np.ones(columns.shape))
 
 
 def mean_equations(source: Source) -> Equations:
@@ -78,5 +79,5 @@ def mean_equations(source: Source) -> Equations:
 
 def profile_of_mean(source: Source, design: Design, options: Options) -> Profile:
     equations = mean_equations(source)
-    objective = objective_of(equations, options, isinstance(design, Pooling)).under(design)
+    objective = objective_of(equations, options, design is not INDEPENDENT).under(design)
     return profile_of(equations, objective, equations.starts, design)

@@ -1,4 +1,4 @@
-"""By how much fitting the margins has shrunk each unit's residual.
+"""By how much fitting margins, or just a mean, has shrunk each unit's residual.
 
 With weights c and the hat matrix H = X(X′CX)⁻¹X′C, independent errors of one size leave a squared
 residual the share 1 − 2Hᵢᵢ + Σⱼ Hᵢⱼ² of their variance. A cluster counts as its weighted mean row.
@@ -9,13 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
-from elinfer.reweighting.design import Design
-from elinfer.reweighting.encoding import Encoding
-from elinfer.reweighting.problem import select
-from elinfer.reweighting.table import Chunk, Reader
+from elinfer.data.dataset import Chunk, Reader
+from elinfer.sampling.stages import Stages
 
 # A residual that is fitted exactly says nothing of its error, however much it is enlarged.
-_LEAST_KEPT = 1e-10
+LEAST_KEPT = 1e-10
 _CELLS_AT_ONCE = 2**22
 
 
@@ -24,8 +22,7 @@ class _ByRow:
     """Reads the factor of each row."""
 
     weights: Reader
-    encoding: Encoding
-    columns: Array
+    columns: Reader
     n_units: int
     #: (X′CX)⁻¹, and the same on both sides of X′C²X. The intercept comes first.
     inverse: Array
@@ -34,39 +31,32 @@ class _ByRow:
     def factors(self, rows: Matrix, weights: Array) -> Array:
         kept = 1 - 2 * weights * _quadratic(rows, self.inverse) + _quadratic(rows, self.sandwich)
         # The design's variance has already allowed for one mean.
-        return np.sqrt((1 - 1 / max(self.n_units, 2)) / np.maximum(kept, _LEAST_KEPT))
+        return np.sqrt((1 - 1 / max(self.n_units, 2)) / np.maximum(kept, LEAST_KEPT))
 
     def __call__(self, chunk: Chunk) -> Array:
-        return self.factors(select(chunk[self.encoding], self.columns), chunk[self.weights])
+        return self.factors(self.columns(chunk), chunk[self.weights])
 
 
-@dataclass(frozen=True, eq=False)
-class _ByCluster:
-    """Reads the factor of each row's cluster."""
-
-    cells: Reader
-    factors: Array
-
-    def __call__(self, chunk: Chunk) -> Array:
-        return self.factors[chunk[self.cells]]
+def is_negligible(n_columns: int, n: float) -> bool:
+    """Whether a fit of an intercept and so many columns to n units hardly shrinks a residual."""
+    return n_columns + 1 < 1e-3 * n
 
 
-def leverage_of(
-    design: Design, weights: Reader, encoding: Encoding, columns: Array, inverse: Array
-) -> Reader:
+def unshrinking(stages: Stages, weights: Reader, columns: Reader, inverse: Array) -> Reader:
     """Return a reader of the factors that undo the shrinkage, given (X′CX)⁻¹."""
 
     def weighted(chunk: Chunk) -> Matrix:
-        return _scaled(select(chunk[encoding], columns), chunk[weights])
+        return _scaled(columns(chunk), chunk[weights])
 
     def by_row(gram: Array) -> _ByRow:
-        return _ByRow(weights, encoding, columns, design.n_units, inverse, inverse @ gram @ inverse)
+        return _ByRow(weights, columns, stages.n_units, inverse, inverse @ gram @ inverse)
 
-    if not design.has_clusters:
-        return by_row(design.table.fold(lambda c: _gram(c[weights], weighted(c)), np.add))
-    masses, sums = design.cluster_sums(lambda chunk: chunk[weights]), design.cluster_sums(weighted)
+    if not stages.has_clusters:
+        return by_row(stages.table.fold(lambda c: _gram(c[weights], weighted(c)), np.add))
+    masses, sums = stages.cluster_sums(lambda chunk: chunk[weights]), stages.cluster_sums(weighted)
     means = _scaled(sums, 1 / np.where(masses > 0, masses, 1.0))
-    return _ByCluster(design.cells, by_row(_gram(masses, sums)).factors(means, masses))
+    factors, clusters = by_row(_gram(masses, sums)).factors(means, masses), stages.clusters
+    return lambda chunk: factors[clusters(chunk)]
 
 
 def _scaled(rows: Matrix, factors: Array) -> Matrix:

@@ -7,22 +7,18 @@ import numpy as np
 import pandas as pd
 
 from elinfer.arrays import Array
-from elinfer.errors import InputError, TooLargeError
-from elinfer.models.margins import KnownMargin, categories, listed
+from elinfer.data.columns import categories, is_category
+from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Reader
+from elinfer.errors import InputError, TooLargeError, listed
+from elinfer.models.margins import KnownMargin
 from elinfer.resources import require_memory
-from elinfer.reweighting.table import Chunk, Complete, Field, Reader, Table
 
 MAX_ESTIMATES = 2_000
 
 
-def is_category(series: Any) -> bool:
-    """Whether a column holds labels. Numbers do not, unless their type is categorical."""
-    if series.dtype == object:
-        return pd.api.types.infer_dtype(series) in ("string", "empty")
-    return isinstance(series.dtype, pd.CategoricalDtype) or pd.api.types.is_string_dtype(series)
-
-
-def observed(table: Table, columns: tuple[Any, ...], mass: Reader, own: Any = None) -> KnownMargin:
+def observed(
+    table: Dataset, columns: tuple[Any, ...], mass: Reader, own: Any = None
+) -> KnownMargin:
     """Return the categories of the rows with mass, in order, and the mass of each."""
 
     def tally(chunk: Chunk) -> tuple[list[Any], list[float]]:
@@ -57,7 +53,7 @@ class Columns:
     margin: KnownMargin
 
     @classmethod
-    def of(cls, table: Table, field: Field, mass: Reader, as_category: bool) -> "Columns":
+    def of(cls, table: Dataset, field: Field, mass: Reader, as_category: bool) -> "Columns":
         if as_category:
             return cls(field, observed(table, (field.label,), mass, field.own))
         return cls(field, KnownMargin((field.label,), None, np.zeros(1)))
@@ -89,7 +85,7 @@ class Variables:
 
     @classmethod
     def of(
-        cls, table: Table, shares: Reader, y: Any, missing: str, by: Any = None, over: Any = None
+        cls, table: Dataset, shares: Reader, y: Any, missing: str, by: Any = None, over: Any = None
     ) -> "Variables":
         """Read what a caller asks for. Only rows with weight need to have values."""
         is_several = isinstance(y, list) and all(
@@ -136,44 +132,3 @@ class Variables:
         members = self.domains(chunk)
         numerators = (values[:, :, None] * members[:, None, :]).reshape(len(chunk), len(self.names))
         return Terms(numerators, np.tile(base * members, values.shape[1]))
-
-
-@dataclass(frozen=True, eq=False)
-class Linearized:
-    """Reads u, whose weighted sum moves as the estimates do: (factor·y − centre·x) / size."""
-
-    variables: Variables
-    estimate: Array
-    #: For a ratio, the weighted sum of x. For a total it is None, and x is 1.
-    size: Array | None
-    factor: float = 1.0
-    is_centred: bool = True
-
-    def __call__(self, chunk: Chunk) -> Array:
-        numerators, denominators = chunk[self.variables]
-        if self.size is None:
-            return self.factor * numerators - self.is_centred * self.estimate
-        return (numerators - self.estimate * denominators) / self.size
-
-    def slopes(self, chunk: Chunk) -> Any:
-        """Return how fast u falls when the hypothesis moves away from the estimate."""
-        return 1.0 if self.size is None else chunk[self.variables].denominators / self.size
-
-
-def linearize(
-    table: Table, shares: Reader, variables: Variables, population: float | None, has_size: bool
-) -> tuple[Linearized, int]:
-    """Estimate ratios, or totals if there is a population. Also count the rows left out."""
-
-    def sums(chunk: Chunk) -> tuple[Any, ...]:
-        weights, (numerators, denominators) = chunk[shares], chunk[variables]
-        left_out = np.count_nonzero(weights) - int(chunk[variables.complete].sum())
-        return weights @ numerators, weights @ denominators, left_out
-
-    tops, bottoms, left_out = table.fold(sums)
-    if population is not None:
-        return Linearized(variables, population * tops, None, population, has_size), left_out
-    if not bottoms.all():
-        names = [variables.names[j] for j in np.flatnonzero(bottoms == 0)]
-        raise InputError(f"{listed(names)} has no rows with a value, or a denominator of 0")
-    return Linearized(variables, tops / bottoms, bottoms), left_out

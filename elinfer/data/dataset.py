@@ -1,7 +1,7 @@
 """A table that is visited chunk by chunk, be it in memory, memory-mapped or on Dask workers.
 
-Everything else in this package is a reader, which turns one chunk into one value a row, or a sum
-over chunks. Readers are sent to workers, so they never hold a table.
+Work on it is a reader, which turns one chunk into one value a row, or a sum over chunks. Readers
+are sent to workers, so they never hold a dataset.
 """
 
 from collections.abc import Callable
@@ -12,13 +12,19 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import pandas as pd
 
 from elinfer.arrays import Array, Matrix, is_chunked, is_sparse
-from elinfer.data.sample import as_frame, as_matrix, check_aligned, missing_message
+from elinfer.data.columns import as_column, as_frame, check_aligned, column_of, is_table, snapshot
+from elinfer.data.sample import (
+    Labels,
+    as_matrix,
+    check_missing,
+    missing_message,
+    numbers,
+    surely_finite,
+)
 from elinfer.data.sources import Combine, InMemory, Mapped, Source, add, draw_positions
 from elinfer.errors import InputError
-from elinfer.models.margins import check_column, numbers, surely_finite
 
 Reader = Callable[["Chunk"], Any]
 
@@ -35,8 +41,10 @@ class Chunk:
 
     @cached_property
     def frame(self) -> Any:
-        is_frame = isinstance(self._block, pd.DataFrame)
-        return self._block if is_frame else pd.DataFrame(self._block, copy=False)
+        import pandas as pd
+
+        block = self._block
+        return as_frame(block, "data") if is_table(block) else pd.DataFrame(block, copy=False)
 
     @cached_property
     def finite_matrix(self) -> Array | None:
@@ -82,8 +90,7 @@ class Complete:
     among: Reader | None = None
 
     def __post_init__(self) -> None:
-        if self.missing not in ("raise", "drop"):
-            raise InputError(f"missing must be 'raise' or 'drop', got {self.missing!r}")
+        check_missing(self.missing)
 
     def __call__(self, chunk: Chunk) -> Array:
         is_complete = np.ones(len(chunk), bool) if self.among is None else chunk[self.among] != 0
@@ -100,7 +107,18 @@ class Complete:
         return is_complete
 
 
-class Table:
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """Reads the rows of a matrix, each multiplied by its weight."""
+
+    weights: Reader
+    values: Reader
+
+    def __call__(self, chunk: Chunk) -> Array:
+        return chunk[self.values] * chunk[self.weights][:, None]
+
+
+class Dataset:
     """The caller's rows. `head` has their columns and types."""
 
     def __init__(self, data: Any, name: str = "data") -> None:
@@ -112,22 +130,24 @@ class Table:
             from elinfer.data.dask_source import DaskSource
 
             self._blocks = DaskSource(data)
-            self.head = data._meta if hasattr(data, "columns") else _head_of(data, name)
+            self.head = (
+                as_frame(data._meta, name) if hasattr(data, "columns") else _head_of(data, name)
+            )
         elif isinstance(data, np.memmap) and data.dtype.names is None:
             self.head, self._blocks = _head_of(data, name), InMemory(data)
         else:
             block = _in_memory(data, name)
-            self.head = Chunk(block).frame
+            self._whole = Chunk(block)
+            self.head = self._whole.frame
             self.index = self.head.index if hasattr(data, "iloc") else None
             if not len(self.head):
                 raise InputError(f"{name} is empty: it has no rows")
-        self._whole = Chunk(block if self._blocks is None else self.head)
 
     @property
     def is_tall(self) -> bool:
         return self._blocks is not None
 
-    def thinned(self, size: Any, rng: np.random.Generator) -> "Table":
+    def thinned(self, size: Any, rng: np.random.Generator) -> "Dataset":
         """Draw so many rows. They keep their labels, or get their positions as labels."""
         if size is None:
             return self
@@ -138,7 +158,8 @@ class Table:
             return self
         positions = draw_positions(source.n_rows, int(size), rng)
         rows = source.take(positions).whole()[0]
-        table = Table(rows if hasattr(rows, "iloc") else pd.DataFrame(rows, positions), self.name)
+        rows = rows if hasattr(rows, "iloc") else Chunk(rows).frame.set_axis(positions)
+        table = Dataset(rows, self.name)
         table.drawn_from = source.n_rows
         return table
 
@@ -150,9 +171,9 @@ class Table:
     def field(self, column: Any, role: str) -> Field:
         """Return the field for a column's label, or for one value a row."""
         if np.isscalar(column) or column is None:
-            check_column(self.head, column, role)
+            column_of(self.head, column, role)
             return Field(role, column)
-        if self._names_columns(column):
+        if self.names_columns(column):
             raise InputError(
                 f"{role} takes one column, by its name alone, got {column!r}; "
                 "to cross several, join them into one first"
@@ -162,11 +183,11 @@ class Table:
         if self.drawn_from is not None:
             raise InputError(f"{role} must name a column when subsample is given")
         check_aligned(column, role, len(self.head), self.index)
-        label = getattr(column, "name", None) or role
-        values = column.array if isinstance(column, pd.Series) else np.asarray(column)
-        return Field(role, label, pd.DataFrame({label: values}, index=self.head.index, copy=True))
+        values = as_column(column).set_axis(self.head.index)
+        return Field(role, values.name or role, values.copy().to_frame(values.name or role))
 
-    def _names_columns(self, given: Any) -> bool:
+    def names_columns(self, given: Any) -> bool:
+        """Whether a list holds names of columns, and not one value for each row."""
         is_short = isinstance(given, list | tuple) and 0 < len(given) != len(self.head)
         return is_short and all(isinstance(each, str) and each in self.head for each in given)
 
@@ -182,7 +203,7 @@ class Table:
             return self._blocks.rowwise(lambda block, _: task(Chunk(block)))
         values = task(self._whole)
         values.flags.writeable = False
-        return values if self.index is None else pd.Series(values, index=self.index, copy=False)
+        return Labels(index=self.index).by_row(values)
 
     def source(
         self, rows: Callable[[Chunk], tuple[Matrix, Array]], width: int, total: float, sparse: bool
@@ -199,24 +220,20 @@ class Table:
 def _head_of(array: Any, name: str) -> Any:
     if array.ndim > 2:
         raise InputError(f"{name} must be a vector or a matrix, got {array.ndim} dimensions")
-    return pd.DataFrame(np.empty((0, *array.shape[1:]), dtype=array.dtype))
+    return Chunk(np.empty((0, *array.shape[1:]), dtype=array.dtype)).frame
 
 
 def _in_memory(data: Any, name: str) -> Any:
-    if isinstance(data, pd.Series):
-        return data.to_frame()
-    if hasattr(data, "columns") or hasattr(data, "items") or _is_structured(data):
-        # Under copy-on-write this keeps the caller's later changes out, at no cost.
-        return as_frame(data, name).copy(deep=False)
+    import pandas as pd
+
+    if hasattr(data, "to_frame") or is_table(data):
+        frame = as_frame(data.to_frame() if hasattr(data, "to_frame") else data, name)
+        return snapshot(frame)
     if isinstance(data, list) and data and isinstance(data[0], dict):
-        return pd.DataFrame(data)
+        return as_frame(pd.DataFrame(data), name)
     matrix = as_matrix(data, name)[0]
     if not is_sparse(matrix):
         return matrix
     columns = matrix.tocsc()
     read = pd.arrays.SparseArray.from_spmatrix
     return pd.DataFrame({j: read(columns[:, [j]]) for j in range(matrix.shape[1])})
-
-
-def _is_structured(data: Any) -> bool:
-    return bool(getattr(getattr(data, "dtype", None), "names", None))

@@ -1,0 +1,106 @@
+"""The profile of ratios of weighted sums, such as the means of domains."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.sources import InMemory, Mapped, Source
+from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.equations.assembly import Equations, objective_of, profile_of
+from elinfer.inference.equations.ratios import Ratios
+from elinfer.inference.mean_profile import quadratic_profile
+from elinfer.inference.options import Options
+from elinfer.inference.profile import Evaluation, Profile
+from elinfer.program.basis import independent_columns, whiten
+from elinfer.program.dispatch import solve_program
+from elinfer.program.problem import Program
+from elinfer.program.rows import Rows
+from elinfer.sampling.design import INDEPENDENT
+
+#: Takes the positions of some ratios Σa/Σb, and returns rows with two columns for each: first all
+#: residuals a − θ̂b, then all b, both divided by the mean of b.
+Terms = Callable[[Array], Source]
+
+
+class RatioProfile(Profile):
+    """Each ratio has a condition of its own, so only those that a function involves are read."""
+
+    def __init__(
+        self,
+        terms: Terms,
+        ratios: Array,
+        n: float,
+        options: Options,
+        contrast: Contrast | None = None,
+    ) -> None:
+        self.terms, self.ratios, self.n, self.options = terms, ratios, n, options
+        self.contrast = contrast or Linear(np.eye(len(ratios)))
+        slopes = self.contrast.jacobian(ratios[None])[0]
+        self.size, self._used = len(slopes), np.flatnonzero(slopes.any(axis=0))
+        self._slopes = slopes[:, self._used]
+        self._is_plain = isinstance(self.contrast, Linear) and np.array_equal(
+            self._slopes, np.eye(self.size)
+        )
+
+    def restrict(self, contrast: Contrast) -> Profile:
+        composed = self.contrast.then(contrast)
+        return RatioProfile(self.terms, self.ratios, self.n, self.options, composed)
+
+    @cached_property
+    def estimate(self) -> Array:
+        return self.contrast.value(self.ratios[None])[0]
+
+    @cached_property
+    def _source(self) -> Source:
+        return self.terms(self._used)
+
+    def _conditions(self, offset: Array) -> Rows:
+        k = len(offset)
+        source = Mapped(self._source, lambda x, mass: (x[:, :k] - offset * x[:, k:], mass), k)
+        return Rows(InMemory(*source.whole()) if isinstance(self._source, InMemory) else source)
+
+    @cached_property
+    def _spread(self) -> Array:
+        return whiten(self._conditions(np.zeros(len(self._used)))).root
+
+    @cached_property
+    def root(self) -> Array:
+        return self._spread @ self._slopes.T / np.sqrt(self.n)
+
+    @cached_property
+    def df(self) -> int:
+        scales = np.where(self.errors > 0, self.errors, 1.0)
+        return int(np.linalg.matrix_rank(self.root / scales)) if self.root.size else 0
+
+    @cached_property
+    def _model(self) -> Profile:
+        """The function's profile, over the ratios that the others do not determine."""
+        if not len(spread := self._spread):
+            return quadratic_profile(self.estimate)
+        free, k = independent_columns(spread.T @ spread), len(self._used)
+        scales = np.hypot.reduce(spread[:, free], axis=0)
+        moves = np.zeros((len(self.ratios), len(free)))
+        moves[self._used] = np.linalg.lstsq(spread[:, free] / scales, spread)[0].T
+        equations = Equations(
+            self._source,
+            lambda block: Ratios(block[:, free].T / scales[:, None], block[:, k + free].T),
+            np.zeros((1, len(free))),
+            Linear(moves, self.ratios).then(self.contrast),
+        )
+        objective = objective_of(equations, self.options, needs_all_rows=False)
+        return profile_of(equations, objective, equations.starts, INDEPENDENT)
+
+    def at(self, value: Array) -> Evaluation:
+        if not self._is_plain:
+            return self._model.at(value)
+        program = Program(self._conditions(value - self.estimate), self.options.divergence)
+        solution = solve_program(program, self.options.solver)
+        return Evaluation(solution.statistic, solution.status, self.df, solution)
+
+    def reach(self, directions: Array, criticals: Array) -> Array:
+        return (super() if self._is_plain else self._model).reach(directions, criticals)
+
+    def intervals(self, rows: Array, criticals: Array) -> Array:
+        return (super() if self._is_plain else self._model).intervals(rows, criticals)

@@ -1,0 +1,198 @@
+"""Any profile under a survey design: its statistic, rescaled to the design's variance."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.inference.contrasts import Contrast, Linear, selector
+from elinfer.inference.laws import Fisher, Law
+from elinfer.inference.mean_profile import quadratic_profile
+from elinfer.inference.options import Options
+from elinfer.inference.profile import Evaluation, Profile
+from elinfer.program.basis import independent_columns
+from elinfer.program.status import Status
+from elinfer.sampling.design import Design
+from elinfer.sampling.survey import Estimator, Survey, SurveyRows
+from elinfer.sampling.variance import ErrorSource, Variance, total_variance
+
+
+def under_design(profile: Profile, design: Design) -> Profile:
+    """Finish a profile. Other designs than surveys are already built into its rows."""
+    if not isinstance(design, SurveyRows):
+        return profile
+    influence = profile.influence()
+    assert influence is not None
+    estimator = design.estimator(profile.estimate, influence[0], profile.refit)
+    return SurveyProfile.of(design.survey, estimator, profile, profile.options, design)
+
+
+@dataclass(eq=False)
+class SurveyProfile(Profile):
+    """The pseudo-likelihood ratio, with Rao and Scott's kind of correction.
+
+    The working profile treats the weighted rows as independent. Its statistic is multiplied by
+    the design's Wald statistic over its own, so the design sets a region's size, and the data
+    its shape. Along a ray from the estimate that factor is constant.
+    """
+
+    working: Profile
+    options: Options
+    sources: list[ErrorSource]
+    #: The derivative of this profile's parameters in those whose error the sources describe.
+    loading: Array
+    #: The standard errors that rounding alone could give those.
+    rounding: Array
+    n: float
+    #: The rows behind a model's working profile.
+    rows: SurveyRows | None = None
+
+    calibrations = ("satterthwaite",)
+    largest_statistic = np.inf
+
+    def __post_init__(self) -> None:
+        self.size, self.searches_jointly = self.working.size, self.working.searches_jointly
+
+    @classmethod
+    def of(
+        cls,
+        survey: Survey,
+        estimator: Estimator,
+        working: Profile | None,
+        options: Options,
+        rows: SurveyRows | None = None,
+    ) -> "SurveyProfile":
+        """Without a working profile, the statistic is Wald's."""
+        estimate, sources = estimator.estimate, survey.error_sources(estimator)
+        profile = cls(
+            working or quadratic_profile(estimate), options, sources, np.eye(len(estimate)),
+            survey.rounding(estimator), survey.stages.n_units, rows,
+        )  # fmt: skip
+        root = profile.root  # A design without a variance is refused now, not at printing.
+        if working is None:
+            profile.working = quadratic_profile(estimate, root)
+        return profile
+
+    def restrict(self, contrast: Contrast) -> "SurveyProfile":
+        loading = contrast.jacobian(self.estimate[None])[0] @ self.loading
+        return replace(self, working=self.working.restrict(contrast), loading=loading)
+
+    @property
+    def estimate(self) -> Array:
+        return self.working.estimate
+
+    @cached_property
+    def variance(self) -> Variance:
+        factors = None
+        if self.rows and (leverage := self.working.leverage(self.rows.clusters)) is not None:
+            factors = self.rows.unshrinking(leverage)
+        return total_variance(self.sources, self.loading, factors)
+
+    @cached_property
+    def _noise(self) -> Array:
+        return np.abs(self.loading) @ self.rounding
+
+    @cached_property
+    def errors(self) -> Array:
+        errors = np.sqrt(np.diagonal(self.variance.plain))
+        return np.where(errors > self._noise, errors, 0.0)
+
+    @cached_property
+    def _free(self) -> Array:
+        """The parameters that vary, and that determine the others."""
+        covariance = self.variance.plain * np.outer(self.errors > 0, self.errors > 0)
+        return independent_columns(covariance) if covariance.any() else np.empty(0, dtype=int)
+
+    @cached_property
+    def root(self) -> Array:
+        free, covariance = self._free, self.variance.plain * (self.errors > 0)
+        scales = self.errors[free, None]
+        factor = np.linalg.cholesky(covariance[np.ix_(free, free)] / scales / scales.T)
+        return np.linalg.solve(factor, covariance[free] / scales)
+
+    @cached_property
+    def _shape(self) -> Profile:
+        """The working profile of the free parameters."""
+        if len(self._free) == self.size:
+            return self.working
+        return self.working.restrict(Linear(selector(self._free.tolist(), self.size)))
+
+    def _factors(self, offsets: Array) -> Array:
+        """Return the design's Wald statistic over the working one, for offsets that are not 0."""
+        own, working = (
+            _standardized(offsets[:, self._free], root)
+            for root in (self.root[:, self._free], self._shape.root)
+        )
+        return np.sum(own**2, axis=1) / np.sum(working**2, axis=1)
+
+    def at(self, value: Array) -> Evaluation:
+        offset, free = value - self.estimate, self._free
+        steps = _standardized(offset[None, free], self.root[:, free])[0]
+        slack = 1e-7 * self.errors * (1 + np.abs(steps).sum()) + 1e-14 * np.abs(value)
+        if np.any(np.abs(offset - steps @ self.root) > slack + 1e3 * self._noise):
+            return Evaluation(np.inf, Status.INFEASIBLE, self.df)
+        if not steps.any():
+            return Evaluation(0.0, Status.OPTIMAL, self.df)
+        found, factor = self._shape.at(value[free]), float(self._factors(offset[None])[0])
+        bound = found.lower_bound and factor * found.lower_bound
+        return found._replace(statistic=factor * found.statistic, df=self.df, lower_bound=bound)
+
+    def reach(self, directions: Array, criticals: Array) -> Array:
+        factors = self._factors(directions)
+        steps = directions[:, self._free] * np.sqrt(factors)[:, None]
+        return np.sqrt(factors) * self._shape.reach(steps, criticals / factors)
+
+    def intervals(self, rows: Array, criticals: Array) -> Array:
+        own, working = (np.sum((each.root @ rows.T) ** 2, axis=0) for each in (self, self.working))
+        varies = np.sqrt(own) > np.abs(rows) @ (
+            self._noise + 1e-7 * self.errors * (self.df < self.size)
+        )
+        ends = np.repeat((rows @ self.estimate)[:, None], 2, axis=1)
+        if varies.any():
+            scaled = (criticals * own)[varies] / working[varies]
+            ends[varies] = self.working.intervals(rows[varies], scaled)
+        return ends
+
+    def fisher_law(self) -> Law:
+        return self._wald_law(self.variance.counted_df, 1.0)
+
+    def satterthwaite_law(self) -> Law:
+        """Return F with the estimated degrees of freedom, for the variance with leverage."""
+        free = self._free
+        half = _standardized(self.variance.corrected[np.ix_(free, free)], self.root[:, free])
+        correction = float(np.trace(_standardized(half.T, self.root[:, free]))) / self.df
+        return self._wald_law(self.variance.estimated_df, correction)
+
+    def _wald_law(self, df: Array, correction: float) -> Law:
+        """Return the law of Wald's statistic when its variance has so many degrees of freedom."""
+        counted = float(self.variance.counted_df[self.errors > 0].min())
+        # With too few clusters the covariance is singular, though no parameter is fixed.
+        is_short = self.df < self.size and self.df > counted - 1e-6 and self.working.df > self.df
+        if counted < self.df - 1e-6 or is_short:
+            raise InputError(
+                f"the design has {counted:.3g} degrees of freedom, too few to test "
+                f"{self.working.df} parameters at once"
+            )
+        harmonic = 1 / float(np.mean(1 / df[self.errors > 0]))
+        # Hotelling's correction uses the units that there are; heavy tails thin out what remains.
+        residual = (counted - self.df + 1) * min(harmonic / counted, 1.0)
+        scale = correction * self.df * counted / (counted - self.df + 1)
+        return Fisher(self.df, residual, scale, self.n, is_uncentred=False)
+
+    def influence(self) -> tuple[Array, Array | None] | None:
+        found = self.working.influence() if self.rows else None
+        if found is None or found[1] is None:
+            return found
+        return found[0] * found[1][:, None], None
+
+    def overidentification(self, kind: str) -> Profile | None:
+        misfit = self.working.overidentification(kind)
+        return misfit and self.rows and under_design(misfit, self.rows)
+
+
+def _standardized(offsets: Array, root: Array) -> Array:
+    """Return rows z with ``z @ root = offsets``."""
+    scales = np.hypot.reduce(root, axis=0, initial=0.0)
+    return np.linalg.lstsq((root / scales).T, (offsets / scales).T)[0].T

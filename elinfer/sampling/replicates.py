@@ -1,0 +1,98 @@
+"""Replicate weights: other versions of the design weights, whose estimates show the error."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.columns import as_frame
+from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Reader
+from elinfer.data.sample import as_vector
+from elinfer.errors import ConvergenceError, InputError
+from elinfer.sampling.stages import Stages
+
+# In every scheme the replicates average to the design weights; multipliers miss them by far more.
+_LARGEST_MISS = 0.5
+
+
+class Replicates:
+    """A reader for each replicate, its factor in the variance, and the degrees of freedom."""
+
+    def __init__(self, stages: Stages, columns: Any, scale: Any) -> None:
+        if scale is None:
+            raise InputError(
+                "replicate_weights needs replicate_scale, the factor of the sum of squares. The "
+                "survey's documentation gives it: (R − 1)/R for a jackknife, 1/R for balanced "
+                "halves, 4/R for successive differences"
+            )
+        if stages.has_clusters or stages.has_strata or stages.weights.field is None:
+            raise InputError(
+                "replicate_weights needs design_weights, and takes the place of clusters, strata "
+                "and fpc; leave those out"
+            )
+        fields, full = _fields(stages.table, columns), stages.weights
+        self.scales = as_vector(scale, "replicate_scale", len(fields) if np.ndim(scale) else 1)
+        if len(fields) < 2 or np.any(self.scales <= 0):
+            raise InputError("there must be 2 or more replicate_weights, with a positive scale")
+        self.readers = readers = [_where_sampled(field, full) for field in fields]
+        self.names = [k if f.own is not None else repr(f.label) for k, f in enumerate(fields)]
+        complete = Complete(tuple(fields), "raise", full)
+
+        def sums(chunk: Chunk) -> tuple[Any, ...]:
+            complete(chunk)
+            matrix = np.column_stack([reader(chunk) for reader in readers])
+            miss = np.abs(matrix.mean(axis=1) - chunk[full]).sum()
+            return matrix.T @ matrix, miss, chunk[full].sum()
+
+        gram, miss, total = stages.table.fold(sums)
+        if miss > _LARGEST_MISS * total:
+            raise InputError(
+                "replicate_weights do not average to the design weights. If they are multipliers, "
+                "multiply each by the design weights first"
+            )
+        self.df = max(int(np.linalg.matrix_rank(gram, hermitian=True, rtol=1e-10)) - 1, 1)
+
+    def each(self, function: Callable[[Reader], Any]) -> list[Any]:
+        """Apply a function to every replicate, and name the one on which it fails."""
+        results = []
+        for name, reader in zip(self.names, self.readers, strict=True):
+            try:
+                results.append(function(reader))
+            except (InputError, ConvergenceError) as error:
+                error.args = (f"under the replicate weight {name}: {error}",)
+                raise
+        return results
+
+    def mapped(self, function: Callable[[Reader], Reader]) -> "Replicates":
+        """Return the replicates after a step that the full sample's weights took too."""
+        other = copy(self)
+        other.readers = self.each(function)
+        return other
+
+
+def replicates_of(stages: Stages, columns: Any, scale: Any, fpc: Any) -> Replicates | None:
+    """Check the arguments that state replicate weights, if there are any."""
+    if columns is None and scale is not None:
+        raise InputError("replicate_scale needs replicate_weights")
+    if columns is not None and (fpc is not None or stages.table.drawn_from):
+        raise InputError("replicate_weights takes neither fpc nor subsample; leave them out")
+    return None if columns is None else Replicates(stages, columns, scale)
+
+
+def _fields(table: Dataset, columns: Any) -> list[Field]:
+    if hasattr(columns, "columns"):
+        columns = [column for _, column in as_frame(columns, "replicate_weights").items()]
+    elif np.ndim(columns) == 2:
+        columns = np.transpose(columns)
+    elif np.ndim(columns) != 1:
+        raise InputError("replicate_weights must list the names of columns, or be a matrix")
+    return [table.field(each, "replicate_weights") for each in columns]
+
+
+def _where_sampled(field: Field, full: Reader) -> Reader:
+    def weights(chunk: Chunk) -> Array:
+        return np.where(chunk[full] > 0, field(chunk), 0.0)
+
+    return weights

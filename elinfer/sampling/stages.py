@@ -1,0 +1,304 @@
+"""Strata and stages of sampling, and the variance of a sum over the rows that they gave."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array, Matrix, to_dense
+from elinfer.data.columns import as_column, categories
+from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Reader
+from elinfer.errors import InputError, listed
+from elinfer.sampling.design import membership
+
+#: Takes the sums of some units and the stratum of each, and returns a tuple of sums.
+UnitTask = Callable[[Array, Array], tuple[Array, ...]]
+
+
+class Spread(NamedTuple):
+    """The covariance of some sums, and the degrees of freedom of each one's variance."""
+
+    covariance: Array
+    df: Array
+
+
+@dataclass(eq=False)
+class Cells:
+    """Reads each row's cell, or -1. The rows of a cell share their stratum, clusters and fpc."""
+
+    complete: Complete
+    #: Those of the strata, the clusters and the fpc that are columns, by their roles.
+    fields: dict[str, Field]
+    known: Any = None
+
+    def _found(self, chunk: Chunk) -> tuple[Array, Any]:
+        import pandas as pd
+
+        columns = {
+            role: chunk[field] if role.startswith("fpc") else field.series(chunk).array
+            for role, field in self.fields.items()
+        }
+        return categories(pd.DataFrame(columns), tuple(columns))
+
+    def count(self, chunk: Chunk) -> Counter[Any]:
+        codes, seen = self._found(chunk)
+        counts = np.bincount(codes[chunk[self.complete]], minlength=len(seen))
+        return Counter(dict(zip(seen[counts > 0], counts[counts > 0].tolist(), strict=True)))
+
+    def __call__(self, chunk: Chunk) -> Array:
+        if not self.fields:
+            return np.where(chunk[self.complete], 0, -1)
+        codes, seen = self._found(chunk)
+        cells = np.append(self.known.get_indexer(seen), -1)[codes]
+        return np.where(chunk[self.complete], cells, -1)
+
+
+@dataclass(eq=False)
+class DesignWeights:
+    """Reads the design weights, with zero for the rows that were dropped."""
+
+    cells: Cells
+    field: Field | None
+    #: Without a field: the weight of each cell's rows.
+    by_cell: Array
+    expansion: float
+
+    def __call__(self, chunk: Chunk) -> Array:
+        if self.field is None:
+            return np.append(self.by_cell * self.expansion, 0.0)[chunk[self.cells]]
+        weights = np.where(chunk[self.cells.complete], chunk[self.field], 0.0)
+        if (is_negative := weights < 0).any():
+            row = int(is_negative.argmax())
+            raise InputError(
+                f"{self.field.role} must not be negative, got {weights[row]:g} "
+                f"in row {chunk.frame.index[row]}"
+            )
+        return weights * self.expansion
+
+
+class Stage(NamedTuple):
+    """Units drawn independently in each stratum. After the first stage, the strata are clusters."""
+
+    #: Each cell's unit, or None if every row is one; and each unit's stratum, or each cell's.
+    units: Array | None
+    strata: Array
+    #: For each stratum: its name, its units, the share that they are of its population, and the
+    #: product of those shares in the stages before.
+    names: Any
+    sizes: Array
+    fractions: Array
+    earlier: Array
+
+
+class Stages:
+    """How a table's rows were sampled. `elinfer.survey_design` describes the arguments.
+
+    Clusters are nested in strata and in earlier clusters, so their labels may repeat. Rows with a
+    missing value in the design, or in the `needed` fields, are refused or dropped.
+    """
+
+    def __init__(
+        self,
+        table: Dataset,
+        needed: list[Field],
+        missing: str,
+        *,
+        design_weights: Any = None,
+        clusters: Any = None,
+        strata: Any = None,
+        fpc: Any = None,
+        single_unit: str = "raise",
+    ) -> None:
+        if single_unit not in ("raise", "centre"):
+            raise InputError(f"single_unit must be 'raise' or 'centre', got {single_unit!r}")
+        if table.drawn_from and any(each is not None for each in (clusters, strata, fpc)):
+            raise InputError("subsample takes no clusters, strata or fpc: it draws single rows")
+        self.table, self._single_unit = table, single_unit
+        self.has_weights = design_weights is not None or fpc is not None
+        self.has_clusters, self.has_strata = clusters is not None, strata is not None
+        self._unit = "cluster" if self.has_clusters else "row"
+        given = {"strata": strata} | _by_stage(table, clusters, fpc)
+        constants = {
+            role: float(each)
+            for role, each in given.items()
+            if role.startswith("fpc") and isinstance(each, Real) and each not in table.head.columns
+        }
+        fields = {
+            role: table.field(each, role)
+            for role, each in given.items()
+            if each is not None and role not in constants
+        }
+        own = [] if design_weights is None else [table.field(design_weights, "design_weights")]
+        self.complete = Complete((*needed, *own, *fields.values()), missing)
+        # Later stages add to the variance only if the first one has an fpc.
+        used = {r: f for r, f in fields.items() if fpc is not None or r in ("strata", "clusters")}
+        self.cells = Cells(self.complete, used)
+        layout, rows = self._census()
+        self._stages = self._stages_of(layout.assign(**constants), rows)
+        by_cell = np.ones(len(rows))
+        for stage in self._stages:
+            fractions = stage.fractions[stage.strata][... if stage.units is None else stage.units]
+            by_cell /= np.where(fractions > 0, fractions, 1.0)
+        self.weights = DesignWeights(self.cells, own[0] if own else None, by_cell, table.expansion)
+        self.n_units = int(self._stages[0].sizes.sum())
+        #: The units less the strata.
+        self.df = max(self.n_units - len(self._stages[0].sizes), 1)
+
+    def _census(self) -> tuple[Any, Array]:
+        """Return a frame of the cells, and the number of rows in each."""
+        import pandas as pd
+
+        cells, complete = self.cells, self.complete
+
+        def count(chunk: Chunk) -> tuple[Any, ...]:
+            found = cells.count(chunk) if cells.fields else Counter()
+            return len(chunk), int(chunk[complete].sum()), found
+
+        n_rows, self.n_rows, counts = self.table.fold(count) or (0, 0, Counter())
+        self.n_dropped = n_rows - self.n_rows
+        if not self.n_rows:
+            raise InputError(f"{self.table.name} has no row without a missing value")
+        keys = list(counts) if len(cells.fields) > 1 else [(key,) for key in counts]
+        cells.known = pd.Index(list(counts), dtype=object, tupleize_cols=False)
+        layout = pd.DataFrame(keys or [()], columns=list(cells.fields), dtype=object)
+        return layout, np.array(list(counts.values()) or [self.n_rows])
+
+    def _stages_of(self, layout: Any, rows: Array) -> list[Stage]:
+        labels = layout["strata"] if self.has_strata else as_column(["the sample"] * len(rows))
+        (strata, names), stages = labels.factorize(), []
+        earlier = np.ones(len(names))
+        if not self.has_clusters:
+            sizes = np.bincount(strata, rows)
+            fractions = self._fractions(layout.get("fpc"), strata, names, sizes)
+            return [Stage(None, strata, names, sizes, fractions, earlier)]
+        for role in (role for role in layout if role.startswith("clusters")):
+            keys = strata * len(rows) + layout[role].factorize()[0]
+            _, first, units = np.unique(keys, return_index=True, return_inverse=True)
+            sizes = np.bincount(strata[first]).astype(float)
+            stated = layout.get(role.replace("clusters", "fpc"))
+            fractions = self._fractions(stated, strata, names, sizes)
+            stages.append(Stage(units, strata[first], names, sizes, fractions, earlier))
+            earlier = (earlier * fractions)[strata[first]]
+            strata, names = units, layout[role].to_numpy()[first]
+        return stages
+
+    def _fractions(self, fpc: Any, strata: Array, names: Any, sizes: Array) -> Array:
+        """Read fpc as the units in each stratum's population or, if none exceeds 1, as shares."""
+        if fpc is None:
+            return np.zeros(len(sizes))
+        stated, by_cell = np.empty(len(sizes)), fpc.to_numpy(float)
+        stated[strata] = by_cell
+        if not np.all((by_cell > 0) & np.isfinite(by_cell)):
+            raise InputError(f"{fpc.name} must be positive and finite")
+        if (differs := stated[strata] != by_cell).any():
+            raise InputError(
+                f"{fpc.name} must be the same throughout a stratum, or a cluster of the stage "
+                f"before, but varies in {listed(names[np.unique(strata[differs])])}"
+            )
+        if stated.max() <= 1:
+            return stated
+        if (is_short := stated < sizes).any():
+            h = int(is_short.argmax())
+            raise InputError(
+                f"{fpc.name} says that the population has {stated[h]:g} {self._unit}s in "
+                f"{listed([names[h]])}, but {sizes[h]:g} were sampled there"
+            )
+        return sizes / stated
+
+    @property
+    def description(self) -> str:
+        first, text = self._stages[0], f"{self.n_units:,} {self._unit}s"
+        text += f" in {len(first.sizes):,} strata" if self.has_strata else ""
+        text += f", {len(self._stages)} stages" if len(self._stages) > 1 else ""
+        if (available := self.table.drawn_from) is not None:
+            text += f", a random subsample of {available:,}"
+        return text + (", from a finite population" if first.fractions.any() else "")
+
+    @property
+    def clusters(self) -> Reader:
+        """Reads each row's cluster of the first stage, or -1."""
+        assert self._stages[0].units is not None
+        cells, units = self.cells, np.append(self._stages[0].units, -1)
+        return lambda chunk: units[chunk[cells]]
+
+    def cluster_sums(self, values: Reader) -> Matrix:
+        """Add up a matrix with one row for each row of the table, cluster by cluster."""
+        return self._sums(values, self.clusters, self.n_units)
+
+    def _sums(self, values: Reader, groups: Reader, count: int) -> Matrix:
+        return self.table.fold(lambda chunk: (membership(groups(chunk), count) @ values(chunk),))[0]
+
+    def spread(self, values: Reader) -> Spread:
+        """Return the sampling variance of the columns' sums."""
+        cells, first = self.cells, self._stages[0]
+
+        def rows(chunk: Chunk) -> tuple[Array, Array]:
+            is_kept = chunk[cells] >= 0
+            return chunk[values][is_kept], first.strata[chunk[cells][is_kept]]
+
+        if first.units is None:
+            parts = [self._powers(first, lambda task: self.table.fold(lambda c: task(*rows(c))))]
+        else:
+            by_cell = to_dense(self._sums(values, cells, len(first.units)))
+            parts = [self._cluster_powers(stage, by_cell) for stage in self._stages]
+        covariance, fourth = map(sum, zip(*parts, strict=True))
+        return satterthwaite(np.asarray(covariance), np.asarray(fourth), self.n_units, self.df)
+
+    def _cluster_powers(self, stage: Stage, by_cell: Array) -> tuple[Array, ...]:
+        assert stage.units is not None
+        sums = membership(stage.units, len(stage.strata)) @ by_cell
+        return self._powers(stage, lambda task: task(sums, stage.strata))
+
+    def _powers(self, stage: Stage, add_up: Callable[[UnitTask], Any]) -> tuple[Array, ...]:
+        """Return a stage's part of the covariance, and the sum of its terms' fourth powers."""
+        self._check_sizes(stage)
+        sizes, finite = stage.sizes, stage.earlier * (1 - stage.fractions)
+        sums = add_up(lambda units, strata: (membership(strata, len(sizes)) @ units,))[0]
+        centres = np.where(sizes[:, None] > 1, sums / sizes[:, None], sums.sum(0) / sizes.sum())
+        factors = np.sqrt(finite * sizes / np.maximum(sizes - 1, 1))
+        return add_up(lambda units, h: powers((units - centres[h]) * factors[h, None]))
+
+    def _check_sizes(self, stage: Stage) -> None:
+        is_single = (stage.sizes == 1) & (stage.fractions < 1) & (stage.earlier > 0)
+        if is_single.any() and self.n_units == 1:
+            raise InputError(f"a standard error needs at least 2 {self._unit}s, and there is 1")
+        if not is_single.any() or self._single_unit != "raise":
+            return
+        where, remedy = "stratum", "merge strata"
+        if stage is not self._stages[0]:
+            where, remedy = "cluster of the stage before", "leave fpc out"
+        raise InputError(
+            f"a standard error needs 2 {self._unit}s in each {where}, and there is only one in "
+            f"{listed(stage.names[is_single])}; {remedy}, or pass single_unit='centre'"
+        )
+
+
+def _by_stage(table: Dataset, clusters: Any, fpc: Any) -> dict[str, Any]:
+    """Give each stage's clusters and fpc a role of its own."""
+    clusters = list(clusters) if table.names_columns(clusters) else [clusters]
+    is_short = isinstance(fpc, list | tuple) and len(fpc) <= len(clusters)
+    fpc = list(fpc) if is_short or table.names_columns(fpc) else [fpc]
+    if len(fpc) > len(clusters):
+        raise InputError(f"fpc lists {len(fpc)} stages, so clusters needs a column for each")
+    return {
+        role + (f" of stage {stage}" if stage > 1 else ""): each
+        for role, given in (("clusters", clusters), ("fpc", fpc))
+        for stage, each in enumerate(given, 1)
+    }
+
+
+def powers(deviations: Array) -> tuple[Array, Array]:
+    """Return the covariance that independent deviations add up to, and their fourth powers' sum."""
+    squares = deviations * deviations
+    return deviations.T @ deviations, np.einsum("ij,ij->j", squares, squares)
+
+
+def satterthwaite(covariance: Array, fourth: Array, n_units: int, most: float) -> Spread:
+    """Find degrees of freedom, with the variance of the variance taken from the units' squares."""
+    squared = np.diagonal(covariance) ** 2
+    excess = fourth - squared / n_units
+    df = np.divide(2 * squared, excess, out=np.full(len(excess), np.inf), where=excess > 0)
+    return Spread(covariance, np.minimum(df, most))

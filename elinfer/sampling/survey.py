@@ -1,0 +1,147 @@
+"""A survey: rows with weights, and the sampling error of any estimate that they give."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.dataset import Chunk, Reader, Weighted
+from elinfer.errors import InputError
+from elinfer.sampling.design import Design
+from elinfer.sampling.leverage import LEAST_KEPT, is_negligible, unshrinking
+from elinfer.sampling.replicates import Replicates
+from elinfer.sampling.stages import Stages
+from elinfer.sampling.variance import ErrorSource, Influence, Linearization, Replication
+
+
+class Estimator(NamedTuple):
+    """What a survey needs to know of some estimates."""
+
+    estimate: Array
+    #: Reads u, one column for each estimate, whose sum under the shares is the error.
+    influence: Reader
+    #: Takes a reader of other shares, and returns the estimates under them.
+    refit: Callable[[Reader], Array]
+    #: Whether the estimates grow with the population's size.
+    is_total: bool = False
+
+
+class Survey:
+    """Design weights, with the stages or the replicates that show their error."""
+
+    #: Whether the weights may be negative, and so cannot be a base measure.
+    is_signed = False
+    #: What a reader must know of these weights.
+    notes: tuple[str, ...] = ()
+
+    def __init__(
+        self, stages: Stages, size: float, shares: Reader, replicates: Replicates | None
+    ) -> None:
+        """`shares` reads the weights over `size`, and so do the replicates' readers."""
+        self.stages, self.table = stages, stages.table
+        self.size, self.shares, self.replicates = size, shares, replicates
+
+    @staticmethod
+    def of(stages: Stages, replicates: Replicates | None) -> "Survey":
+        """Return the survey whose weights are the design weights."""
+        weights = stages.weights
+        if not (size := float(stages.table.fold(lambda chunk: (chunk[weights].sum(),))[0])) > 0:
+            raise InputError("design_weights are all zero")
+
+        def shares(weights: Reader) -> Reader:
+            return lambda chunk: weights(chunk) / size
+
+        return Survey(stages, size, shares(weights), replicates and replicates.mapped(shares))
+
+    @cached_property
+    def sums(self) -> tuple[int, float, float]:
+        """The number of rows with weight, and the sums of the shares and of their squares."""
+        shares = self.shares
+        return self.table.fold(
+            lambda c: (np.count_nonzero(c[shares]), c[shares].sum(), c[shares] @ c[shares])
+        )
+
+    @property
+    def effective_sample_size(self) -> float:
+        return float(self.sums[1] ** 2 / self.sums[2])
+
+    @property
+    def df(self) -> int:
+        return (self.replicates or self.stages).df
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        text = self.stages.description
+        text += f", {len(self.replicates.readers):,} replicates" if self.replicates else ""
+        return {"design": text, "effective sample size": round(self.effective_sample_size, 1)}
+
+    @cached_property
+    def weights(self) -> Any:
+        shares, size = self.shares, self.size
+        return self.table.rowwise(lambda chunk: chunk[shares] * size)
+
+    def error_sources(self, estimator: Estimator) -> list[ErrorSource]:
+        """Return where the estimates' error comes from."""
+        if self.replicates is not None:
+            replicates = self.replicates
+            deviations = replicates.each(estimator.refit) - estimator.estimate
+            return [Replication(deviations * np.sqrt(replicates.scales)[:, None], replicates.df)]
+        plain = Weighted(self.shares, estimator.influence)
+        corrected = plain if self._unshrinking is None else Weighted(self._unshrinking, plain)
+        return [Linearization(self.stages, [Influence(plain, corrected)])]
+
+    @cached_property
+    def _unshrinking(self) -> Reader | None:
+        if is_negligible(0, min(self.stages.n_units, self.effective_sample_size)):
+            return None
+        return unshrinking(self.stages, self.shares, _no_columns, np.ones((1, 1)))
+
+    def rounding(self, estimator: Estimator) -> Array:
+        """Return the standard errors that rounding alone could give."""
+        shares, influence = self.shares, estimator.influence
+        squares = self.table.fold(lambda chunk: (chunk[shares] ** 2 @ chunk[influence] ** 2,))[0]
+        return 1e-10 * np.sqrt(squares) + 2e-15 * np.abs(estimator.estimate) * self.sums[2] ** 0.5
+
+
+def _no_columns(chunk: Chunk) -> Array:
+    return np.empty((len(chunk), 0))
+
+
+class SurveyRows(Design):
+    """A survey in memory, as a model sees it that has kept some of its rows."""
+
+    calibrations = ("satterthwaite",)
+
+    def __init__(self, survey: Survey, kept: Array | None) -> None:
+        self.survey, self.facts = survey, survey.facts
+        self.kept = slice(None) if kept is None else kept
+        self._all_shares = survey.table.fold(survey.shares)
+
+    def estimator(
+        self, estimate: Array, influence: Array, refit: Callable[[Array], Array]
+    ) -> Estimator:
+        """Restate estimates whose error is the weighted mean of the kept rows' influence."""
+        values = self._on_all_rows(influence / self._all_shares[self.kept].sum())
+        table, kept = self.survey.table, self.kept
+        return Estimator(estimate, lambda _: values, lambda shares: refit(table.fold(shares)[kept]))
+
+    @cached_property
+    def clusters(self) -> Array | None:
+        """Each kept row's cluster, or None if the rows were drawn one by one."""
+        stages = self.survey.stages
+        return stages.table.fold(stages.clusters)[self.kept] if stages.has_clusters else None
+
+    def unshrinking(self, leverage: Array) -> Array:
+        """Return each row's factor for a model's leverage, beyond that of a mean."""
+        shares, clusters = self._all_shares[self.kept] / self._all_shares.sum(), self.clusters
+        if clusters is not None:
+            shares, leverage = np.bincount(clusters, shares)[clusters], leverage[clusters]
+        kept = np.maximum(1 - leverage, LEAST_KEPT)
+        return self._on_all_rows(np.sqrt(np.abs(1 - shares[:, None]) / kept), 1.0)
+
+    def _on_all_rows(self, values: Array, otherwise: float = 0.0) -> Array:
+        spread = np.full((len(self._all_shares), values.shape[1]), otherwise)
+        spread[self.kept] = values
+        return spread

@@ -1,0 +1,103 @@
+"""The sources of a survey estimate's error, and the variance that they add up to."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.dataset import Chunk, Reader
+from elinfer.sampling.stages import Spread, Stages, powers, satterthwaite
+
+
+class Variance(NamedTuple):
+    """A covariance as survey software gives it, and as corrected for small samples."""
+
+    plain: Array
+    corrected: Array
+    #: For each estimate: the degrees of freedom by counting units, and by Satterthwaite's rule.
+    counted_df: Array
+    estimated_df: Array
+
+
+class ErrorSource(ABC):
+    """One sample's share in the error of some estimates. Different sources are independent."""
+
+    df: float
+
+    @abstractmethod
+    def spread(self, loading: Array, factors: Array | None) -> tuple[Array, Spread]:
+        """Return the plain and the corrected variance of ``loading @ estimates``.
+
+        `factors` undo, row by row, what fitting a model took from the rows' influence.
+        """
+
+
+class Influence(NamedTuple):
+    """Readers of what each row adds to the estimates' error, plainly and with leverage."""
+
+    plain: Reader
+    corrected: Reader
+
+
+@dataclass
+class Linearization(ErrorSource):
+    """An error that is the sum of the rows' influences."""
+
+    stages: Stages
+    influences: list[Influence]
+    #: False for another sample than the one that a model was fitted to.
+    is_own: bool = True
+
+    def __post_init__(self) -> None:
+        self.df = self.stages.df
+
+    def spread(self, loading: Array, factors: Array | None) -> tuple[Array, Spread]:
+        used, p = np.flatnonzero(loading.any(axis=0)), len(loading)
+        influences, loading = self.influences, loading[:, used].T
+        scales = factors if self.is_own and factors is not None else 1.0
+
+        def both(chunk: Chunk) -> Array:
+            plain, corrected = (
+                sum(chunk[reader][:, used] for reader in readers) @ loading
+                for readers in zip(*influences, strict=True)
+            )
+            return np.hstack([plain, corrected * scales])
+
+        covariance, df = self.stages.spread(both)
+        return covariance[:p, :p], Spread(covariance[p:, p:], df[p:])
+
+
+@dataclass
+class Replication(ErrorSource):
+    """An error that replicate weights show: each one's scaled distance from the estimates."""
+
+    deviations: Array
+    df: float
+
+    def spread(self, loading: Array, factors: Array | None) -> tuple[Array, Spread]:
+        # Each replicate was fitted anew, which has allowed for leverage.
+        covariance, fourth = powers(self.deviations @ loading.T)
+        return covariance, satterthwaite(covariance, fourth, len(self.deviations), self.df)
+
+
+def total_variance(
+    sources: Sequence[ErrorSource], loading: Array, factors: Array | None
+) -> Variance:
+    """Add up the sources' variances, and combine their degrees of freedom by Welch's rule."""
+    p = len(loading)
+    (plain, corrected), (counted, estimated) = np.zeros((2, p, p)), np.zeros((2, p))
+    for source in sources:
+        own, raised = source.spread(loading, factors)
+        plain += own
+        corrected += raised.covariance
+        counted += np.diagonal(own) ** 2 / source.df
+        estimated += np.diagonal(raised.covariance) ** 2 / raised.df
+    return Variance(plain, corrected, _df(plain, counted), _df(corrected, estimated))
+
+
+def _df(covariance: Array, shares: Array) -> Array:
+    squared = np.diagonal(covariance) ** 2
+    return np.divide(squared, shares, out=np.full(len(squared), np.inf), where=shares > 0)
