@@ -66,11 +66,16 @@ def _cells(values: Any) -> Any:
     if hasattr(values, "to_pandas"):
         return _from_arrow(values).array
     if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))
+        return unmasked(values)
     is_plain = isinstance(values, list | tuple) and len(values) > 0
     if is_plain and pd.api.types.infer_dtype(values) == "integer":
         return np.array(values, dtype=object)
     return values
+
+
+def unmasked(values: Any) -> Array:
+    """Return a masked array's cells as objects, with NaN for the masked ones."""
+    return values.astype(object).filled(np.nan)
 
 
 def _from_arrow(data: Any) -> Any:

@@ -14,6 +14,7 @@ from elinfer.data.columns import (
     check_aligned,
     column_of,
     is_table,
+    unmasked,
 )
 from elinfer.errors import InputError
 
@@ -198,7 +199,7 @@ def as_matrix(data: Any, name: str) -> tuple[Matrix, Labels]:
     if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "fiub":
         matrix = np.ma.filled(data.astype(float), np.nan)
     elif isinstance(data, np.ma.MaskedArray) and not is_table(data):
-        matrix = np.where(np.ma.getmaskarray(data), None, data.data.astype(object))
+        matrix = unmasked(data)
     elif isinstance(data, np.ndarray) and not is_table(data):
         matrix = np.asarray(data)
     elif is_sparse(data):

@@ -100,7 +100,7 @@ class RatioProfile(Profile):
         return Evaluation(solution.statistic, solution.status, self.df, solution)
 
     def reach(self, directions: Array, criticals: Array) -> Array:
-        return (super() if self._is_plain else self._model).reach(directions, criticals)
+        return (super().reach if self._is_plain else self._model.reach)(directions, criticals)
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
-        return (super() if self._is_plain else self._model).intervals(rows, criticals)
+        return (super().intervals if self._is_plain else self._model.intervals)(rows, criticals)

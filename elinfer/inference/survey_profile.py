@@ -189,7 +189,7 @@ class SurveyProfile(Profile):
 
     def overidentification(self, kind: str) -> Profile | None:
         misfit = self.working.overidentification(kind)
-        return misfit and self.rows and under_design(misfit, self.rows)
+        return under_design(misfit, self.rows) if misfit and self.rows else None
 
 
 def _standardized(offsets: Array, root: Array) -> Array:

@@ -210,7 +210,7 @@ def moments(
 def _protected(data: Any) -> Any:
     """Keep g from changing the caller's data, and the caller from changing a small fit's."""
     if isinstance(data, np.ma.MaskedArray):  # NumPy's stacking functions would drop the mask.
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     return read_only(snapshot(data))
 
 

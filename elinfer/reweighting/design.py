@@ -179,7 +179,7 @@ class RakedSurvey(Survey):
 
     def error_sources(self, estimator: Estimator) -> list[ErrorSource]:
         influences: dict[Stages, list[Influence]] = {self.stages: []}
-        slopes, sample = 0.0, self.targets_from
+        slopes, sample = [], self.targets_from
         for exact, customary in self._regressions if sample or not self.replicates else []:
             arm, residuals = exact.weighting, exact.fit(estimator.influence)
             shown = residuals if customary is None else customary.fit(estimator.influence)
@@ -188,9 +188,11 @@ class RakedSurvey(Survey):
             is_target = sample is not None and arm.posed.mass is sample.mass
             corrected = plain if is_target else exact.corrected(residuals)
             influences[self.stages].append(Influence(plain, corrected))
-            slopes += residuals.slopes[arm.posed.targets.of_kind("reference")]
+            slopes.append(residuals.slopes[arm.posed.targets.of_kind("reference")])
         if sample is not None:
-            influences.setdefault(sample.stages, []).append(sample.influence(np.asarray(slopes)))
+            influences.setdefault(sample.stages, []).append(
+                sample.influence(np.sum(slopes, axis=0))
+            )
         if estimator.is_total and self.sized_by is not None:
             weights, per_member = self.sized_by.weights, estimator.estimate / self.size
 

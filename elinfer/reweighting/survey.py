@@ -137,7 +137,7 @@ def reweight(
 
     weighting, size, sized_by = solved(problem)
     survey = RakedSurvey(
-        design, [weighting], size, estimated and estimated.sample, sized_by,
+        design, [weighting], size, estimated.sample if estimated else None, sized_by,
         replicates and replicates.mapped(raked),
     )  # fmt: skip
     return Reweighting(_survey=survey, _options=options)

@@ -100,6 +100,9 @@ class Stages:
     missing value in the design, or in the `needed` fields, are refused or dropped.
     """
 
+    n_rows: int
+    n_dropped: int
+
     def __init__(
         self,
         table: Dataset,
@@ -157,8 +160,8 @@ class Stages:
             found = cells.count(chunk) if cells.fields else Counter()
             return len(chunk), int(chunk[complete].sum()), found
 
-        n_rows, self.n_rows, counts = self.table.fold(count) or (0, 0, Counter())
-        self.n_dropped = n_rows - self.n_rows
+        n_rows, n_complete, counts = self.table.fold(count) or (0, 0, Counter())
+        self.n_rows, self.n_dropped = int(n_complete), int(n_rows - n_complete)
         if not self.n_rows:
             raise InputError(f"{self.table.name} has no row without a missing value")
         keys = list(counts) if len(cells.fields) > 1 else [(key,) for key in counts]

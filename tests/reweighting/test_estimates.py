@@ -93,25 +93,19 @@ def test_a_margin_has_no_error(people, means):
     assert (fit.test(42).pvalue, fit.test(42.01).pvalue) == (1, 0)
 
 
-@pytest.mark.parametrize("divergence", ["el", "hellinger"])
-def test_without_margins_the_statistic_is_that_of_a_mean(people, divergence):
-    statistic = reweight(people, divergence=divergence).mean("y").test(5.5).statistic
-    plain = elinfer.solve(people["y"] - 5.5, divergence=divergence, probability=True)
-    assert statistic == pytest.approx(plain.statistic * 239 / 240)
+def test_without_margins_the_statistic_is_that_of_a_mean(people):
+    statistic = reweight(people).mean("y").test(5.5).statistic
+    assert statistic == pytest.approx(elinfer.solve(people["y"] - 5.5).statistic * 239 / 240)
 
 
-def test_the_statistic_is_the_cost_of_one_more_margin_rescaled(people, means, columns):
-    x, y = columns[0] - columns[1], people["y"].to_numpy()
-    result = reweight(people, means=means, design_weights="w")
-    fit, q = result.mean("y"), result.weights.to_numpy() / result.population
+def test_the_statistic_is_the_weighted_likelihood_ratio_rescaled(people, means):
+    result, y = reweight(people, means=means, design_weights="w"), people["y"].to_numpy()
+    fit, w = result.mean("y"), result.weights.to_numpy()
     value = fit.params["y"] + 0.15
-    with_it, without = (
-        elinfer.solve(rows, "et", probability=True, base_weights=people["w"].to_numpy()).statistic
-        for rows in (np.column_stack([x, y - value]), x)
-    )
-    assumed = np.linalg.lstsq(columns[0] * np.sqrt(q)[:, None], y * np.sqrt(q))[1].item() / 240
+    weighted = elinfer.solve(y - value, base_weights=w, solver="cvxpy-primal").statistic
+    assumed = np.cov(y, aweights=w, ddof=0) / 240
     test = fit.test(value)
-    assert test.statistic == pytest.approx((with_it - without) * assumed / fit.bse["y"] ** 2)
+    assert test.statistic == pytest.approx(weighted * assumed / fit.bse["y"] ** 2, rel=1e-5)
     assert test.weights @ y == pytest.approx(value)
 
 
@@ -155,7 +149,7 @@ def test_a_reference_adds_the_error_of_its_targets(people, kind):
 
 
 def test_a_margin_from_a_reference_has_the_references_error(people):
-    result = reweight(people[:200], reference=people[200:], columns="age")
+    result = reweight(people[:200], reference=people[200:], columns="age", divergence="linear")
     fit, trusted = result.mean("age", calibration="f"), people["age"][200:]
     expected = stats.t.interval(0.95, 39, trusted.mean(), trusted.sem())
     assert_allclose(fit.conf_int().to_numpy()[0], expected)
