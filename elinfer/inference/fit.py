@@ -90,10 +90,9 @@ class Fit(Frozen):
         return self._description.labels.by_column(self._profile.errors.copy())
 
     @property
-    def nobs(self) -> float:
+    def nobs(self) -> int:
         """The number of rows used, counted with their frequencies."""
-        nobs = self._description.nobs
-        return int(nobs) if nobs == int(nobs) else nobs
+        return round(self._description.nobs)
 
     @property
     def n_dropped(self) -> int:

@@ -50,16 +50,10 @@ class Doubled(elinfer.Calibration):
         return elinfer.inference.laws.ChiSquare(profile.df, 2)
 
 
-CALIBRATIONS = {
-    "bootstrap": elinfer.Bootstrap(39),
-    "subsampling": elinfer.Subsampling(39),
-    "sign-flip": elinfer.SignFlip(39),
-    "doubled": Doubled(),
-} | {
-    name: name
-    for name in ("chi2", "f", "bartlett", "studentized", "satterthwaite", "exact")
-    + ("leave-two-out", "normal", "bound")
-}
+NAMES = ["chi2", "f", "bartlett", "studentized", "satterthwaite", "exact"]
+NAMES += ["leave-two-out", "normal", "bound"]
+OBJECTS = [elinfer.Bootstrap(39), elinfer.Subsampling(39), elinfer.SignFlip(39), Doubled()]
+CALIBRATIONS = {name: name for name in NAMES} | {each.name: each for each in OBJECTS}
 
 
 def should_work(model, design, calibration):

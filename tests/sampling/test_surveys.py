@@ -126,7 +126,9 @@ def test_a_total_is_not_confined_by_an_estimated_size(data):
 def test_a_weighted_quantile(data):
     fit = elinfer.quantile(data.y, 0.25, design=survey_design(data, "w", clusters="psu"))
     assert fit.params.item() == np.quantile(data.y, 0.25, method="inverted_cdf", weights=data.w)
-    assert fit.bse.item() > 1.2 * elinfer.quantile(data.y, 0.25).bse.item()
+    copies = data.loc[data.index.repeat(4)]
+    fit = elinfer.quantile(copies.y, design=survey_design(copies, clusters=copies.index))
+    assert_allclose(fit.conf_int(), elinfer.quantile(data.y, calibration="f").conf_int())
 
 
 def test_the_overidentification_test_counts_copies_of_a_row_once(data):
@@ -135,7 +137,7 @@ def test_the_overidentification_test_counts_copies_of_a_row_once(data):
     design = survey_design(copies, clusters="row")
     test = elinfer.iv("y ~ x", copies, design=design, **options).overid_test()
     plain = elinfer.iv("y ~ x", data, **options).overid_test()
-    assert test.statistic == pytest.approx(plain.statistic, rel=0.02)
+    assert test.statistic == pytest.approx(plain.statistic * 239 / 240)
 
 
 def test_leverage_is_the_share_of_a_clusters_score_that_the_fit_removes(data):

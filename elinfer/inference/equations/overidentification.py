@@ -23,11 +23,11 @@ class Overidentification(Profile):
 
     @cached_property
     def _combinations(self) -> tuple[Array, Array, Array]:
-        """A basis of those combinations, with their means and second moments."""
+        """A basis of those combinations, with their means and covariance."""
         plain, state = self.model.objective.varied(augment=None), self.state
         (mean,), (moment,), (jacobian,) = implied(plain, state.thetas, 0 * state.multipliers)
         basis = np.linalg.svd(jacobian @ self.model.continuation.basis)[0][:, -self.size :]
-        return basis, mean @ basis, basis.T @ moment @ basis
+        return basis, mean @ basis, basis.T @ (moment - np.outer(mean, mean)) @ basis
 
     @property
     def estimate(self) -> Array:
