@@ -7,6 +7,7 @@ from scipy import special
 
 from elinfer.arrays import Array
 from elinfer.data.sample import NO_LABELS, Labels
+from elinfer.errors import InputError
 from elinfer.inference.calibrations.analytic import Asymptotic
 from elinfer.inference.calibrations.base import Calibration
 from elinfer.inference.crossings import find_crossings
@@ -47,8 +48,10 @@ class Calibrated:
         else:
             decisive = evaluation if self.deciding is self.profile else self.deciding.at(value)
             pvalue = law.pvalue(decisive.statistic)
-        notes += self.calibration.notes
-        if evaluation.status is Status.OUTSIDE_HULL and evaluation.df < self.profile.size:
+        notes += self.calibration.notes_on(self.profile, value)
+        # A penalized program is solved only on demand, and allows for rows without spread.
+        is_outside = not self.profile.is_penalized and evaluation.status is Status.OUTSIDE_HULL
+        if is_outside and evaluation.df < self.profile.size:
             notes += (_NO_SPREAD,)
         return Test(
             pvalue=pvalue, calibration=self.calibration.name, notes=notes, _evaluation=evaluation,
@@ -74,6 +77,8 @@ class Calibrated:
         thresholds, centre = np.full(len(directions), self.threshold(alpha)), self.deciding.estimate
         if self.law is not None:
             return self.deciding.reach(directions, thresholds)
+        if reason := self.calibration.objection_to_search(self.deciding):
+            raise InputError(reason)
 
         def scores(rays: Array, distances: Array) -> Array:
             values = centre + distances[:, None] * directions[rays]

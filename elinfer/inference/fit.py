@@ -208,7 +208,7 @@ class Fit(Frozen):
     def _family(self, count: int, combine: Callable[[Array], Array]) -> Family:
         profile = self._profile
         root = combine(profile.root) if profile.size < profile.n else None
-        return Family(count, root, profile.options.generator(2**31))
+        return Family(count, root, profile.options)
 
     def conf_region(self, alpha: float = 0.05, params: Any = None, n_points: int = 100) -> Region:
         """Return the joint confidence region of all parameters, or of some.
@@ -386,7 +386,7 @@ class Fit(Frozen):
         columns = {"estimate": self._profile.estimate, "std err": self._profile.errors}
         columns |= {f"lower {level}": ends[:, 0], f"upper {level}": ends[:, 1]}
         facts = self._facts() | {"calibration": self.calibration}
-        notes = [*self._notes(), *self._whole.calibration.notes]
+        notes = [*self._notes(), *self._whole.calibration.notes_on(self._profile)]
         if self._profile.overidentification("lr"):
             test = self.overid_test()
             facts["over-identification"] = (

@@ -8,10 +8,11 @@ from scipy import special
 
 from elinfer.arrays import Array
 from elinfer.display import Report, Table
+from elinfer.inference.calibrations.resampling import resample
+from elinfer.inference.options import Options
 from elinfer.inference.results import Frozen
 
 _DRAWS = 200_000
-_CELLS_PER_DRAW = 2**20
 _MAX_SIMULATED = 1000
 
 
@@ -22,19 +23,18 @@ class Family:
     known law. Šidák's inequality bounds it, and takes over where simulation is too coarse.
     """
 
-    def __init__(self, count: int, root: Array | None, rng: np.random.Generator) -> None:
+    def __init__(self, count: int, root: Array | None, options: Options) -> None:
         self.count = count
         self._smallest = None
         if root is None or not 1 < count <= _MAX_SIMULATED or not root.size:
             return
         lengths = np.linalg.norm(root, axis=0)
         root = root / np.where(lengths > 0, lengths, np.inf)
-        size = _CELLS_PER_DRAW // max(root.shape)
-        largest = [
-            np.abs(rng.standard_normal((min(size, _DRAWS - start), len(root))) @ root).max(axis=1)
-            for start in range(0, _DRAWS, size)
-        ]
-        smallest = np.sort(2 * special.ndtr(-np.concatenate(largest)))[200::200]
+        largest = resample(
+            lambda rng, size: np.abs(rng.standard_normal((size, len(root))) @ root).max(axis=1),
+            _DRAWS, max(root.shape), options,
+        )  # fmt: skip
+        smallest = np.sort(2 * special.ndtr(-np.concatenate(list(largest))))[200::200]
         chances = np.arange(201, _DRAWS + 1, 200) / _DRAWS
         self._smallest = smallest
         self._chances = np.clip(chances, smallest, _sidak(smallest, count))

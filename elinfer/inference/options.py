@@ -11,9 +11,6 @@ from elinfer.program.divergences import EL, Divergence, DivergenceLike, as_diver
 from elinfer.program.penalties import Penalty, as_penalty
 
 AUGMENTATIONS = (None, "adjusted", "balanced")
-#: Calibrations that belong to the penalized tests of a mean.
-PENALIZED_CALIBRATIONS = ("normal", "leave-two-out", "sign-flip", "bound")
-PLAIN_CALIBRATIONS = ("auto", "chi2", "f", "bartlett", "bootstrap", "studentized", "subsampling")
 
 
 class Options(NamedTuple):
@@ -58,9 +55,6 @@ def check_options(
         penalty = as_penalty(penalty)
     if isinstance(calibration, str):
         calibration = calibration.lower()
-        names = (*PLAIN_CALIBRATIONS, "exact", "satterthwaite", *PENALIZED_CALIBRATIONS)
-        if calibration not in names:
-            raise InputError(f"calibration {calibration!r} is unknown: use {', '.join(names)}")
     elif isinstance(calibration, type) or not hasattr(calibration, "name"):
         raise TypeError(
             f"calibration must be a name or an object such as Bootstrap(), got {calibration!r}"

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design
 
 
-class Evaluation(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Evaluation:
     """The statistic at one hypothesis."""
 
     statistic: float
@@ -58,6 +60,8 @@ class Profile(ABC):
     n: float
     #: Whether the statistic is that of a plain mean of the conditions, with nothing profiled out.
     is_mean = False
+    #: Whether this is the profile of the penalized tests, to which Wilks's theorem does not apply.
+    is_penalized = False
     #: Whether `intervals` is quicker for many functions at once than for one after another.
     searches_jointly = False
 

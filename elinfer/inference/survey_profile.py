@@ -137,7 +137,7 @@ class SurveyProfile(Profile):
             return Evaluation(0.0, Status.OPTIMAL, self.df)
         found, factor = self._shape.at(value[free]), float(self._factors(offset[None])[0])
         bound = found.lower_bound and factor * found.lower_bound
-        return found._replace(statistic=factor * found.statistic, df=self.df, lower_bound=bound)
+        return replace(found, statistic=factor * found.statistic, df=self.df, lower_bound=bound)
 
     def reach(self, directions: Array, criticals: Array) -> Array:
         factors = self._factors(directions)

@@ -1,31 +1,195 @@
-"""The difference of two wide samples' means, of which only small parts can be profiled."""
+"""The difference of two samples' means, plain or penalized."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, Unpack
 
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
 from elinfer.data.sample import NO_LABELS, Labels, Sample
-from elinfer.data.sources import source_of
+from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
+from elinfer.inference.calibrations.automatic import needs_penalty, resample_work
 from elinfer.inference.contrasts import Contrast, Linear
-from elinfer.inference.fit import Fit
+from elinfer.inference.fit import Description, Fit
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
+from elinfer.inference.penalized.columns import ColumnMeans, Columnwise, picked
+from elinfer.inference.penalized.fit import penalized_fit, unpenalized
+from elinfer.inference.penalized.leave_two_out import FEWEST_ROWS
+from elinfer.inference.penalized.observations import Observations
 from elinfer.inference.profile import Evaluation, Profile
-from elinfer.inference.wide.columns import Columnwise, picked
+from elinfer.models.calls import Call, Keywords
+from elinfer.models.groups import fit_groups
+from elinfer.models.means import independent_rows, too_few_rows
 from elinfer.sampling.design import design_of
 
+_SEPARATE = "the samples are separate, and in memory"
 
-class LazyDifference(Columnwise):
-    """Estimates and errors come from the two means; a part is fitted when it is asked for."""
 
-    def __init__(
-        self, x: Sample, y: Sample, options: Options, fit: Callable[[Sample, Sample], Fit]
-    ) -> None:
-        self.samples, self.options, self.fit = (x, y), options, fit
+def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]) -> Fit:
+    """Estimate the mean of x minus the mean of y, for any numbers of rows and columns.
+
+    Parameters
+    ----------
+    x, y : array_like, data frame or sparse matrix
+        Two samples with the same columns. For paired rows, use ``mean(x - y)``.
+    scale : array_like or "estimate", optional
+        The columns' scales, for the penalized test.
+    **options
+        Those of `mean`. `freq_weights` and `clusters` are a pair, or a column's name. A cluster
+        whose label occurs in both samples is one cluster.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> rng = np.random.default_rng(0)
+    >>> fit = elinfer.two_sample(rng.exponential(2, 40), rng.exponential(1, 70))
+    >>> fit.test(0).pvalue < 0.05
+    True
+    """
+    call = Call.of(options)
+    call.refuse("two_sample", _SEPARATE, "blocks", "margins", "subsample")
+    call.refuse("two_sample", "compare a survey's groups by design.mean(y, by=...)", "design")
+    first, second = (
+        _side(call, side).sample(data, name)
+        for side, (data, name) in enumerate([(x, "x"), (y, "y")])
+    )
+    second = _matched(first, second)
+    d, shared = first.matrix.shape[1], shared_cluster_means(first, second, call.options)
+    sizes = independent_rows(first), independent_rows(second)
+    n, work = min(sizes), resample_work((1 + d) * sum(sizes), 2 * d)
+    if shared is not None:
+        n, work = shared.n, resample_work(shared.n, d)
+    if needs_penalty(call.options, n, d, scale, work):
+        return penalized_difference(first, second, shared, call.options, scale)
+    if d >= n:
+        raise InputError(too_few_rows(n, d))
+    if shared is not None:
+        return Fit(shared, describe_difference(first, second, shared))
+    return _difference(first, second, call.options)
+
+
+def _side(call: Call, side: int) -> Call:
+    chosen = {}
+    for role in ("freq_weights", "clusters"):
+        if (value := getattr(call, role)) is not None and not isinstance(value, str):
+            if not isinstance(value, tuple | list) or len(value) != 2 or np.isscalar(value[side]):
+                raise InputError(f"{role} must be a pair: one array (or None) for x, one for y")
+            chosen[role] = value[side]
+    return call._replace(**chosen)
+
+
+def _matched(first: Sample, second: Sample) -> Sample:
+    """Return the second sample with its columns in the order of the first."""
+    for sample in (first, second):
+        if not source_of(sample).is_local:
+            raise InputError(f"two_sample needs {sample.name} in memory")
+    if first.matrix.shape[1] != second.matrix.shape[1]:
+        raise InputError(
+            f"x has {first.matrix.shape[1]} columns, but y has {second.matrix.shape[1]}"
+        )
+    ours, theirs = first.labels.columns, second.labels.columns
+    if ours is None or theirs is None or ours == theirs or len(ours) == 1:
+        return second
+    if set(ours) != set(theirs) or len(set(ours)) < len(ours):
+        odd = next((label for label in ours if label not in theirs), None)
+        raise InputError(f"x and y must have the same columns, but {odd!r} is only in x")
+    places = {label: place for place, label in enumerate(theirs)}
+    matrix = second.matrix[:, [places[label] for label in ours]]
+    return replace(second, matrix=matrix, labels=second.labels._replace(columns=ours))
+
+
+def _difference(first: Sample, second: Sample, options: Options) -> Fit:
+    """Fit the difference of two independent samples' means."""
+    sizes = first.matrix.shape[0], second.matrix.shape[0]
+    both = Sample(
+        np.vstack([to_dense(first.matrix), to_dense(second.matrix)]),
+        labels=Labels(first.labels.columns),
+        n_dropped=first.n_dropped + second.n_dropped,
+    )
+    pairs = list(zip((first, second), sizes, strict=True))
+    if first.mass is not None or second.mass is not None:
+        both.mass = np.concatenate(
+            [np.ones(n) if each.mass is None else each.mass for each, n in pairs]
+        )
+    if first.clusters is not None or second.clusters is not None:
+        own, other = (np.arange(n) if each.clusters is None else each.clusters for each, n in pairs)
+        both.clusters = np.concatenate([own, other + own.max() + 1])
+    groups = np.repeat([0, 1], sizes)
+    return fit_groups(
+        "Mean of x minus mean of y", both, groups, ["the first sample", "the second sample"],
+        np.array([[1.0, -1.0]]), Call(options), first.labels.columns,
+    )  # fmt: skip
+
+
+def shared_cluster_means(x: Sample, y: Sample, options: Options) -> MeanProfile | None:
+    """Return the difference as the mean of one row for each cluster, if some are in both samples.
+
+    The row is the estimate plus the cluster's influence on it. A cluster draws the means towards
+    itself, which shortens its influence; Bell and McCaffrey's correction undoes that.
+    """
+    labels = [
+        each.cluster_labels[np.bincount(each.clusters, each.mass) > 0]
+        for each in (x, y)
+        if each.clusters is not None and each.cluster_labels is not None
+    ]
+    if len(labels) < 2:
+        return None
+    import pandas as pd
+
+    codes = pd.Index(labels[0]).append(pd.Index(labels[1])).factorize()[0]
+    if (count := codes.max() + 1) == len(codes):
+        return None
+    difference, rows = Difference(x, y, options), np.zeros((count, x.matrix.shape[1]))
+    places = np.split(codes, [len(labels[0])])
+    for sign, mean, own in zip((1, -1), difference.means, places, strict=True):
+        influence, sizes = mean.influence(), mean.sizes
+        assert influence is not None and sizes is not None
+        factors = np.sqrt(count * (count - 1) / (1 - sizes / sizes.sum())) / mean.n
+        rows[own] += sign * factors[:, None] * influence[0]
+    return MeanProfile(InMemory(difference.estimate + (rows - rows.mean(axis=0)), None), options)
+
+
+def describe_difference(x: Sample, y: Sample, shared: MeanProfile | None) -> Description:
+    counts = source_of(x).total, source_of(y).total
+    facts = {"sample sizes": "{:,.0f} and {:,.0f}".format(*counts)}
+    if shared is not None:
+        facts["units"] = f"{shared.n:,.0f} clusters, shared between the samples"
+    labels, dropped = Labels(x.labels.columns or y.labels.columns), x.n_dropped + y.n_dropped
+    return Description("Difference of means", sum(counts), labels, dropped, facts)
+
+
+def penalized_difference(
+    x: Sample, y: Sample, shared: MeanProfile | None, options: Options, scale: Any
+) -> Fit:
+    difference = Difference(x, y, unpenalized(options))
+    if difference.n < FEWEST_ROWS:
+        raise InputError(
+            f"a penalized test of two samples needs {FEWEST_ROWS} independent rows in each, and "
+            f"one has {difference.n:g}"
+        )
+    plain: Columnwise = difference
+    if shared is not None:
+        plain = ColumnMeans(shared.data, difference.options)
+        plain.is_difference = True
+    rows = Observations.of(difference.means if shared is None else [shared])
+    return penalized_fit(plain, rows, describe_difference(x, y, shared), options, scale)
+
+
+class Difference(Columnwise):
+    """Two independent samples. Their means give the errors; a part is fitted on demand."""
+
+    is_difference = True
+
+    def __init__(self, x: Sample, y: Sample, options: Options) -> None:
+        self.samples, self.options = (x, y), options
         self.means = [MeanProfile(source_of(each), options, design_of(each)) for each in (x, y)]
         self.size, self.n = self.means[0].size, min(each.n for each in self.means)
 
@@ -39,37 +203,36 @@ class LazyDifference(Columnwise):
 
     @cached_property
     def root(self) -> Array:
-        return np.vstack([each.root for each in self.means])
+        root = np.vstack([each.root for each in self.means])
+        return root if len(root) <= self.size else np.linalg.qr(root).R
 
     def at(self, value: Array) -> Evaluation:
-        return self.fit(*self.samples)._profile.at(value)
+        return _difference(*self.samples, self.options)._profile.at(value)
 
     @cached_property
     def has_interval(self) -> Array:
         """Which columns vary within both samples."""
         return np.logical_and(*map(_varies, self.samples))
 
-    def take(self, columns: Sequence[int]) -> "LazyDifference":
+    def take(self, columns: Sequence[int]) -> "Difference":
         names = self.samples[0].labels.columns or range(self.size)
         labels = Labels(tuple(names[j] for j in columns))
         x, y = (
             replace(s, matrix=to_dense(s.matrix[:, columns]), labels=labels) for s in self.samples
         )
-        return LazyDifference(x, y, self.options, self.fit)
+        return Difference(x, y, self.options)
 
     def restrict(self, contrast: Contrast) -> Profile:
-        if not isinstance(contrast, Linear):
-            raise InputError("for a function of a few differences, pass only those columns")
-        part = self.combine(contrast.matrix)
-        return self.fit(*part.samples)._profile
+        assert isinstance(contrast, Linear)
+        return _difference(*self.combine(contrast.matrix).samples, self.options)._profile
 
-    def combine(self, lhs: Array) -> "LazyDifference":
+    def combine(self, lhs: Array) -> "Difference":
         if (columns := picked(lhs)) is not None:
             return self.take(columns)
         x, y = (
             replace(s, matrix=np.asarray(s.matrix @ lhs.T), labels=NO_LABELS) for s in self.samples
         )
-        return LazyDifference(x, y, self.options, self.fit)
+        return Difference(x, y, self.options)
 
 
 def _varies(sample: Sample) -> Array:

@@ -11,7 +11,7 @@ from elinfer.inference.equations import assembly
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import Extended
 from elinfer.inference.fit import Fit, describe
-from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options
+from elinfer.inference.options import Options
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, known_columns
 
@@ -21,11 +21,6 @@ def fit_equations(
 ) -> Fit:
     """Fit any model. `names` labels the parameters of interest."""
     options = call.options
-    if options.calibration_name in PENALIZED_CALIBRATIONS:
-        raise InputError(
-            f"calibration={options.calibration_name!r} tests a mean or two; for a model use "
-            "'auto', 'chi2', 'f' or 'bootstrap'"
-        )
     if (known := known_columns(call, sample)) is not None:
         build = equations.build
         equations = replace(

@@ -1,7 +1,6 @@
-"""Comparing the means of independent samples, whose sizes and covariances may differ."""
+"""Comparing the means of several samples, whose sizes and covariances may differ."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,9 +8,8 @@ import numpy as np
 from elinfer.arrays import Array, to_dense
 from elinfer.data.columns import as_column, check_aligned
 from elinfer.data.sample import Labels, Sample, as_groups, as_matrix, missing_message
-from elinfer.data.sources import InMemory, source_of
+from elinfer.data.sources import InMemory
 from elinfer.errors import InputError
-from elinfer.inference.calibrations.automatic import resample_work
 from elinfer.inference.contrasts import Linear, selector
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.ratios import Ratios
@@ -20,15 +18,13 @@ from elinfer.inference.multiple import Comparisons
 from elinfer.inference.results import Test
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import fit_equations
-from elinfer.models.means import independent_rows, needs_penalty, too_few_rows
 from elinfer.program.basis import whiten
 from elinfer.program.rows import Rows
 
 _MOST_GROUPS = 200
-_SEPARATE = "the samples are separate, and in memory"
 
 
-def _fit_groups(
+def fit_groups(
     title: str,
     sample: Sample,
     groups: Array,
@@ -84,109 +80,6 @@ def _strata(groups: Array, sample: Sample) -> Array | None:
     has_mass = np.ones(len(groups), dtype=bool) if sample.mass is None else sample.mass > 0
     pairs = np.unique(np.column_stack([sample.clusters, groups])[has_mass], axis=0)
     return pairs[:, 1] if len(np.unique(pairs[:, 0])) == len(pairs) else None
-
-
-def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]) -> Fit:
-    """Estimate the mean of x minus the mean of y, for any numbers of rows and columns.
-
-    Parameters
-    ----------
-    x, y : array_like, data frame or sparse matrix
-        Independent samples with the same columns. For paired rows, use ``mean(x - y)``.
-    scale : array_like or "estimate", optional
-        The columns' scales, for the penalized test.
-    **options
-        Those of `mean`. `freq_weights` and `clusters` are a pair, or a column's name.
-
-    Returns
-    -------
-    Fit
-
-    Examples
-    --------
-    >>> import numpy as np, elinfer
-    >>> rng = np.random.default_rng(0)
-    >>> fit = elinfer.two_sample(rng.exponential(2, 40), rng.exponential(1, 70))
-    >>> fit.test(0).pvalue < 0.05
-    True
-    """
-    call = Call.of(options)
-    call.refuse("two_sample", _SEPARATE, "blocks", "margins", "subsample")
-    call.refuse("two_sample", "compare a survey's groups by design.mean(y, by=...)", "design")
-    first, second = (
-        _side(call, side).sample(data, name)
-        for side, (data, name) in enumerate([(x, "x"), (y, "y")])
-    )
-    second = _matched(first, second)
-    sizes, d = (independent_rows(first), independent_rows(second)), first.matrix.shape[1]
-    n, work = min(sizes), resample_work((1 + d) * sum(sizes), 2 * d)
-    if needs_penalty(call.options, n, d, scale, work):
-        from elinfer.inference.wide import unpenalized, wide_two_sample
-        from elinfer.models.difference import LazyDifference
-
-        plain = Call(unpenalized(call.options))
-        profile = LazyDifference(first, second, plain.options, partial(_difference, call=plain))
-        return wide_two_sample(first, second, call.options, scale, profile)
-    if d >= n:
-        raise InputError(too_few_rows(n, d))
-    return _difference(first, second, Call(call.options))
-
-
-def _side(call: Call, side: int) -> Call:
-    chosen = {}
-    for role in ("freq_weights", "clusters"):
-        if (value := getattr(call, role)) is not None and not isinstance(value, str):
-            if not isinstance(value, tuple | list) or len(value) != 2 or np.isscalar(value[side]):
-                raise InputError(f"{role} must be a pair: one array (or None) for x, one for y")
-            chosen[role] = value[side]
-    return call._replace(**chosen)
-
-
-def _matched(first: Sample, second: Sample) -> Sample:
-    """Return the second sample with its columns in the order of the first."""
-    for sample in (first, second):
-        if not source_of(sample).is_local:
-            raise InputError(f"two_sample needs {sample.name} in memory")
-    if first.matrix.shape[1] != second.matrix.shape[1]:
-        raise InputError(
-            f"x has {first.matrix.shape[1]} columns, but y has {second.matrix.shape[1]}"
-        )
-    ours, theirs = first.labels.columns, second.labels.columns
-    if ours is None or theirs is None or ours == theirs or len(ours) == 1:
-        return second
-    if set(ours) != set(theirs) or len(set(ours)) < len(ours):
-        odd = next((label for label in ours if label not in theirs), None)
-        raise InputError(f"x and y must have the same columns, but {odd!r} is only in x")
-    places = {label: place for place, label in enumerate(theirs)}
-    matrix = second.matrix[:, [places[label] for label in ours]]
-    return replace(second, matrix=matrix, labels=second.labels._replace(columns=ours))
-
-
-def _difference(first: Sample, second: Sample, call: Call) -> Fit:
-    sizes = first.matrix.shape[0], second.matrix.shape[0]
-    both = Sample(
-        np.vstack([to_dense(first.matrix), to_dense(second.matrix)]),
-        labels=Labels(first.labels.columns),
-        n_dropped=first.n_dropped + second.n_dropped,
-    )
-    pairs = list(zip((first, second), sizes, strict=True))
-    if first.mass is not None or second.mass is not None:
-        both.mass = np.concatenate(
-            [np.ones(n) if each.mass is None else each.mass for each, n in pairs]
-        )
-    if first.clusters is not None or second.clusters is not None:
-        own, other = (np.arange(n) if each.clusters is None else each.clusters for each, n in pairs)
-        both.clusters = np.concatenate([own, other + own.max() + 1])
-    groups, combine = np.repeat([0, 1], sizes), np.array([[1.0, -1.0]])
-    return _fit_groups(
-        "Mean of x minus mean of y",
-        both,
-        groups,
-        ["the first sample", "the second sample"],
-        combine,
-        call,
-        first.labels.columns,
-    )
 
 
 class Anova(Test):
@@ -257,7 +150,7 @@ def anova(y: Any, groups: Any, **options: Unpack[Keywords]) -> Anova:
     if not 2 <= (count := len(levels)) <= _MOST_GROUPS:
         raise InputError(f"groups must have 2 to {_MOST_GROUPS} different values, got {count}")
     names = levels.tolist()
-    fit = _fit_groups(
+    fit = fit_groups(
         "Group means",
         sample,
         codes,

@@ -18,8 +18,8 @@ from elinfer.inference.equations.assembly import Equations, profile_of
 from elinfer.inference.equations.model import Model
 from elinfer.inference.equations.objective import MemoryObjective, Objective
 from elinfer.inference.fit import Description, Fit
+from elinfer.inference.penalized.fit import penalized_mean
 from elinfer.inference.results import Test
-from elinfer.inference.wide import wide_mean
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import CHI2
 from elinfer.program.penalties import Penalty, Ridge
@@ -54,7 +54,7 @@ class ManyConditionsFit(Fit):
         if kind != "lr":
             raise InputError("with a penalty the over-identification test has one kind, 'lr'")
         options = self._profile.options._replace(calibration="auto", augment=None)
-        return wide_mean(self._conditions, options, None).test()
+        return penalized_mean(self._conditions, options).test()
 
 
 def fit_many(
@@ -106,7 +106,7 @@ def _combination(objective: MemoryObjective, theta: Array, is_used: Array) -> Ar
     block = rows.whole()
     rows, jacobian = Rows.of(block.dense / sizes, block.mass), jacobian / sizes[:, None]
     penalty: Penalty | None = (options.penalty if options.has_penalty else Ridge()).resolve(rows)
-    if isinstance(penalty, Ridge) and np.all(penalty.rho == math.inf):
+    if penalty is not None and np.all(penalty.quadratic_form == math.inf):
         return jacobian / np.linalg.norm(jacobian, axis=0) / sizes[:, None]
     length, multipliers = math.sqrt(rows.mean_squares().sum()), []
     for slope in jacobian.T:

@@ -8,10 +8,11 @@ from elinfer.data.columns import as_frame
 from elinfer.data.sample import Sample, as_matrix
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError
-from elinfer.inference.calibrations.automatic import is_wide, outruns_calibrations, resample_work
+from elinfer.inference.calibrations.automatic import named, needs_penalty, resample_work
+from elinfer.inference.calibrations.penalized import Penalized
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.mean_profile import MeanProfile
-from elinfer.inference.options import PENALIZED_CALIBRATIONS, Options, check_options
+from elinfer.inference.options import check_options
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, complete_rows, margin_columns
 from elinfer.program.divergences import DivergenceLike
@@ -103,12 +104,15 @@ def mean(
     n, d = independent_rows(sample), source.n_columns
     # Chunks and blocks can take neither the bootstrap nor the penalized test.
     work = resample_work(min(n, source.n_rows), d) if source.is_local and blocks is None else 0.0
-    if needs_penalty(call.options, n, d, scale, work):
+    # Under blocks or a survey design, a penalized calibration gives its own reason for refusing.
+    is_dependent = blocks is not None or design is not None
+    will_object = is_dependent and isinstance(named(options), Penalized)
+    if needs_penalty(call.options, n, d, scale, work) and not will_object:
         reason = "it needs independent rows or clusters"
         call.refuse("the penalized test", reason, "blocks", "design")
-        from elinfer.inference.wide import wide_mean
+        from elinfer.inference.penalized.fit import penalized_mean
 
-        return wide_mean(sample, options, scale)
+        return penalized_mean(sample, options, scale)
     design = call.design_of(sample, lambda: to_dense(sample.matrix))
     profile = MeanProfile(source, options, design)
     if profile.size >= profile.n and profile.df >= profile.n - 1:
@@ -141,17 +145,6 @@ def _with_margins(x: Any, call: Call) -> Fit:
 
 def independent_rows(sample: Sample) -> float:
     return source_of(sample).total if sample.clusters is None else float(sample.clusters.max() + 1)
-
-
-def needs_penalty(options: Options, n: float, d: int, scale: Any, work: float) -> bool:
-    """Whether a test of d means from n independent rows is the penalized one."""
-    name = options.calibration_name
-    if options.has_penalty or name in PENALIZED_CALIBRATIONS or scale is not None:
-        return True
-    is_free = options.penalty is not None and options.augment is None
-    if is_free and name == "auto" and outruns_calibrations(n, d, work):
-        return True
-    return is_free and name in ("auto", "subsampling") and is_wide(n, d)
 
 
 def too_few_rows(n: float, d: int) -> str:

@@ -1,6 +1,7 @@
 """Quantiles. The statistic is a step function, so the interval's ends are data values."""
 
 from bisect import bisect_left
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -68,8 +69,8 @@ class QuantileProfile(Profile):
     def at(self, value: Array) -> Evaluation:
         shares, is_met = self._broken_side(value[0])
         if is_met:
-            return shares.at(shares.estimate)._replace(statistic=0.0, df=1)
-        return shares.at(np.array([self.prob]))._replace(df=1)
+            return replace(shares.at(shares.estimate), statistic=0.0, df=1)
+        return replace(shares.at(np.array([self.prob])), df=1)
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
         if rows[0, 0] != 1 or len(rows) > 1:

@@ -9,6 +9,7 @@ from scipy.optimize import minimize_scalar
 import elinfer
 from elinfer.inference.crossings import find_crossings
 from elinfer.inference.multiple import Family
+from elinfer.inference.options import Options
 
 FRAME = pd.DataFrame(
     np.random.default_rng(0).exponential([1, 2, 2], size=(80, 3)), columns=["a", "b", "c d"]
@@ -57,7 +58,7 @@ def test_a_ratio_of_means_is_a_linear_hypothesis_in_disguise():
 
 def test_the_family_wise_level_is_tukeys_for_equal_groups():
     pairs = np.array([[1, -1, 0], [1, 0, -1], [0, 1, -1]], dtype=float)
-    family = Family(3, pairs.T, np.random.default_rng(0))
+    family = Family(3, pairs.T, Options())
     tukey = 2 * stats.norm.sf(stats.studentized_range.isf(0.05, 3, 1e6) / np.sqrt(2))
     assert family.level(0.05) == pytest.approx(tukey, rel=0.03)
     assert family.adjust(np.array([family.level(0.05), 1e-9])) == pytest.approx([0.05, 3e-9])

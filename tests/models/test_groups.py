@@ -51,6 +51,30 @@ def test_each_sample_has_its_own_frequencies_and_clusters():
     )
 
 
+def test_a_label_in_both_samples_is_one_cluster():
+    rng = np.random.default_rng(1)
+    sites = rng.integers(0, 16, 60), rng.integers(4, 20, 80)
+    levels = rng.normal(0, 3, 20)
+    x, y = (
+        pd.DataFrame({"v": levels[s] + rng.normal(size=len(s)), "site": [f"s{k}" for k in s]})
+        for s in sites
+    )
+    fit = elinfer.two_sample(x, y, clusters="site", **CHI2)
+    both = pd.concat([x.assign(arm=1), y.assign(arm=0)], ignore_index=True)
+    regression = elinfer.lm("v ~ arm", both, clusters="site", **CHI2)
+    assert fit.params["v"] == pytest.approx(regression.params["arm"])
+    assert 1 < fit.bse["v"] / regression.bse["arm"] < 1.06  # The correction for leverage.
+
+
+def test_sites_with_both_arms_give_the_paired_test():
+    sites, y = np.arange(30) // 3, X + Y[:30]
+    fit = elinfer.two_sample(X, y[::-1], clusters=(sites, sites[::-1]))
+    paired = elinfer.mean((X - y).reshape(10, 3, 2).mean(axis=1))
+    assert fit.test([-1, -1]).statistic == pytest.approx(paired.test([-1, -1]).statistic)
+    np.testing.assert_allclose(fit.conf_int(), paired.conf_int())
+    assert fit.test([50, 0]).pvalue < 0.05
+
+
 def test_a_wide_fit_gives_the_plain_interval_for_one_column():
     x, y = RNG.normal(size=(20, 100)), RNG.normal(size=(25, 100))
     np.testing.assert_allclose(

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import stats
 
-from elinfer.inference.wide.bounds import pinelis_bound, ridge_bound
+from elinfer.inference.calibrations.symmetry import pinelis_bound, ridge_bound
 from elinfer.simulation import exponential, normal, random_direction, student_t
 from validation.studies import high_dimension_peers as peers
 

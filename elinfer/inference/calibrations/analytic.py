@@ -15,6 +15,7 @@ class Asymptotic(Calibration):
     """Wilks's χ² law."""
 
     name = "chi2"
+    allows_penalty = False
 
     def law(self, profile: Profile) -> Law:
         return ChiSquare(profile.df)
@@ -24,6 +25,7 @@ class F(Calibration):
     """Hotelling's law, which allows for the estimated covariance."""
 
     name = "f"
+    allows_penalty = False
 
     def law(self, profile: Profile) -> Law:
         return profile.fisher_law() if profile.df else ChiSquare(0)
@@ -33,6 +35,7 @@ class Satterthwaite(Calibration):
     """F, with fewer degrees of freedom when a few units carry the variance, and with leverage."""
 
     name = "satterthwaite"
+    allows_penalty = False
 
     def objection(self, profile: Profile) -> str | None:
         is_offered = self.name in (profile.calibrations or ())
@@ -46,11 +49,12 @@ class Bartlett(Calibration):
     """χ², scaled to the estimated mean of the statistic (DiCiccio, Hall and Romano)."""
 
     name = "bartlett"
+    allows_penalty = False
 
     def objection(self, profile: Profile) -> str | None:
         if profile.options.divergence == EL and not profile.options.augment and profile.is_mean:
             return None
-        return (
+        return super().objection(profile) or (
             "it corrects only a mean with divergence='el', and neither augment nor design; "
             "use 'auto' or 'f'"
         )
@@ -68,6 +72,7 @@ class Exact(Calibration):
     """The law of a count, by enumeration."""
 
     name = "exact"
+    allows_penalty = False
 
     def objection(self, profile: Profile) -> str | None:
         return None if profile.exact() else "it is for a quantile of independent rows; use 'auto'"

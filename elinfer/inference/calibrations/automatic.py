@@ -1,6 +1,7 @@
 """The default calibration: the cheapest one that holds its level on these data."""
 
 import math
+from typing import Any
 
 from elinfer.errors import InputError
 from elinfer.inference.calibrations.analytic import (
@@ -13,14 +14,22 @@ from elinfer.inference.calibrations.analytic import (
     standardized,
 )
 from elinfer.inference.calibrations.base import Calibration
-from elinfer.inference.calibrations.resampling import Bootstrap, Studentized, Subsampling
+from elinfer.inference.calibrations.penalized import LeaveTwoOut, Normal, Penalized
+from elinfer.inference.calibrations.resampling import Bootstrap, Studentized
+from elinfer.inference.calibrations.subsampling import Subsampling
+from elinfer.inference.calibrations.symmetry import Bound, SignFlip
 from elinfer.inference.laws import Law
+from elinfer.inference.options import Options
+from elinfer.inference.penalized.profile import is_wide
 from elinfer.inference.profile import Profile
 
 BY_NAME: dict[str, Calibration] = {
-    kind.name: kind()
-    for kind in (Asymptotic, F, Satterthwaite, Bartlett, Exact, Bootstrap, Studentized, Subsampling)
-}
+    each.name: each
+    for each in (
+        Asymptotic(), F(), Satterthwaite(), Bartlett(), Exact(), Bootstrap(), Studentized(),
+        Subsampling(), LeaveTwoOut(), Normal(), SignFlip(), Bound(),
+    )
+}  # fmt: skip
 
 # The 5% χ² test's excess size is about a tenth of `_excess`, so these allow half a point.
 _SMALL_EXCESS = 0.045
@@ -33,11 +42,6 @@ _SHORTER_BOOTSTRAP = Bootstrap(n_resamples=999)
 _ROWS_FOR_F = 12
 #: A law is used only if it can reject at this level, which leaves room below 5%.
 _MUST_RESOLVE = 0.04
-
-
-def is_wide(n: float, d: int) -> bool:
-    """Whether the columns are so many that the penalized test should take over."""
-    return d >= max(n, 3) or (d >= 5 and n <= 5 * d)
 
 
 def outruns_calibrations(n: float, d: int, work: float) -> bool:
@@ -58,7 +62,10 @@ def has_many_conditions(n: float, d: int, p: int) -> bool:
 def candidates(profile: Profile) -> list[Calibration]:
     """Return the calibrations to try, in order. They depend on the data, not on a hypothesis."""
     if profile.calibrations is not None:
-        return [BY_NAME[name] for name in profile.calibrations]
+        each = [BY_NAME[name] for name in profile.calibrations]
+        if not (usable := [choice for choice in each if not choice.objection(profile)]):
+            each[0].check(profile)
+        return usable
     n, d = profile.n, profile.n_conditions
     if n >= 20_000 * d or (n >= _FEWEST_ROWS_FOR_CHI2 and _excess(profile) <= _SMALL_EXCESS):
         return [BY_NAME["chi2"]]
@@ -79,20 +86,34 @@ def _excess(profile: Profile) -> float:
     return kurtosis(rows, shares) / (2 * d * profile.n) * math.sqrt(d)
 
 
+def named(options: Options) -> Calibration | None:
+    """Return the calibration that the caller asked for, or None for ``"auto"``."""
+    choice = options.calibration
+    if isinstance(choice, Calibration):
+        return choice
+    if choice != "auto" and choice not in BY_NAME:
+        raise InputError(f"calibration {choice!r} is unknown: use auto, {', '.join(BY_NAME)}")
+    return BY_NAME.get(choice)
+
+
 def requested(profile: Profile) -> Calibration | None:
     """Return the calibration that the caller asked for, if any, once it is known to apply."""
-    choice = profile.options.calibration
-    if choice == "auto":
-        return None
-    if not isinstance(choice, Calibration):
-        if choice not in BY_NAME:
-            raise InputError(
-                f"calibration={profile.options.calibration_name!r} does not apply to this fit; "
-                f"use auto, {', '.join(BY_NAME)}"
-            )
-        choice = BY_NAME[choice]
-    choice.check(profile)
+    if choice := named(profile.options):
+        choice.check(profile)
     return choice
+
+
+def needs_penalty(options: Options, n: float, d: int, scale: Any, work: float) -> bool:
+    """Whether a test of d means from n independent rows is the penalized one."""
+    choice = named(options)
+    if options.has_penalty or isinstance(choice, Penalized) or scale is not None:
+        return True
+    if options.penalty is None or options.augment is not None:
+        return False
+    if choice is None:
+        return is_wide(n, d) or outruns_calibrations(n, d, work)
+    # A user's calibration may be meant for the plain statistic, as long as there is one.
+    return choice.allows_penalty and is_wide(n, d) and (d >= n or isinstance(choice, Subsampling))
 
 
 def choose(profile: Profile) -> tuple[Calibration, Law | None]:

@@ -28,6 +28,8 @@ class Calibration(ABC):
     name: ClassVar[str]
     #: What every result under this calibration should say.
     notes: ClassVar[tuple[str, ...]] = ()
+    #: Whether it may be used for a penalized statistic, which is far from χ².
+    allows_penalty: ClassVar[bool] = True
 
     @abstractmethod
     def law(self, profile: Profile) -> Law | None:
@@ -43,7 +45,17 @@ class Calibration(ABC):
 
     def objection(self, profile: Profile) -> str | None:
         """Say why this calibration does not hold for a profile, or return None if it does."""
+        if profile.is_penalized and not self.allows_penalty:
+            return "its null distribution ignores the penalty and the scales; use 'auto'"
         return None
+
+    def objection_to_search(self, profile: Profile) -> str | None:
+        """Say why `pvalue` is too slow to find an interval or a boundary, if it is."""
+        return None
+
+    def notes_on(self, profile: Profile, value: Array | None = None) -> tuple[str, ...]:
+        """Return what the test of a hypothesis should say or, without one, the fit's summary."""
+        return self.notes
 
     def check(self, profile: Profile) -> None:
         """Raise the objection, if there is one."""

@@ -1,14 +1,15 @@
 """The resampling loop, and the calibrations that put random masses on the units."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.errors import InputError, TooLargeError
+from elinfer.errors import ConvergenceError, InputError, TooLargeError
 from elinfer.inference.calibrations.base import Calibration
 from elinfer.inference.laws import Law, Resampled
 from elinfer.inference.options import Options
@@ -17,8 +18,10 @@ from elinfer.progress import with_progress
 from elinfer.resources import require_memory, thread_count, thread_map
 
 MAX_RESAMPLES = 10_000_000
-_CELLS_PER_BATCH = 2**17
+CELLS_PER_BATCH = 2**17
 _BATCHES_PER_THREAD = 4
+# Statistics from two solves that agree to the solver's accuracy count as tied.
+_SOLVER_TIE = 1e-7
 
 #: Takes random numbers and a count, and returns one result for each of so many resamples.
 Resampler = Callable[[np.random.Generator, int], Array]
@@ -32,7 +35,7 @@ def resample(
     Every batch has random numbers of its own, so the results do not depend on the number of
     threads. A caller that has seen enough may stop at any batch.
     """
-    size = max(_CELLS_PER_BATCH // cells, 1)
+    size = max(CELLS_PER_BATCH // cells, 1)
     starts = range(0, n_resamples, size)
     step = _BATCHES_PER_THREAD * thread_count() if is_threaded else 1
 
@@ -45,6 +48,28 @@ def resample(
     with with_progress(range(0, len(starts), step), "resampling", None) as rounds:
         for first in rounds:
             yield from thread_map(run, starts[first : first + step])
+
+
+def sequential_pvalue(
+    observed: float, statistics: Iterable[float], n_resamples: int | None
+) -> float:
+    """Return Besag and Clifford's p-value: it stops once a fiftieth of the resamples are as large.
+
+    It is as valid as the full count, and coarser only above 0.02. None means never to stop.
+    """
+    enough = None if n_resamples is None else math.ceil(n_resamples / 50)
+    if math.isnan(observed):
+        raise ConvergenceError("no solver could certify the statistic")
+    if observed <= _SOLVER_TIE:
+        return 1.0
+    seen = larger = 0
+    for seen, statistic in enumerate(statistics, 1):
+        if math.isnan(statistic):
+            raise ConvergenceError("no solver could certify the statistic of a resample")
+        larger += bool(statistic >= observed * (1 - _SOLVER_TIE))
+        if larger == enough:
+            return larger / seen
+    return (larger + 1) / (seen + 1)
 
 
 @dataclass(frozen=True)
@@ -64,6 +89,8 @@ class Resampling(Calibration):
 class RandomMasses(Resampling):
     """Resampling that draws masses for the units, and tests the estimate under them."""
 
+    allows_penalty = False
+
     @abstractmethod
     def draw(self, rng: np.random.Generator, mass: Array, count: int) -> Array:
         """Return `count` rows of masses for the units of one sample."""
@@ -72,14 +99,14 @@ class RandomMasses(Resampling):
         return 1.0
 
     def objection(self, profile: Profile) -> str | None:
-        if profile.units() is None:
+        if profile.units() is None and not profile.is_penalized:
             return (
                 "only independent rows, clusters or blocks that are in memory can be resampled; "
                 "use 'auto', 'chi2' or 'f'"
             )
-        return None
+        return super().objection(profile)
 
-    def law(self, profile: Profile) -> Law:
+    def law(self, profile: Profile) -> Law | None:
         units = profile.units()
         assert units is not None
         require_memory(units.size, 4, "resampling")
@@ -139,56 +166,9 @@ class Studentized(Bootstrap):
     )
 
     def objection(self, profile: Profile) -> str | None:
-        if profile.euclidean() is None:
+        if profile.euclidean() is None and not profile.is_penalized:
             return "it is for means, without a survey design; use 'auto' or 'f'"
         return super().objection(profile)
 
     def deciding(self, profile: Profile) -> Profile:
         return profile.euclidean() or profile
-
-
-@dataclass(frozen=True)
-class Subsampling(RandomMasses):
-    """Draw subsamples without replacement, and test the estimate in each.
-
-    Parameters
-    ----------
-    n_resamples : int
-        The number of subsamples.
-    size : int, optional
-        The rows in each; half of them by default.
-
-    Examples
-    --------
-    >>> import elinfer
-    >>> elinfer.mean(range(60), calibration=elinfer.Subsampling(size=20)).test(29).pvalue > 0.5
-    True
-    """
-
-    name = "subsampling"
-    size: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.size is not None and (not isinstance(self.size, Integral) or self.size < 2):
-            raise InputError(f"Subsampling: size must be an integer from 2 up, got {self.size!r}")
-
-    def objection(self, profile: Profile) -> str | None:
-        if (units := profile.units()) is None:
-            return super().objection(profile)
-        if units.mass is not None and np.any(units.mass != np.round(units.mass)):
-            return (
-                "it needs whole frequencies, and so neither blocks nor over-identified models; "
-                "use 'bootstrap'"
-            )
-        if self.size is not None and (self.size >= profile.n or units.strata is not None):
-            return f"its size must be below the {profile.n:g} rows, and left out for groups"
-        return None
-
-    def draw(self, rng: np.random.Generator, mass: Array, count: int) -> Array:
-        size = self.size or int(mass.sum()) // 2
-        return rng.multivariate_hypergeometric(mass.astype(int), size, size=count).astype(float)
-
-    def inflation(self, n: float) -> float:
-        # A subsample shares its rows with the estimate, and so lies nearer to it.
-        return 1 / (1 - (self.size or n // 2) / n)

@@ -1,4 +1,4 @@
-"""The test and the region of a penalized fit."""
+"""The test of a penalized fit."""
 
 import math
 from functools import cached_property
@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from elinfer.arrays import Array
 from elinfer.data.sample import check_level
 from elinfer.display import Report, Table, format_value, read_only
+from elinfer.inference.calibrations.penalized import LeaveTwoOut
 from elinfer.inference.calibrations.resampling import Bootstrap
+from elinfer.inference.penalized.leave_two_out import Component
+from elinfer.inference.penalized.profile import PenalizedEvaluation
+from elinfer.inference.penalized.ridge import RidgeProgram
+from elinfer.inference.penalized.step_down import step_down
 from elinfer.inference.results import Test
-from elinfer.inference.wide.drivers import step_down
-from elinfer.inference.wide.evidence import Evidence
-from elinfer.inference.wide.leave_two_out import Component
-from elinfer.inference.wide.observations import Observations
-from elinfer.inference.wide.plan import LEAVE_TWO_OUT
+from elinfer.program.dispatch import solve_program
+from elinfer.program.divergences import CHI2
+from elinfer.program.penalties import Ridge
+from elinfer.program.problem import pose
 from elinfer.program.solution import Solution
-from elinfer.program.status import Status
 
 _RIDGE_FIELDS = ("rho", "effective_dimensions", "normalized_statistic", "zscore")
 
@@ -27,6 +29,7 @@ class PenalizedTest(Test):
 
     The program is solved only when `statistic`, `weights` or `multiplier` is first read, if the
     p-value does not need it. The attributes of a ridge are None for other penalties.
+    `statistic` is 0 if ρ is infinite. `df` is the rank of the rows; the statistic is not χ² on it.
 
     Examples
     --------
@@ -39,99 +42,80 @@ class PenalizedTest(Test):
     """
 
     _fields = (*Test._fields, *_RIDGE_FIELDS)
-    title: str = "Penalized test"
 
-    _evidence: Evidence
-    #: The rows and the hypothesis in the caller's units.
-    _rows: Observations
-    _hypothesis: Array
-    _names: Any
-    #: Which rows have weight, if some have none.
-    _is_counted: Array | None
+    _evaluation: PenalizedEvaluation
 
     @property
-    def _solution(self) -> Solution:
-        return self._evidence.solution
-
-    @property
-    def statistic(self) -> float:
-        """The penalized statistic 2β. It is 0 if ρ is infinite, and NaN if not certified."""
-        return self._solution.statistic
-
-    @property
-    def status(self) -> Status:
-        """How the solve ended."""
-        return self._solution.status
-
-    @property
-    def df(self) -> int:
-        """The rank of the rows. With a penalty, the statistic is not χ² on that many degrees."""
-        case = self._evidence.case
-        return self._solution.rank if case is None else case.span.rank
+    def _ridge(self) -> RidgeProgram | None:
+        return self._evaluation.ridge
 
     @cached_property
     def weights(self) -> Any:
         """The optimal weights: one for each row or cluster, with those of `y` after `x`'s."""
-        weights = self._solution.weights
-        if weights is not None and self._is_counted is not None:
-            everywhere = np.zeros(len(self._is_counted))
-            everywhere[self._is_counted] = weights
+        weights, kept = self._evaluation.solution.weights, self._evaluation.profile.rows.kept
+        if weights is not None and kept is not None:
+            everywhere = np.zeros(len(kept))
+            everywhere[kept] = weights
             weights = read_only(everywhere)
         return None if weights is None else self._labels.by_row(weights)
+
+    def _multiplier(self, solution: Solution) -> Any:
+        multiplier = self._evaluation.multiplier(solution)
+        return None if multiplier is None else self._labels.by_column(read_only(multiplier))
 
     @cached_property
     def multiplier(self) -> Any:
         """The multiplier λ of the columns, after any scaling, or None if there are no weights."""
-        multiplier = self._evidence.multiplier
-        return None if multiplier is None else self._labels.by_column(read_only(multiplier))
+        return self._multiplier(self._evaluation.solution)
 
     @cached_property
     def approximate_multiplier(self) -> Any:
         """Theorem 2.2's explicit approximation of λ, −(S + ρI)⁻¹ḡ, where S = G′G/n."""
-        if self._evidence.case is None:
+        if (ridge := self._ridge) is None:
             return None
-        return self._labels.by_column(read_only(self._evidence.approximate_multiplier))
+        return self._multiplier(solve_program(pose(ridge.conditions, CHI2, Ridge(ridge.rho))))
 
     @property
     def hotelling_statistic(self) -> float | None:
         """The regularized Hotelling statistic T = nḡ′(S + ρI)⁻¹ḡ: χ²'s, in closed form."""
-        case = self._evidence.case
-        return None if case is None else case.hat.statistic
+        return None if self._ridge is None else self._ridge.hat.statistic
 
     @property
     def rho(self) -> Any:
         """The ridge ρ, which may be infinite, or the vector or matrix that takes its place."""
-        case, tester = self._evidence.case, self._evidence.tester
-        if case is None:
+        if (ridge := self._evaluation.profile.ridge) is None:
             return None
-        return case.rho if tester.is_spherical else tester.ridge.rho.copy()
+        return ridge.rho.copy() if np.ndim(ridge.rho) else self._evaluation.program.rho
 
     @property
     def effective_dimensions(self) -> tuple[float, float] | None:
         """tr H and √(tr H²), for H = G(G′G + nρI)⁻¹G′."""
-        case = self._evidence.case
-        return None if case is None else case.hat.effective_dimensions
+        return None if self._ridge is None else self._ridge.hat.effective_dimensions
 
     @property
     def normalized_statistic(self) -> float | None:
         """Theorem 2.2's (T − tr H)/√(2 tr H²), where T is the regularized Hotelling statistic."""
-        case = self._evidence.case
-        return None if case is None else case.hat.normalized_statistic
+        return None if self._ridge is None else self._ridge.hat.normalized_statistic
 
-    @property
+    @cached_property
     def zscore(self) -> float | None:
         """ΣO/√(2ΣO²), where O_ij = g_i′A⁻¹g_j and A is G′G + nρI without rows i and j."""
-        return None if self._evidence.case is None else self._evidence.zscore
+        if (ridge := self._ridge) is None:
+            return None
+        if len(ridge.rows.members) == 2:
+            return self._evaluation.leave_two_out()[0][0].zscore
+        return ridge.hat.zscore(ridge.axes.blocks(self._evaluation.profile.seed))
 
-    @property
+    @cached_property
     def components(self) -> tuple[Component, ...]:
         """What a leave-two-out p-value is made of: ρ, z-score, skewness and p-value by ridge."""
-        return tuple(self._evidence.components) if self.calibration == LEAVE_TWO_OUT else ()
+        is_used = self.calibration == LeaveTwoOut.name
+        return tuple(self._evaluation.leave_two_out()[0]) if is_used else ()
 
     @property
     def scales(self) -> Any:
         """The columns' estimated scales, or None if none were estimated."""
-        scales = self._evidence.scales
+        scales = None if self._ridge is None else self._ridge.scales
         return None if scales is None else self._labels.by_column(scales.copy())
 
     def column_tests(self, n_resamples: int = 999) -> Any:
@@ -151,15 +135,11 @@ class PenalizedTest(Test):
         """
         import pandas as pd
 
-        count, seed = Bootstrap(n_resamples).n_resamples, self._evidence.tester.seed
-        t, pvalues = step_down(self._rows, self._hypothesis, count, seed)
-        table = {
-            "estimate": self._rows.estimate,
-            "null": self._hypothesis,
-            "t": t,
-            "pvalue": pvalues,
-        }
-        return pd.DataFrame(table, index=self._names())
+        profile, null = self._evaluation.profile, self._evaluation.value
+        rows, count = profile.observations, Bootstrap(n_resamples).n_resamples
+        t, pvalues = step_down(rows, null, count, profile.options)
+        table = {"estimate": rows.estimate, "null": null, "t": t, "pvalue": pvalues}
+        return pd.DataFrame(table, index=[profile.name(j) for j in range(profile.size)])
 
     def drivers(self, alpha: float = 0.05, n_resamples: int | None = None) -> Any:
         """Return the columns that differ from the hypothesis, the clearest first.
@@ -188,7 +168,7 @@ class PenalizedTest(Test):
         facts = {"p-value": f"{format_value(self.pvalue, 4)} ({self.calibration})"}
         facts["statistic"] = format_value(self.statistic)
         if (dimensions := self.effective_dimensions) is None:
-            facts["penalty"] = repr(self._evidence.plan.penalty)
+            facts["penalty"] = repr(self._evaluation.profile.penalty)
         else:
             shown = format_value(self.rho, 4) if np.ndim(self.rho) == 0 else "a matrix"
             facts |= {"ρ": shown, "effective dimensions": "{:.4g}, {:.4g}".format(*dimensions)}

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.inference.wide.span import Metric
+from elinfer.inference.penalized.principal_axes import Metric
 
 
 class Hat:
@@ -17,22 +17,22 @@ class Hat:
     """
 
     def __init__(self, metric: Metric, position: Array) -> None:
-        span, self.metric = metric.span, metric
-        self._position = math.sqrt(span.information) * position
+        axes, self.metric = metric.axes, metric
+        self._position = math.sqrt(axes.information) * position
         products, length = metric.products(self._position)
         self._shrink = 1 / (1 + metric.strength * length)
-        self._vectors = np.column_stack([span.loadings / math.sqrt(span.information), products])
+        self._vectors = np.column_stack([axes.loadings / math.sqrt(axes.information), products])
         self._core = self._shrink * np.array([[length, 1.0], [1.0, -metric.strength]])
 
     def quadratic(self, vectors: Array, block: Array | slice = slice(None)) -> Array:
         """Return nρ v′Hv for each row v of `vectors`, which may cover only a block of rows."""
-        sums, ends = vectors @ self.metric.span.scores[block], vectors @ self._vectors[block]
+        sums, ends = vectors @ self.metric.axes.scores[block], vectors @ self._vectors[block]
         return sums**2 @ self.metric.damping + np.sum(ends @ self._core * ends, axis=-1)
 
     @cached_property
     def total(self) -> float:
         """nρT, where T is the regularized Hotelling statistic."""
-        return float(self.quadratic(np.ones(self.metric.span.n)))
+        return float(self.quadratic(np.ones(self.metric.axes.n)))
 
     @property
     def statistic(self) -> float:
@@ -48,7 +48,7 @@ class Hat:
     def _spectral_parts(self) -> tuple[Array, Array]:
         """D and u such that diag(D) + uu′ has the eigenvalues of nρH."""
         damping = self.metric.damping
-        return self.metric.span.squares * damping, math.sqrt(
+        return self.metric.axes.squares * damping, math.sqrt(
             self._shrink
         ) * damping * self._position
 
@@ -86,7 +86,7 @@ class Hat:
 
         Several blocks correct the sum of H_ij/((1 − h_i)(1 − h_j)), which needs no pairs.
         """
-        n, strength = self.metric.span.n, self.metric.strength
+        n, strength = self.metric.axes.n, self.metric.strength
         slack = np.maximum(1 - strength * self.diagonal, 1e-15)
         total = squares = seen = 0.0
         for block in blocks:

@@ -7,13 +7,15 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from elinfer.data.sample import as_sample
-from elinfer.inference.wide import span as span_module
-from elinfer.inference.wide.hat import Hat
-from elinfer.inference.wide.leave_two_out import LeaveTwoOut
-from elinfer.inference.wide.observations import Observations
-from elinfer.inference.wide.pairs import Pairs
-from elinfer.inference.wide.span import Metric, Span
+from elinfer.data.sources import InMemory
+from elinfer.inference.mean_profile import MeanProfile
+from elinfer.inference.options import Options
+from elinfer.inference.penalized import principal_axes
+from elinfer.inference.penalized.hat import Hat
+from elinfer.inference.penalized.leave_two_out import DistanceTest
+from elinfer.inference.penalized.observations import Observations
+from elinfer.inference.penalized.pairs import Pairs
+from elinfer.inference.penalized.principal_axes import Metric, PrincipalAxes
 
 
 def skewed(n, d, seed=0):
@@ -46,10 +48,12 @@ def test_distance_leaves_both_rows_out(d, rho, second, is_clustered):
     matrix, group = skewed(12, d), (np.arange(12) >= 12 - second).astype(int)
     sizes = 1.0 + is_clustered * (np.arange(12) % 3)
     rows, hypothesis = Observations(matrix, np.ones(12), sizes, group), np.linspace(0, 1, d)
-    span = Span(rows)
-    distance = Pairs(span, rho, span.blocks(0)).distance(span.locate(rows.departure(hypothesis)))
+    axes = PrincipalAxes(rows)
+    distance = Pairs(axes, rho, axes.blocks(0)).distance(
+        axes.coordinates(rows.departure(hypothesis))
+    )
     expected = distance_by_definition(matrix, sizes, group, hypothesis, rho)
-    assert_allclose(distance * span.unit**2, expected, rtol=1e-9)
+    assert_allclose(distance * axes.unit**2, expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("second", [0, 9])
@@ -60,11 +64,11 @@ def test_variance_of_the_plain_distance_is_unbiased(second, is_clustered):
     spreads = np.sqrt(sizes) * (1 + group)
     estimates = []
     for _ in range(60):
-        span = Span(
+        axes = PrincipalAxes(
             Observations(rng.normal(size=(16, d)) * spreads[:, None], np.ones(16), sizes, group)
         )
-        estimates.append((LeaveTwoOut(span, [np.inf]).distances[0].deviation * span.unit**2) ** 2)
-    weights = Pairs(span, np.inf, span.blocks(0)).coefficients(slice(None))[group][:, group]
+        estimates.append((DistanceTest(axes, [np.inf]).distances[0].deviation * axes.unit**2) ** 2)
+    weights = Pairs(axes, np.inf, axes.blocks(0)).coefficients(slice(None))[group][:, group]
     terms = weights * np.outer(spreads, spreads) * (1 - np.eye(16))
     if second:  # Centring without both rows stretches every product by the same factor.
         terms *= (15**2 + 1) / 14**2
@@ -75,8 +79,8 @@ def test_variance_of_the_plain_distance_is_unbiased(second, is_clustered):
 def test_hat_matrix(shape):
     x, rho = skewed(*shape), 0.4
     rows = Observations.plain(x)
-    span, g = Span(rows), x - 0.8
-    hat = Hat(Metric(span, rho), span.locate(rows.departure(np.full(shape[1], 0.8))))
+    axes, g = PrincipalAxes(rows), x - 0.8
+    hat = Hat(Metric(axes, rho), axes.coordinates(rows.departure(np.full(shape[1], 0.8))))
     ridge = len(g) * rho * np.eye(shape[1])
     whole = g @ np.linalg.solve(g.T @ g + ridge, g.T)
     products = [
@@ -90,25 +94,25 @@ def test_hat_matrix(shape):
     assert_allclose(strength * hat.largest_eigenvalue, np.linalg.eigvalsh(whole)[-1])
     assert_allclose(hat.effective_dimensions, [np.trace(whole), np.linalg.norm(whole)])
     assert_allclose(
-        hat.zscore(span.blocks(0)), sum(products) / np.sqrt(2 * np.dot(products, products))
+        hat.zscore(axes.blocks(0)), sum(products) / np.sqrt(2 * np.dot(products, products))
     )
 
 
 @pytest.mark.parametrize("groups", [[1200], [1100, 300], [1200, 12]])
 def test_blocks_of_a_tall_matrix_agree_with_all_pairs(groups, monkeypatch):
-    samples = [as_sample(skewed(n, 40, seed)) for seed, n in enumerate(groups)]
-    rows = Observations.of(samples)
-    span = Span(rows)
-    position = span.locate(rows.departure(np.full(40, 2.03 - len(groups))))
+    samples = [InMemory(skewed(n, 40, seed), None) for seed, n in enumerate(groups)]
+    rows = Observations.of([MeanProfile(each, Options()) for each in samples])
+    axes = PrincipalAxes(rows)
+    position = axes.coordinates(rows.departure(np.full(40, 2.03 - len(groups))))
 
     def results():
-        hat = Hat(Metric(span, 0.05), position)
-        component = LeaveTwoOut(span, [0.05]).components(position)[0]
-        return component.zscore, component.skewness, len(groups) == 1 and hat.zscore(span.blocks(0))
+        hat = Hat(Metric(axes, 0.05), position)
+        component = DistanceTest(axes, [0.05]).components(position, [0])[0]
+        return component.zscore, component.skewness, len(groups) == 1 and hat.zscore(axes.blocks(0))
 
-    assert max(map(len, span.blocks(0))) < 400
+    assert max(map(len, axes.blocks(0))) < 400
     in_blocks = results()
-    monkeypatch.setattr(span_module, "_LARGEST_WHOLE", 2000)
+    monkeypatch.setattr(principal_axes, "_LARGEST_WHOLE", 2000)
     assert_allclose(in_blocks, results(), rtol=0.02, atol=0.03)
 
 

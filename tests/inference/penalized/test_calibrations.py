@@ -10,8 +10,9 @@ from scipy import integrate, stats
 
 import elinfer
 from elinfer import ElinferWarning, InputError, Ridge, SignFlip, Subsampling
-from elinfer.inference.wide import tails
-from elinfer.inference.wide.resampling import sequential_pvalue
+from elinfer.inference.calibrations.resampling import sequential_pvalue
+from elinfer.inference.laws import ChiSquare
+from elinfer.inference.penalized.leave_two_out import adjust_smaller, upper_tail
 from elinfer.simulation import exponential, lognormal, normal
 
 WIDE = normal(24, 40, covariance="ar")(0)
@@ -41,11 +42,9 @@ def test_the_default_pvalue_is_nearly_uniform(generate):
 
 def test_the_tail_of_one_direction_is_students():
     t, df = 2.3, 10_000
-    assert_allclose(
-        tails.upper_tail((t**2 - 1) / 2**0.5, 8**0.5, df), 2 * stats.t.sf(t, df), rtol=1e-4
-    )
-    assert_allclose(tails.upper_tail(2.0, 0.7, 1e8), stats.pearson3.sf(2.0, 0.7), rtol=1e-4)
-    assert_allclose(tails.upper_tail(5.0, -1.0, 1e8), stats.norm.sf(5.0), rtol=0.3)
+    assert_allclose(upper_tail((t**2 - 1) / 2**0.5, 8**0.5, df), 2 * stats.t.sf(t, df), rtol=1e-4)
+    assert_allclose(upper_tail(2.0, 0.7, 1e8), stats.pearson3.sf(2.0, 0.7), rtol=1e-4)
+    assert_allclose(upper_tail(5.0, -1.0, 1e8), stats.norm.sf(5.0), rtol=0.3)
 
 
 @pytest.mark.parametrize("correlation", [0.0, 0.6, 0.99])
@@ -54,7 +53,7 @@ def test_the_smaller_of_two_pvalues(correlation):
     both_below = integrate.quad(
         lambda x: stats.norm.pdf(x) * stats.norm.cdf((z - correlation * x) / rest), -10, z
     )[0]
-    assert_allclose(tails.adjust_smaller(0.03, correlation), 1 - both_below, rtol=1e-6)
+    assert_allclose(adjust_smaller(0.03, correlation), 1 - both_below, rtol=1e-6)
 
 
 class TestNormal:
@@ -163,6 +162,54 @@ def test_subsampling_tells_a_true_hypothesis_from_a_false_one(shape, penalty):
     assert fit.test(np.full(shape[1], 0.7)).pvalue == 0.05
 
 
+class OwnLaw(elinfer.Calibration):
+    name = "own law"
+
+    def law(self, profile):
+        return ChiSquare(3)
+
+
+class OwnPvalue(OwnLaw):
+    def law(self, profile):
+        return None
+
+    def pvalue(self, profile, value):
+        return stats.chi2.sf(profile.at(value).statistic, 3)
+
+
+@pytest.mark.parametrize("calibration", [OwnLaw(), OwnPvalue()])
+@pytest.mark.parametrize("samples", [[WIDE], [WIDE[:10], WIDE[10:]]], ids=["one", "two"])
+def test_a_users_calibration_judges_the_penalized_statistic(calibration, samples):
+    model = elinfer.mean if len(samples) == 1 else elinfer.two_sample
+    test = model(*samples, calibration=calibration).test()
+    assert test.calibration == "own law" and test.statistic == model(*samples).test().statistic
+    assert_allclose(test.pvalue, stats.chi2.sf(test.statistic, 3))
+    pair = model(*(x[:, :2] for x in samples), penalty=Ridge(0.5), calibration=calibration)
+    boundary = pair.conf_region(n_points=4).boundary
+    assert_allclose([pair.test(point).pvalue for point in boundary], 0.05, rtol=1e-5)
+
+
+@pytest.mark.parametrize("calibration", ["leave-two-out", "normal", "bound", SignFlip(19)])
+def test_other_models_are_refused_by_the_calibration(calibration):
+    data = {"y": WIDE[:, 0], "x": WIDE[:, 1]}
+    with pytest.raises(InputError, match="does not apply to this fit: it tests a mean or two"):
+        elinfer.lm("y ~ x", data, calibration=calibration)
+    with pytest.raises(InputError, match="does not apply to this fit: it tests a mean or two"):
+        elinfer.quantile(WIDE[:, 0], 0.5, calibration=calibration)
+    with pytest.raises(InputError, match="does not apply to this fit: it tests a mean or two"):
+        elinfer.mean(WIDE[:, 0], blocks=2, calibration=calibration)
+
+
+def test_a_users_quadratic_penalty_is_a_ridge():
+    class Own(elinfer.Penalty):
+        quadratic_form = 0.5
+        dual_expression = staticmethod(Ridge(0.5).dual_expression)
+        primal_expression = staticmethod(Ridge(0.5).primal_expression)
+
+    own, ridge = (elinfer.mean(WIDE, penalty=each).test() for each in (Own(), Ridge(0.5)))
+    assert own.to_dict() == ridge.to_dict()
+
+
 @pytest.mark.parametrize(
     ("penalty", "calibration"),
     [
@@ -182,14 +229,14 @@ def test_every_penalty_has_a_default(penalty, calibration):
     [
         (
             {"penalty": elinfer.Lasso(0.1), "calibration": "leave-two-out"},
-            "needs a ridge; use 'sign-flip'",
+            "needs a ridge, .*; use 'sign-flip'",
         ),
         ({"penalty": elinfer.Margin(0.1), "calibration": "normal"}, "about a ridge"),
         ({"penalty": elinfer.LInf(0.1), "calibration": "subsampling"}, "20 rows a column"),
         ({"penalty": elinfer.LahiriMukhopadhyay(1), "calibration": "bound"}, "proved only"),
         ({"penalty": Ridge(), "calibration": "chi2"}, "ignores the penalty"),
         ({"penalty": Ridge(), "calibration": "bootstrap"}, "ignores the penalty"),
-        ({"penalty": None, "calibration": "leave-two-out"}, "without a penalty"),
+        ({"penalty": None, "calibration": "leave-two-out"}, "the penalty is None"),
         ({"penalty": elinfer.Bartolucci(1)}, "singular"),
         ({"penalty": Ridge([1.0, 2.0])}, "size 2 for 40 columns"),
         ({"penalty": Ridge(1e-15)}, "too small"),

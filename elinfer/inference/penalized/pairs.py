@@ -5,7 +5,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.compilation import compiled
 from elinfer.errors import InputError
-from elinfer.inference.wide.span import Metric, Span
+from elinfer.inference.penalized.principal_axes import Metric, PrincipalAxes
 
 
 class Pairs:
@@ -16,11 +16,11 @@ class Pairs:
     move with the hypothesis, so the estimate is a convex quadratic in it.
     """
 
-    def __init__(self, span: Span, rho: float, blocks: list[Array]) -> None:
-        self.span, self.metric, self.blocks = span, Metric(span, rho), blocks
-        information = span.rows.information
-        self._own = span.sizes / np.sqrt(information)[span.group]
-        self._pooled = span.sizes / np.sqrt(information.sum()) * (len(information) - 1)
+    def __init__(self, axes: PrincipalAxes, rho: float, blocks: list[Array]) -> None:
+        self.axes, self.metric, self.blocks = axes, Metric(axes, rho), blocks
+        information = axes.rows.information
+        self._own = axes.sizes / np.sqrt(information)[axes.group]
+        self._pooled = axes.sizes / np.sqrt(information.sum()) * (len(information) - 1)
         #: One minus each row's leverage.
         self.slack = 1 - self._own**2 - self.metric.strength * self.metric.squared_norms
         if self.slack.min() < 1e-11:
@@ -31,13 +31,13 @@ class Pairs:
 
     def _matrix(self, block: Array, products: Array, length: float) -> Array:
         gram = self.metric.gram(block) if self._only_gram is None else self._only_gram
-        by_row = products, self.span.loadings, self.slack, self._own, self._pooled, self.span.group
+        by_row = products, self.axes.loadings, self.slack, self._own, self._pooled, self.axes.group
         return _pair_products(gram, self.metric.strength, length, *(v[block] for v in by_row))
 
     def coefficients(self, block: Array | slice) -> Array:
         """Return what multiplies the sum of the products between each two groups."""
-        design = self.span.members[:, block] * self.span.sizes[block]
-        totals, signs = design.sum(axis=1), self.span.rows.signs
+        design = self.axes.members[:, block] * self.axes.sizes[block]
+        totals, signs = design.sum(axis=1), self.axes.rows.signs
         return np.outer(signs, signs) / (np.outer(totals, totals) - design @ design.T)
 
     def distance(self, position: Array) -> float:
@@ -45,7 +45,7 @@ class Pairs:
         products, length = self.metric.products(position)
         estimates = []
         for block in self.blocks:
-            members = self.span.members[:, block]
+            members = self.axes.members[:, block]
             sums = members @ self._matrix(block, products, length) @ members.T
             estimates.append(np.sum(self.coefficients(block) * sums))
         if len(self.blocks) == 1:
@@ -58,9 +58,9 @@ class Pairs:
         self, block: Array | slice, position: Array, products: Array, length: float
     ) -> float:
         """Return the estimate with each row left out alone, whose sum over pairs factorizes."""
-        span, slack = self.span, self.slack[block]
-        members, loadings = span.members[:, block], span.loadings[block]
-        totals = members / slack @ span.scores[block] + np.outer(members @ loadings, position)
+        axes, slack = self.axes, self.slack[block]
+        members, loadings = axes.members[:, block], axes.loadings[block]
+        totals = members / slack @ axes.scores[block] + np.outer(members @ loadings, position)
         norms = self.metric.squared_norms[block] / slack**2
         norms += loadings * (2 * products[block] / slack + loadings * length)
         sums = totals * self.metric.damping @ totals.T - np.diag(members @ norms)
@@ -71,13 +71,13 @@ class Pairs:
 
         Twice the sum of their squares estimates the variance that all n rows give.
         """
-        span = self.span
-        terms = self._matrix(block, np.zeros(span.n), 0.0)
-        counts, shown = span.members.sum(axis=1), span.members[:, block].sum(axis=1)
+        axes = self.axes
+        terms = self._matrix(block, np.zeros(axes.n), 0.0)
+        counts, shown = axes.members.sum(axis=1), axes.members[:, block].sum(axis=1)
         all_pairs = np.outer(counts, counts) - np.diag(counts)
         free_pairs = np.outer(shown - 1, shown - 1) - np.diag(shown + 1)
         factors = self.coefficients(slice(None)) * np.sqrt(all_pairs / free_pairs)
-        sizes, x, y = span.sizes[block], slice(int(shown[0])), slice(int(shown[0]), None)
+        sizes, x, y = axes.sizes[block], slice(int(shown[0])), slice(int(shown[0]), None)
         terms[x, x] = factors[0, 0] * _centre_within(terms[x, x], sizes[x])
         if len(counts) == 2:
             terms[y, y] = factors[1, 1] * _centre_within(terms[y, y], sizes[y])

@@ -15,6 +15,9 @@ from elinfer.inference.profile import Profile
 class Columnwise(Profile):
     """A profile with one parameter for each column of the data."""
 
+    #: Whether the parameters are differences between two samples.
+    is_difference = False
+
     @abstractmethod
     def take(self, columns: Sequence[int]) -> "Columnwise":
         """Return the profile of some columns alone."""

@@ -1,31 +1,28 @@
 """Which columns differ from a hypothesis: Romano and Wolf's step-down on the largest |t|."""
 
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
-from elinfer.inference.wide.lattice import lattice
-from elinfer.inference.wide.observations import Observations
+from elinfer.inference.calibrations.resampling import Bootstrap, resample
+from elinfer.inference.options import Options
+from elinfer.inference.penalized.lattice import lattice
+from elinfer.inference.penalized.observations import Observations
 from elinfer.resources import require_memory, thread_map
 
 _TILE_CELLS = 2**18
 
 
-class ColumnTests(NamedTuple):
-    """Each column's t statistic, and its p-value adjusted for all the columns."""
-
-    t: Array
-    pvalues: Array
-
-
-def step_down(rows: Observations, hypothesis: Array, n_resamples: int, seed: int) -> ColumnTests:
-    """Test every column, keeping the chance of any false rejection at the level asked for."""
+def step_down(
+    rows: Observations, hypothesis: Array, n_resamples: int, options: Options
+) -> tuple[Array, Array]:
+    """Return each column's t statistic, and its p-value adjusted for all the columns."""
     require_memory(n_resamples, len(rows.counts), "the resamples of the rows")
-    studentizer, rng = _Studentizer(rows), np.random.default_rng(seed)
+    studentizer, draw = _Studentizer(rows), partial(_bootstrap_counts, rows)
     means, variances = studentizer.moments(rows.counts[None], slice(None))
     t = studentizer.t(rows.estimate - hypothesis, means, variances, slice(None))[0]
-    weights = _resample(rows, rng, n_resamples)
+    weights = np.vstack(list(resample(draw, n_resamples, len(rows.counts), options)))
     order, width = np.argsort(np.abs(t), kind="stable"), max(_TILE_CELLS // n_resamples, 1)
     differences = np.tensordot(rows.signs, means, 1)
 
@@ -46,14 +43,12 @@ def step_down(rows: Observations, hypothesis: Array, n_resamples: int, seed: int
             exceeded[columns] = np.sum(maxima >= np.abs(t[columns]) * (1 - 1e-9), axis=0)
             largest = maxima[:, -1:]
     exceeded[order[::-1]] = np.maximum.accumulate(exceeded[order[::-1]])
-    return ColumnTests(t, (1 + exceeded) / (n_resamples + 1))
+    return t, (1 + exceeded) / (n_resamples + 1)
 
 
-def _resample(rows: Observations, rng: np.random.Generator, n_resamples: int) -> Array:
+def _bootstrap_counts(rows: Observations, rng: np.random.Generator, count: int) -> Array:
     """Return how often each row is drawn, with replacement within its group."""
-    groups = [rows.counts[members > 0] for members in rows.members]
-    draws = [rng.multinomial(int(each.sum()), each / each.sum(), n_resamples) for each in groups]
-    return np.hstack(draws, dtype=float)
+    return np.hstack([Bootstrap().draw(rng, rows.counts[each > 0], count) for each in rows.members])
 
 
 def _ties_at_least(rows: Observations) -> Array:

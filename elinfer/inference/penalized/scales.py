@@ -7,13 +7,16 @@ rows out of it multiplies each of them by a factor of its own, and one matrix se
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.compilation import compiled
-from elinfer.inference.wide.lattice import lattice
-from elinfer.inference.wide.observations import Observations
+from elinfer.data.sample import Labels, as_vector
+from elinfer.errors import InputError
+from elinfer.inference.penalized.lattice import lattice
+from elinfer.inference.penalized.observations import Observations
 from elinfer.resources import require_memory, thread_map
 
 #: With fewer rows, an estimated scale is mostly noise.
@@ -34,6 +37,29 @@ _FLOOR_PER_BIAS = 0.025
 # If two lognormal samples' log ratio of spreads has variance τ² over the columns, estimated scales
 # add about 4τ²√d/n to z. This allows 0.3.
 _LARGEST_RATIO_VARIANCE = 0.075
+KEPT_NOTE = (
+    "The columns' scales differ, but were kept: the samples' tails and spreads would bias "
+    "estimated ones. Small columns count for little; transform the data, or pass scale=."
+)
+
+
+def check_scale(scale: Any, d: int, labels: Labels) -> Any:
+    """Return None, ``"estimate"``, or what to divide each column by."""
+    if scale is None or (isinstance(scale, str) and scale == "estimate"):
+        return scale
+    if isinstance(scale, str):
+        raise InputError(
+            f"scale must be 'estimate', a number or one for each column, got {scale!r}"
+        )
+    if hasattr(scale, "keys") and labels.columns and set(scale.keys()) >= set(labels.columns):
+        scale = [scale[name] for name in labels.columns]
+    scales = as_vector(scale, "scale", d if np.ndim(scale) else 1) * np.ones(d)
+    if not np.all(scales > 0):
+        position = int(scales.argmin())
+        raise InputError(
+            f"scale must be positive, got {scales[position]:g} for {labels.column(position)}"
+        )
+    return scales
 
 
 def scales_differ(rows: Observations) -> bool:
@@ -100,17 +126,34 @@ def _halves_log_ratios(rows: Observations) -> Array:
     return logs[:2] - logs[2:]
 
 
-def dominant_columns(rows: Observations) -> tuple[Array, float]:
-    """Return the few columns that hold most of the total variance, if any do, and their share."""
+def rescaling_notes(rows: Observations, was_asked: bool) -> list[str]:
+    """Say that the scales were estimated, and whether that may mislead."""
+    said = "The columns were put on a common scale, so their units do not matter."
+    notes = [said if was_asked else f"{said} Their scales differ; scale=1 keeps them."]
+    if may_be_biased(rows):
+        notes.append(
+            "With tails this heavy and so many columns, estimated scales can overstate the "
+            "evidence. Transform the data, or pass fixed scales."
+        )
+    return notes
+
+
+def dominance_notes(rows: Observations, labels: Labels) -> list[str]:
+    """Name the few columns that hold three quarters of the total variance, if any do."""
     variances = rows.columns.variances
     few = min(len(variances) // 5, 5)
     if few == 0 or not variances.any():
-        return np.empty(0, dtype=int), 0.0
+        return []
     largest = np.argpartition(-variances, few)[:few]
     largest = largest[np.argsort(-variances[largest])]
     shares = np.cumsum(variances[largest]) / variances.sum()
-    count = int(np.searchsorted(shares, 0.75)) + 1
-    return (largest[:count], float(shares[count - 1])) if count <= few else (largest[:0], 0.0)
+    if (last := int(np.searchsorted(shares, 0.75))) == few:
+        return []
+    named = ", ".join(labels.column(int(j)) for j in largest[: last + 1])
+    return [
+        f"A few columns dominate the test, with {shares[last]:.0%} of the variance ({named}). "
+        "If that comes from their units, pass scale=."
+    ]
 
 
 class Rescaler:

@@ -52,10 +52,28 @@ def test_frequencies_and_sparse_rows():
 
 
 def test_clusters_of_one_size_are_their_means():
-    codes = np.arange(12) // 2, np.arange(20) // 2
+    codes = np.arange(12) // 2, 6 + np.arange(20) // 2
     clustered = elinfer.two_sample(X, Y, clusters=codes, scale=1).test()
     means = elinfer.two_sample(*(z.reshape(-1, 2, 60).mean(axis=1) for z in (X, Y)), scale=1).test()
     assert_allclose(results(clustered)[:2], results(means)[:2], rtol=1e-6)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_sites_in_both_samples_are_tested_by_their_differences(form):
+    sites, levels = np.arange(24) // 2, 5 * normal(12, 60)(1)
+    x, y = (levels[sites] + normal(24, 60, covariance="factor")(seed) for seed in (2, 3))
+    fit = elinfer.two_sample(form(x), form(y[::-1]), clusters=(sites, sites[::-1]))
+    paired = elinfer.mean((x - y).reshape(12, 2, 60).mean(axis=1))
+    assert_allclose(results(fit.test()), results(paired.test()), rtol=1e-6)
+    assert_allclose(fit.bse, paired.bse)
+    alone = elinfer.two_sample(x[:, 3], y[:, 3], clusters=(sites, sites))
+    assert_allclose(fit.conf_int(params=3), alone.conf_int(), rtol=1e-6)
+
+
+def test_partly_shared_clusters_add_no_bias_over_many_columns():
+    sites = np.arange(30) // 3, 8 + np.arange(40) // 4
+    x, y = (normal(len(each), 40_000)(seed) for seed, each in enumerate(sites))
+    assert abs(elinfer.two_sample(x, y, clusters=sites).test().components[-1].zscore) < 3
 
 
 def test_unequal_sizes_and_covariances_keep_the_level():

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import elinfer
 from elinfer import ElinferWarning, InputError, Status
-from elinfer.inference.wide import fit as wide_fit
+from elinfer.inference.penalized import fit as penalized_fit
 from elinfer.simulation import normal
 
 RNG = np.random.default_rng(0)
@@ -54,7 +54,7 @@ def test_low_counts_do_not_hide_the_drivers_among_logarithms(form):
 def test_intervals_come_in_blocks_and_show_progress(form, monkeypatch):
     bars, bar = [], tqdm.auto.tqdm
     monkeypatch.setattr(tqdm.auto, "tqdm", lambda *a, **k: bars.append(a[1:]) or bar(*a, **k))
-    monkeypatch.setattr(wide_fit, "_CELLS_AT_ONCE", 2 * len(Y))
+    monkeypatch.setattr(penalized_fit, "_CELLS_AT_ONCE", 2 * len(Y))
     chosen, counts = [900, 3, 4, 1000, 2], np.arange(25) % 3
     ends = elinfer.mean(form(Y), freq_weights=counts).conf_int(params=chosen)
     assert bars == [("intervals", 5)]

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse
-from elinfer.inference.wide.observations import Observations
+from elinfer.inference.penalized.observations import Observations
 from elinfer.program import shrinkage
 from elinfer.program.blocks import Block
 from elinfer.resources import require_memory
@@ -23,8 +23,8 @@ _LARGEST_WHOLE = 1000
 _SMALLEST_BLOCK = 256
 
 
-class Span:
-    """The residuals' coordinates, in a unit that makes the covariance's trace 1.
+class PrincipalAxes:
+    """The residuals' principal component scores, in a unit that makes the covariance's trace 1.
 
     A row seen several times is repeated. The last coordinate is zero for every row: it holds the
     part of a hypothesis that lies outside the rows' span.
@@ -32,14 +32,14 @@ class Span:
     `smallest_rho` is the smallest ridge that will be used, if it is known to be small.
     """
 
-    def __init__(self, rows: Observations, smallest_rho: float = math.inf) -> None:
+    def __init__(self, rows: Observations, smallest_rho: float | None = None) -> None:
         self.rows, self.n = rows, rows.n
         trace = float(rows.columns.variances.sum())
         self.unit = math.sqrt(trace) or 1.0
         require_memory(self.n, min(rows.matrix.shape), "the penalized test", copies=_copies(rows))
         if trace == 0:
             scores, squares, self._project = _no_axes(rows)
-        elif smallest_rho < 1e-8 * trace:  # A product of the rows with themselves would lose it.
+        elif smallest_rho and smallest_rho < 1e-8 * trace:  # The Gram matrix would lose it.
             scores, squares, self._project = _axes_by_svd(rows.densified())
         elif len(rows.counts) <= rows.n_columns:
             scores, squares, self._project = _axes_by_rows(rows)
@@ -56,7 +56,7 @@ class Span:
         #: The squared length of the loadings: n, for one sample without clusters.
         self.information = float(self.loadings @ self.loadings)
 
-    def locate(self, departure: Array) -> Array:
+    def coordinates(self, departure: Array) -> Array:
         """Return the coordinates of a departure from the estimate."""
         # Nothing changes this far out, and further on powers would overflow.
         reach = max(np.abs(departure).max() / self.unit / 1e30, 1.0)
@@ -97,22 +97,22 @@ class Span:
 class Metric:
     """The inner product u′(I + scatter/(nρ))⁻¹v, which stays finite when ρ is infinite."""
 
-    def __init__(self, span: Span, rho: float) -> None:
-        self.span, self.rho = span, rho
+    def __init__(self, axes: PrincipalAxes, rho: float) -> None:
+        self.axes, self.rho = axes, rho
         #: 1/(nρ), which turns an inner product into an entry of the hat matrix.
-        self.strength = span.unit**2 / (span.n * rho)
-        self.damping = 1 / (1 + span.squares * self.strength)
-        self.squared_norms = np.einsum("ij,ij,j->i", span.scores, span.scores, self.damping)
+        self.strength = axes.unit**2 / (axes.n * rho)
+        self.damping = 1 / (1 + axes.squares * self.strength)
+        self.squared_norms = np.einsum("ij,ij,j->i", axes.scores, axes.scores, self.damping)
 
     def gram(self, block: Array) -> Array:
         """Return the inner products of some residuals with each other."""
-        whitened = self.span.scores[block] * np.sqrt(self.damping)
+        whitened = self.axes.scores[block] * np.sqrt(self.damping)
         return whitened @ whitened.T
 
     def products(self, position: Array) -> tuple[Array, float]:
         """Return a position's inner products with each residual, and with itself."""
         damped = self.damping * position
-        return self.span.scores @ damped, float(position @ damped)
+        return self.axes.scores @ damped, float(position @ damped)
 
 
 def _copies(rows: Observations) -> float:

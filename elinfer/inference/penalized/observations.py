@@ -9,9 +9,11 @@ import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.compilation import compiled
-from elinfer.data.sample import Sample
 from elinfer.errors import InputError
+from elinfer.inference.mean_profile import MeanProfile
+from elinfer.program.rows import Rows
 from elinfer.resources import require_memory, thread_map
+from elinfer.sampling.design import Clusters
 
 _TILE_CELLS = 2**17
 # A mean of up to this many standard deviations costs an uncentred product five digits.
@@ -39,6 +41,8 @@ class Observations:
     sizes: Array
     #: 0 for the first sample and 1 for the second, in that order.
     group: Array
+    #: Which of the caller's rows these are, if some had no weight.
+    kept: Array | None = None
 
     @classmethod
     def plain(cls, matrix: Matrix, sizes: Array | None = None) -> "Observations":
@@ -46,19 +50,19 @@ class Observations:
         return cls(matrix, ones, ones if sizes is None else sizes, np.zeros(len(ones), dtype=int))
 
     @classmethod
-    def of(cls, samples: Sequence[Sample]) -> "Observations":
-        matrices, counts, sizes = zip(*map(_independent_rows, samples), strict=True)
-        group = np.repeat(np.arange(len(samples)), [len(each) for each in counts])
-        return cls(_stacked(matrices), np.concatenate(counts), np.concatenate(sizes), group)
+    def of(cls, means: Sequence[MeanProfile]) -> "Observations":
+        """Stack the rows behind one or two means, leaving out those without weight."""
+        matrices, each_counts, each_sizes = zip(*map(_independent_rows, means), strict=True)
+        counts, sizes = np.concatenate(each_counts), np.concatenate(each_sizes)
+        group = np.repeat(np.arange(len(means)), [len(each) for each in each_counts])
+        if (kept := counts > 0).all():
+            return cls(_stacked(matrices), counts, sizes, group)
+        matrices = tuple(m[c > 0] for m, c in zip(matrices, each_counts, strict=True))
+        return cls(_stacked(matrices), counts[kept], sizes[kept], group[kept], kept)
 
     @cached_property
     def n(self) -> int:
         return int(self.counts.sum())
-
-    @property
-    def fewest(self) -> int:
-        """The number of rows in the smaller sample."""
-        return int((self.members @ self.counts).min())
 
     @property
     def n_columns(self) -> int:
@@ -81,6 +85,7 @@ class Observations:
 
     @cached_property
     def design(self) -> Array:
+        """The transposed design matrix of the regression of the rows on their groups."""
         return self.members * self.sizes
 
     @cached_property
@@ -116,6 +121,13 @@ class Observations:
     def departure(self, hypothesis: Array) -> Array:
         """Return how far the least-squares estimate is from a hypothesis."""
         return self.signs @ self.columns.centres - hypothesis
+
+    def conditions(self, hypothesis: Array) -> Rows:
+        """Return one sample's moment conditions."""
+        if np.all(self.sizes == 1):
+            counts = None if self.n == len(self.counts) else self.counts
+            return Rows.of(self.matrix, counts, hypothesis)
+        return Rows.of(self.densified().matrix - np.outer(self.sizes, hypothesis))
 
     def residuals(self, tile: slice = slice(None)) -> Array:
         """Return some columns, dense and centred within the groups."""
@@ -155,23 +167,15 @@ class Observations:
         return [slice(start, start + width) for start in range(0, self.n_columns, width)]
 
 
-def _independent_rows(sample: Sample) -> tuple[Matrix, Array, Array]:
-    """Return the rows that have weight, their counts and their sizes."""
-    matrix, n = sample.matrix, sample.matrix.shape[0]
-    mass = np.ones(n) if sample.mass is None else sample.mass
-    if sample.clusters is None:
-        if np.any(mass != np.round(mass)):
-            raise InputError("a penalized test needs freq_weights that are whole numbers")
-        counts, sizes = mass, np.ones(n)
-    else:
-        from scipy.sparse import csr_array
-
-        totals = csr_array((mass, (sample.clusters, np.arange(n))))
-        matrix, sizes = totals @ matrix, totals @ np.ones(n)
-        counts = (sizes > 0).astype(float)
-    if counts.all():
-        return matrix, counts, sizes
-    return matrix[counts > 0], counts[counts > 0], sizes[counts > 0]
+def _independent_rows(mean: MeanProfile) -> tuple[Matrix, Array, Array]:
+    """Return a sample's rows or the sums of its clusters, with their counts and their sizes."""
+    (matrix, mass), design = mean.data.whole(), mean.design
+    if isinstance(design, Clusters):
+        return design.matrix @ matrix, np.ones(design.count), design.matrix.sum(axis=1)
+    if mass is not None and np.any(mass != np.round(mass)):
+        raise InputError("a penalized test needs freq_weights that are whole numbers")
+    ones = np.ones(matrix.shape[0])
+    return matrix, ones if mass is None else mass, ones
 
 
 def _stacked(matrices: Sequence[Matrix]) -> Matrix:

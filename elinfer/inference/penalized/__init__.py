@@ -1,0 +1,1 @@
+"""Tests for means when the columns are many, or the program is penalized."""

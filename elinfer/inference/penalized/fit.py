@@ -1,0 +1,149 @@
+"""The fit of a mean, or of a difference of means, whose joint test is penalized."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import field, replace
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.sample import Sample
+from elinfer.data.sources import Source, source_of
+from elinfer.errors import ElinferWarning
+from elinfer.inference.calibrated import Calibrated
+from elinfer.inference.calibrations.automatic import BY_NAME, choose, named
+from elinfer.inference.calibrations.symmetry import Symmetry
+from elinfer.inference.contrasts import Linear, selector
+from elinfer.inference.fit import Description, Fit, describe
+from elinfer.inference.options import Options
+from elinfer.inference.penalized.columns import ColumnMeans, Columnwise, picked
+from elinfer.inference.penalized.observations import Observations
+from elinfer.inference.penalized.profile import PenalizedProfile
+from elinfer.inference.penalized.results import PenalizedTest
+from elinfer.inference.penalized.scales import check_scale
+from elinfer.inference.profile import Profile
+from elinfer.inference.results import Test
+from elinfer.progress import with_progress
+from elinfer.sampling.design import design_of
+
+# Past this, a bootstrap for each column's interval would take minutes, so they use the F law.
+_MOST_BOOTSTRAPPED = 1000
+_CELLS_AT_ONCE = 2**15
+_NO_INTERVAL = (
+    "A column that is constant within a sample has no interval (NaN), because its error cannot be "
+    "measured. The joint test still uses it."
+)
+
+
+class PenalizedFit(Fit):
+    """A fit whose joint test and region hold for any number of columns.
+
+    Intervals, and hypotheses about a few of the means, need no penalty and use the usual
+    calibrations. ``"bound"`` and ``"sign-flip"`` apply to those too.
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> fit = elinfer.mean(np.random.default_rng(0).normal(size=(30, 200)))
+    >>> fit.calibration, fit.conf_region().contains(np.zeros(200))
+    ('leave-two-out', True)
+    >>> fit.conf_int(params=[0, 1]).shape
+    (2, 2)
+    """
+
+    _profile: PenalizedProfile = field(kw_only=False)
+
+    def __post_init__(self) -> None:
+        # Both look at the data, so whatever cannot work is refused at once.
+        _ = self._whole, self._profile.notes
+
+    @property
+    def penalty(self) -> Any:
+        """The penalty of the joint test."""
+        return self._profile.penalty
+
+    def _calibrate(self, profile: Profile) -> Calibrated:
+        is_plain_column = profile.size == 1 and not profile.is_penalized
+        if is_plain_column and self._profile.size > _MOST_BOOTSTRAPPED:
+            return Calibrated(profile, BY_NAME["f"])
+        return Calibrated(profile, *choose(profile))
+
+    def _test(self, lhs: Array | None, value: Array) -> Test:
+        part = self._part(lhs)
+        if not isinstance(profile := part.profile, PenalizedProfile):
+            return part.test(value, self._description.labels._replace(columns=None))
+        test = part.test(value, profile.labels, (*super()._notes(), *profile.notes))
+        return PenalizedTest(**vars(replace(test, title="Penalized test")))
+
+    def _intervals(self, rows: Array, alpha: float) -> Array:
+        if (columns := picked(rows)) is not None:
+            return self._own_intervals(columns, alpha)
+        return np.array([self._part(row[None]).interval(alpha) for row in rows])
+
+    def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
+        with with_progress(self._column_parts(chosen), "intervals", len(chosen)) as parts:
+            return np.array([part.interval(alpha) if part else [np.nan] * 2 for part in parts])
+
+    def _column_parts(self, columns: list[int]) -> Iterator[Calibrated | None]:
+        """Yield each column's own statistic and law, or None if it can have no interval."""
+        profile = self._profile
+        if profile.size == 1:
+            yield self._whole
+        elif profile.is_exact:
+            lines = (Linear(selector([j], profile.size)) for j in columns)
+            yield from (self._calibrate(profile.restrict(line)) for line in lines)
+        else:
+            width = max(_CELLS_AT_ONCE // len(profile.rows.counts), 1)
+            for start in range(0, len(columns), width):
+                block = profile.plain.take(columns[start : start + width])
+                for j, has_interval in enumerate(block.has_interval):
+                    line = Linear(selector([j], block.size))
+                    yield self._calibrate(block.restrict(line)) if has_interval else None
+
+    def conf_int(self, alpha: float = 0.05, params: Any = None, simultaneous: bool = False) -> Any:
+        """Return each column's own interval. See `Fit.conf_int`.
+
+        For two samples, the ends are NaN if the column is constant within either of them.
+        """
+        table = super().conf_int(alpha, params, simultaneous)
+        if count := np.isnan(np.asarray(table)[:, 0]).sum():
+            message = f"{_NO_INTERVAL} This affects {count:,} of {len(table):,} intervals."
+            warnings.warn(message, ElinferWarning, stacklevel=2)
+        return table
+
+    def _spread_notes(self, ends: Array) -> list[str]:
+        return [_NO_INTERVAL] if np.isnan(ends).any() else super()._spread_notes(ends)
+
+    def _notes(self) -> tuple[str, ...]:
+        return (*super()._notes(), *self._profile.notes)
+
+    def _facts(self) -> dict[str, Any]:
+        facts = {"columns": f"{self._profile.size:,}", "penalty": repr(self.penalty)}
+        return super()._facts() | facts | {"calibration": self.calibration}
+
+
+def penalized_fit(
+    plain: Columnwise, rows: Observations, description: Description, options: Options, scale: Any
+) -> PenalizedFit:
+    """Fit any means. `plain` is their profile under `unpenalized(options)`."""
+    labels, is_exact = description.labels, isinstance(named(options), Symmetry)
+    scale = check_scale(scale, plain.size, labels)
+    profile = PenalizedProfile(plain, rows, options, labels, scale, is_exact)
+    return PenalizedFit(profile, description)
+
+
+def penalized_mean(sample: Sample, options: Options, scale: Any = None) -> PenalizedFit:
+    """Fit the mean of one sample."""
+    if isinstance(sample.matrix, Source):
+        matrix, mass = sample.matrix.whole()
+        sample = replace(sample, matrix=matrix, mass=mass)
+    source, design = source_of(sample), design_of(sample)
+    plain = ColumnMeans(source, unpenalized(options), design)
+    description = describe("Mean", sample, source.total, design)
+    return penalized_fit(plain, Observations.of([plain]), description, options, scale)
+
+
+def unpenalized(options: Options) -> Options:
+    """Return the options for intervals, and for hypotheses about a few of the means."""
+    return options._replace(penalty=None, calibration="auto")
