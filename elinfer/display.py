@@ -1,5 +1,8 @@
 """How results show themselves: as text, as HTML and as plain data."""
 
+import re
+import sys
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -9,6 +12,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 _MAX_ROWS_SHOWN = 40
+_IN_ASCII = {
+    "χ²": "chi2", "²": "2", "−": "-", "–": "-", "×": "x", "…": "...", "≤": "<=", "≥": ">=",
+    "±": "+/-", "∞": "inf", "λ": "lambda",
+}  # fmt: skip
 
 
 def read_only(values: Any) -> Any:
@@ -23,6 +30,22 @@ def format_value(value: Any, digits: int = 6) -> str:
         return f"{value + 0.0:.{digits}g}"
     # Control characters in a label must not reach the terminal.
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that standard output cannot encode, as on Windows in a pipe."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+
+    def spelled(found: re.Match[str]) -> str:
+        escaped = found[0].encode(encoding, "backslashreplace").decode(encoding)
+        if escaped == found[0] or found[0] in _IN_ASCII:
+            return escaped if escaped == found[0] else _IN_ASCII[found[0]]
+        match unicodedata.name(found[0], "").split():
+            case ["GREEK", size, "LETTER", letter]:
+                return letter.lower() if size == "SMALL" else letter.title()
+        return escaped
+
+    return re.sub(r"χ²|[^\0-\x7f]", spelled, text)
 
 
 @dataclass(frozen=True)
@@ -42,7 +65,7 @@ class Table:
         return [["", *map(format_value, self.columns)], *body]
 
     def text(self) -> str:
-        cells = self.cells()
+        cells = [list(map(printable, row)) for row in self.cells()]
         first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
         return "\n".join(
             "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip()
@@ -75,16 +98,17 @@ class Report:
     notes: Sequence[str] = ()
 
     def __repr__(self) -> str:
-        width = max(map(len, self.facts), default=0)
-        lines = [f"  {name:<{width}}  {format_value(value)}" for name, value in self.facts.items()]
+        facts = [(printable(name), format_value(value)) for name, value in self.facts.items()]
+        width = max((len(name) for name, _ in facts), default=0)
+        lines = [f"  {name:<{width}}  {value}" for name, value in facts]
         blocks = ["\n".join([format_value(self.title), *lines])]
         blocks += [table.text() for table in self.tables]
         if self.notes:
             blocks.append("\n".join(f"Note: {format_value(note)}" for note in self.notes))
-        return "\n\n".join(blocks)
+        return printable("\n\n".join(blocks))
 
     def __contains__(self, text: str) -> bool:
-        return text in repr(self)
+        return printable(text) in repr(self)
 
     def _repr_html_(self) -> str:
         facts = "".join(_html_row([k, format_value(v)], "td") for k, v in self.facts.items())
