@@ -1,6 +1,5 @@
 """Functions of the parameters, and the hypotheses that users state about them."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.sample import as_vector
 from elinfer.errors import InputError
+from elinfer.inference.hypotheses import listed, parse
 
 
 class Contrast(ABC):
@@ -110,14 +110,10 @@ def positions(params: Any, names: Sequence[Any]) -> list[int]:
         elif isinstance(param, int | np.integer) and -len(names) <= param < len(names):
             found.append(int(param) % len(names))
         else:
-            raise InputError(f"there is no parameter {param!r}; they are {_listed(names)}")
+            raise InputError(f"there is no parameter {param!r}; they are {listed(names)}")
     if len(set(found)) < len(found) or not found:
         raise InputError(f"params must name one or more different parameters, got {params!r}")
     return found
-
-
-def _listed(names: Sequence[Any]) -> str:
-    return ", ".join(map(repr, names[:20])) + (", …" if len(names) > 20 else "")
 
 
 def selector(chosen: Sequence[int], count: int) -> Array:
@@ -172,25 +168,6 @@ def right_side(value: Any, name: str, length: int) -> Array:
 def is_text(value: Any) -> bool:
     first = value[0] if isinstance(value, list | tuple) and value else value
     return isinstance(first, str)
-
-
-def parse(text: str | Sequence[str], names: Sequence[Any]) -> tuple[Array, Array]:
-    """Return L and c for linear equations in the parameters' names."""
-    from patsy import DesignInfo, PatsyError
-
-    text = text if isinstance(text, str) else ", ".join(text)
-    for name in (name for name in map(str, names) if "(" in name):
-        # The formula engine respaces a term, so I(x**2) is named I(x ** 2).
-        loosely = r"\s*".join(map(re.escape, "".join(name.split())))
-        text = re.sub(loosely, name.replace("\\", r"\\"), text)
-    try:
-        constraint = DesignInfo([str(name) for name in names]).linear_constraint(text)
-    except (PatsyError, ValueError, AssertionError) as error:
-        raise InputError(
-            f"cannot read the hypothesis {text!r}: {getattr(error, 'message', error)}. "
-            f"It must be linear in the parameters {_listed(names)}"
-        ) from None
-    return as_lhs(constraint.coefs, names), as_vector(constraint.constants, "the hypothesis")
 
 
 def _independent(matrix: Array, values: Array) -> tuple[Array, Array]:
