@@ -30,6 +30,7 @@ from .models.linear import lm as lm
 from .models.margins import MarginError as MarginError
 from .models.means import mean as mean
 from .models.quantiles import quantile as quantile
+from .models.regression_fit import RegressionFit as RegressionFit
 from .models.survey import SurveyDesign as SurveyDesign
 from .models.survey import survey_design as survey_design
 from .models.user import moments as moments

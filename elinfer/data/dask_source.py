@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked
+from elinfer.data.columns import as_frame, column_of
+from elinfer.data.sample import numbers
 from elinfer.data.sources import (
     SUBSAMPLE_SIZE,
     Combine,
@@ -23,31 +25,40 @@ from elinfer.progress import pass_bar
 
 # A partition is visited in pieces, so that temporaries stay far below a worker's memory.
 _PIECE_CELLS = 2**19
+_WEIGHTS = "(weights)"
+_NOT_OF_ONE_FRAME = (
+    "with a Dask frame, the response, regressors, offset, instruments and weights must all be "
+    "columns of that one frame, or their rows may not match; add them with assign() or merge()"
+)
 Rows = tuple[Any, Array | None]
 
 
 class DaskSource(Source):
-    """Blocks are NumPy arrays or pandas frames, as the partitions are."""
+    """Blocks are NumPy arrays or pandas frames, as the partitions are.
+
+    A frame's weights travel as one of its columns. Dask would compute a second collection on its
+    own, and after a shuffle or a merge its rows would come in another order.
+    """
 
     is_local = False
 
     def __init__(self, collection: Any, weights: Any = None) -> None:
-        is_frame = hasattr(collection, "npartitions") and not hasattr(collection, "chunks")
-        if is_frame:
-            collection = collection.to_frame() if collection.ndim == 1 else collection
-        else:
-            collection = as_dask_matrix(collection)
+        collection = _as_table(collection)
         self.n_columns = collection.shape[1]
+        if isinstance(weights, str) and _is_frame(collection):
+            column_of(collection, weights, "weights")
+        elif weights is not None and _is_frame(collection):
+            collection, weights = _with_columns(collection, {_WEIGHTS: weights}), _WEIGHTS
         self._parts = list(np.ravel(collection.to_delayed()))
-        self._weights = [None] * len(self._parts)
-        if weights is not None:
-            self._weights = list(np.ravel(_aligned(weights, collection, is_frame).to_delayed()))
+        self._weights = [weights] * len(self._parts)
+        if weights is not None and not _is_frame(collection):
+            self._weights = list(np.ravel(_in_chunks_of(collection, weights).to_delayed()))
         self._survey: list[tuple[int, float, Rows]] | None = None
 
     def _compute(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         import dask
 
-        call = dask.delayed(function, pure=False)
+        call = dask.delayed(partial(_on_part, function), pure=False)
         tasks = [call(*each) for each in zip(self._parts, self._weights, *arguments, strict=True)]
         return _run(tasks)
 
@@ -80,7 +91,7 @@ class DaskSource(Source):
         import dask
         import dask.array as da
 
-        call = dask.delayed(partial(_rowwise_part, task), pure=False)
+        call = dask.delayed(partial(_on_part, partial(_rowwise_part, task)), pure=False)
         lengths = [count if self.keeps_rows else np.nan for count, _, _ in self._surveyed]
         parts = zip(self._parts, self._weights, lengths, strict=True)
         return da.concatenate([da.from_delayed(call(x, w), (n,), float) for x, w, n in parts])
@@ -104,23 +115,39 @@ class DaskSource(Source):
         return InMemory(*_join(self._compute(_take, offsets)))
 
 
-def as_dask_matrix(array: Any) -> Any:
-    """Return a Dask array with two dimensions, whose chunks hold whole rows."""
-    if array.ndim not in (1, 2) or array.dtype.kind not in "fiub":
-        raise InputError(f"a Dask array must be a numeric vector or matrix, got {array!r}")
-    if array.ndim == 1:
-        return array[:, None]
-    return array if len(array.chunks[1]) == 1 else array.rechunk({1: -1})
+def _is_frame(data: Any) -> bool:
+    return is_chunked(data) and not hasattr(data, "chunks")
 
 
-def _aligned(weights: Any, collection: Any, is_frame: bool) -> Any:
+def _as_table(data: Any) -> Any:
+    """Return a Dask frame, or a Dask matrix whose chunks hold whole rows."""
+    if _is_frame(data):
+        return data.to_frame() if data.ndim == 1 else data
+    if data.ndim not in (1, 2) or data.dtype.kind not in "fiub":
+        raise InputError(f"a Dask array must be a numeric vector or matrix, got {data!r}")
+    if data.ndim == 1:
+        return data[:, None]
+    return data if len(data.chunks[1]) == 1 else data.rechunk({1: -1})
+
+
+def _with_columns(frame: Any, columns: dict[str, Any]) -> Any:
+    """Add Series that come from the frame's own partitions. Others may not match its rows."""
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    for each in columns.values():
+        if not (_is_frame(each) and each.ndim == 1 and are_co_aligned(frame.expr, each.expr)):
+            raise InputError(_NOT_OF_ONE_FRAME)
+    return frame.assign(**columns)
+
+
+def _in_chunks_of(array: Any, weights: Any) -> Any:
     import dask.array as da
 
-    if is_frame and is_chunked(weights) and weights.npartitions == collection.npartitions:
-        return weights
-    if is_frame or np.shape(weights) != collection.shape[:1]:
-        raise InputError("weights for chunked data must be one of its columns, or match its rows")
-    return da.asarray(weights).rechunk(collection.chunks[:1])
+    if _is_frame(weights):
+        raise InputError(_NOT_OF_ONE_FRAME)
+    if np.shape(weights) != array.shape[:1]:
+        raise InputError("weights for a Dask array need one value for each of its rows")
+    return da.asarray(weights).rechunk(array.chunks[:1])
 
 
 def _run(tasks: list[Any]) -> list[Any]:
@@ -144,12 +171,18 @@ def _run(tasks: list[Any]) -> list[Any]:
             return list(dask.compute(*tasks))
 
 
-def _mass(weights: Any) -> Array | None:
-    return None if weights is None else np.asarray(weights, dtype=float)
+def _on_part(function: Callable[..., Any], part: Any, weights: Any, *arguments: Any) -> Any:
+    """Call a function on a partition's rows, with settled types, and on their masses."""
+    if hasattr(part, "columns"):
+        part = as_frame(part, "data")
+    if isinstance(weights, str):
+        label, weights = weights, numbers(part, weights, "the weights")
+        part = part.drop(columns=label) if label == _WEIGHTS else part
+    return function(part, None if weights is None else np.asarray(weights, dtype=float), *arguments)
 
 
-def _take(part: Any, weights: Any, picks: Any) -> Rows:
-    return take_rows(part, picks), None if weights is None else _mass(take_rows(weights, picks))
+def _take(part: Any, weights: Array | None, picks: Any) -> Rows:
+    return take_rows(part, picks), None if weights is None else weights[picks]
 
 
 def _pieces(part: Any, weights: Any) -> Iterator[Rows]:
@@ -164,7 +197,7 @@ def _fold_part(task: Task, combine: Combine, part: Any, weights: Any) -> Any:
 
 def _survey_part(task: Task, combine: Combine, share: int, part: Any, weights: Any) -> Any:
     count = len(part)
-    total = float(count if weights is None else np.nansum(_mass(weights)))  # type: ignore[arg-type]
+    total = float(count if weights is None else np.nansum(weights))
     kept = _take(part, weights, draw_positions(count, share, np.random.default_rng(count)))
     return _fold_part(task, combine, part, weights), (count, total, kept)
 
@@ -185,36 +218,17 @@ def _join(drawn: list[Rows]) -> Rows:
 
 
 def stack_columns(parts: Sequence[Any]) -> Any:
-    """Put arrays side by side, in the chunks of the first one that has some."""
+    """Put columns of one Dask frame side by side, or arrays in the chunks of the first Dask one."""
     import dask.array as da
 
-    arrays = [
-        each.to_dask_array(lengths=True) if hasattr(each, "to_dask_array") else each
-        for each in parts
-    ]
-    chunks = next(each.chunks[0] for each in arrays if is_chunked(each))
+    if any(map(_is_frame, parts)):
+        if not all(map(_is_frame, parts)):
+            raise InputError(_NOT_OF_ONE_FRAME)
+        first, *others = (each[label] for each in map(_as_table, parts) for label in each.columns)
+        return _with_columns(first.to_frame("y"), {f"x{j}": each for j, each in enumerate(others)})
+    chunks = next(each.chunks[0] for each in parts if is_chunked(each))
     if np.isnan(chunks).any():
         raise InputError("the Dask array's chunks have unknown sizes; call compute_chunk_sizes()")
-    if len({len(each) for each in arrays}) > 1:
-        raise InputError(f"the arrays have different lengths: {[len(each) for each in arrays]}")
-    return da.hstack([as_dask_matrix(da.asarray(each)).rechunk({0: chunks}) for each in arrays])
-
-
-def with_known_categories(frame: Any, used: list[Any], categorical: list[Any]) -> Any:
-    """Find each category's levels in one pass, so that all partitions get the same dummies."""
-    import dask
-    import pandas as pd
-
-    from elinfer.data.columns import column_of
-
-    unknown = [
-        label
-        for label in used
-        if (column_of(frame, label, "data").dtype.kind == "O" or label in categorical)
-    ]
-    seen = dask.compute(*(frame[label].dropna().drop_duplicates() for label in unknown))
-    kinds = {}
-    for label, values in zip(unknown, seen, strict=True):
-        levels = values.astype("category").cat.remove_unused_categories().cat.categories
-        kinds[label] = pd.CategoricalDtype(levels)
-    return frame.astype(kinds)
+    if len({len(each) for each in parts}) > 1:
+        raise InputError(f"the arrays have different lengths: {[len(each) for each in parts]}")
+    return da.hstack([_as_table(da.asarray(each)).rechunk({0: chunks}) for each in parts])

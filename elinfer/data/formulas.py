@@ -1,167 +1,140 @@
-"""Design matrices from formulas. A formula may do arithmetic on columns, and nothing else."""
+"""From a formula's text to its terms. What would make a term vanish is refused."""
 
-import ast
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
-from elinfer.arrays import Array
+from elinfer.data.factors import Factor, identifier
 from elinfer.errors import InputError
 
-_ROWWISE = {"C", "I", "Q", "abs", "exp", "exp2", "exp10", "log", "log2", "log10", "sqrt"}
-_ROWWISE |= {"Treatment", "Sum", "Helmert", "Diff", "Poly"}
-#: These learn from the whole column, so they cannot work on one chunk at a time.
-_STATEFUL = {"bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize"}
-_SYNTAX = (
-    ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.Tuple,
-    ast.keyword, ast.operator, ast.unaryop, ast.cmpop, ast.Load,
-)  # fmt: skip
-_CONTEXT = {"np": np, "abs": np.abs, "sqrt": np.sqrt}
+#: Each term is a product of factors. The intercept is the empty product.
+Terms = tuple[tuple[Factor, ...], ...]
+
+_QUOTED = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'""")
+_MAX_PRODUCTS = 10**6
 
 
-class Terms:
-    """One side of a formula, checked against a table's columns."""
-
-    def __init__(self, terms: Any, columns: list[Any]) -> None:
-        from formulaic.parser.types import Factor
-
-        self.terms, self._known = terms, columns
-        self.columns: list[str] = []
-        #: The columns that the formula turns into categories, and whether it needs all rows.
-        self.categorical: list[str] = []
-        self.is_stateful = False
-        for factor in (factor for term in terms for factor in term.factors):
-            if factor.eval_method is Factor.EvalMethod.LITERAL:
-                continue
-            if factor.expr in columns or factor.eval_method is Factor.EvalMethod.LOOKUP:
-                factor.eval_method = Factor.EvalMethod.LOOKUP
-                self.columns.append(factor.expr)
-            else:
-                self._check(factor.expr)
-
-    def _check(self, code: str) -> None:
-        from formulaic.utils.code import sanitize_variable_names
-
-        aliases: dict[str, str] = {}
-        tree = ast.parse(sanitize_variable_names(code, {}, aliases).strip(), mode="eval")
-        self.columns += [aliases.get(name, name) for name in self._names(tree, code, aliases)]
-
-    def _names(self, node: ast.AST, code: str, aliases: dict[str, str]) -> Iterator[str]:
-        """Yield the columns that an expression reads, and refuse anything but arithmetic."""
-        children = list(ast.iter_child_nodes(node))
-        if isinstance(node, ast.Name):
-            yield from [] if node.id in _ROWWISE and node.id not in self._known else [node.id]
-            return
-        if isinstance(node, ast.Call) and (function := _function(node.func)):
-            children, self.is_stateful = children[1:], self.is_stateful or function in _STATEFUL
-            first = node.args[0] if node.args else None
-            if function == "Q" and isinstance(first, ast.Constant):
-                yield str(first.value)
-            if function == "C" and isinstance(first, ast.Name):
-                self.categorical.append(aliases.get(first.id, first.id))
-            elif function == "C":
-                self.is_stateful = True
-        elif not isinstance(node, _SYNTAX):
-            functions = ", ".join(sorted(_ROWWISE | _STATEFUL))
-            raise InputError(
-                f"the formula's term {code!r} is not arithmetic on columns. Terms may use "
-                f"operators, NumPy's element-wise functions as np.log, and {functions}. "
-                "Put a column's name in backticks if it has other characters"
-            )
-        for child in children:
-            yield from self._names(child, code, aliases)
-
-    def matrix(self, frame: Any) -> tuple[Array, list[str]]:
-        """Return the design matrix of a pandas frame, and its columns' names."""
-        import pandas as pd
-        from formulaic.errors import FormulaicError
-
-        if (plain := self._plain_matrix(frame)) is not None:
-            return plain
-        frame = frame[list(dict.fromkeys(self.columns))].reset_index(drop=True)
-        for label, dtype in frame.dtypes.items():
-            if dtype.kind in "mM":
-                raise InputError(f"data: column {label!r} holds dates or times; make it a number")
-            if dtype.kind in "iub" and label not in self.categorical:  # Powers would overflow.
-                frame[label] = frame[label].astype(float)
-            elif dtype.kind == "O" and not isinstance(dtype, pd.CategoricalDtype):
-                frame[label] = frame[label].astype("category")
-        try:
-            with np.errstate(all="ignore"):
-                design = self.terms.get_model_matrix(
-                    frame, context=_CONTEXT, na_action="ignore", output="numpy"
-                )
-        except FormulaicError as error:
-            raise InputError(f"cannot evaluate the formula: {_first_line(error)}") from None
-        return np.asarray(design, dtype=float), list(design.model_spec.column_names)
-
-    def _plain_matrix(self, frame: Any) -> tuple[Array, list[str]] | None:
-        """Skip the formula engine, which costs more than a fit, if all terms are plain numbers."""
-        names = ["Intercept" if term == "1" else term.factors[0].expr for term in self.terms]
-        own = [name for name, term in zip(names, self.terms, strict=True) if term != "1"]
-        if own != self.columns or any(len(term.factors) > 1 for term in self.terms):
-            return None
-        columns = [frame[name] for name in own]
-        if any(column.dtype.kind not in "fiub" for column in columns):
-            return None
-        values = [column.to_numpy(dtype=float, na_value=np.nan) for column in columns]
-        ones = [np.ones(len(frame))] * (len(names) - len(own))
-        return np.reshape(ones + values, (len(names), len(frame))).T, names
+def parse_model(formula: str, columns: Sequence[Any]) -> tuple[Terms, Terms]:
+    """Return the response and the regressors of "y ~ a + b"."""
+    sides = _parse(formula, tuple(columns))
+    if len(sides) != 2 or not all(sides[0]):
+        raise InputError(f"the formula must have the form 'y ~ a + b', got {formula!r}")
+    return sides[0], sides[1]
 
 
-def _function(node: ast.AST) -> str | None:
-    """Return the name of a function that formulas may call."""
-    if isinstance(node, ast.Name):
-        return node.id if node.id in _ROWWISE | _STATEFUL else None
-    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-        is_ufunc = isinstance(vars(np).get(node.attr), np.ufunc)
-        is_elementwise = is_ufunc or node.attr in ("where", "clip")
-        return node.attr if node.value.id == "np" and is_elementwise else None
-    return None
+def parse_side(text: str, columns: Sequence[Any]) -> Terms:
+    """Return the terms of "a + b", which have an intercept."""
+    if len(sides := _parse(text, tuple(columns))) != 1:
+        raise InputError(f"instruments must have the form 'a + z1 + z2', got {text!r}")
+    return sides[0]
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).strip().splitlines()[0]
+def factors_of(terms: Iterable[Sequence[Factor]]) -> list[Factor]:
+    return list(dict.fromkeys(factor for term in terms for factor in term))
+
+
+def columns_of(terms: Iterable[Sequence[Factor]]) -> list[str]:
+    return list(dict.fromkeys(label for factor in factors_of(terms) for label in factor.columns))
 
 
 @lru_cache(maxsize=64)
-def _parse(text: str, columns: tuple[Any, ...]) -> Any:
-    from formulaic import Formula
+def _parse(text: str, columns: tuple[Any, ...]) -> list[Terms]:
     from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser
 
     try:
-        _refuse_bare_powers(text)
-        return Formula(text, _context={"__formulaic_variables_available__": list(columns)})
-    except (FormulaicError, SyntaxError) as error:
-        raise InputError(f"cannot read the formula {text!r}: {_first_line(error)}") from None
+        skeleton, factors = _skeleton(text, columns)
+        parsed = _expand(DefaultFormulaParser().get_ast(skeleton), factors)
+    except InputError as error:
+        raise InputError(f"in the formula {text!r}, {error}") from None
+    except (FormulaicError, SyntaxError, RecursionError) as error:
+        reason = re.sub(r"`f\d+`", "a term", str(error).strip().splitlines()[0])
+        raise InputError(f"cannot read the formula {text!r}: {reason}") from None
+    sides = [parsed.lhs, parsed.rhs] if hasattr(parsed, "lhs") else [parsed]
+    return [tuple(sorted((_factors(term, factors) for term in side), key=len)) for side in sides]
 
 
-def _refuse_bare_powers(text: str) -> None:
-    """In a formula x**2 means x crossed with itself, which is x: the square would vanish."""
+def _skeleton(text: str, columns: tuple[Any, ...]) -> tuple[str, dict[str, Factor]]:
+    """Write the factors as f0, f1, …, so that formulaic sees no code and no column's name."""
     from formulaic.parser.algos.tokenize import tokenize
 
-    for base, operator in pairwise(tokenize(text)):
-        if operator.token in ("**", "^") and base.token not in (")", "]"):
+    known: dict[str, tuple[str, Factor]] = {}
+
+    def symbol(code: str) -> str:
+        factor = Factor(code)
+        return known.setdefault(factor.code, (f"f{len(known)}", factor))[0]
+
+    masked = _QUOTED.sub(lambda m: m[0] if m[1] is None else f" {identifier(m[1])} ", text)
+    words, responses = [""], []
+    for token in tokenize(masked):
+        word, kind = token.token, token.kind.value
+        if word == "~":
+            responses = columns_of([[factor for _, factor in known.values()]])
+        if word == ".":
+            others = [symbol(identifier(str(each))) for each in columns if each not in responses]
+            word = f"({' + '.join(others)})"
+        elif kind in ("name", "python"):
+            word = symbol(word if kind == "python" or "_quoted_" in word else identifier(word))
+        elif kind == "value" and word not in ("0", "1") and words[-1] not in ("**", "^"):
+            raise InputError(f"{word} is no term; arithmetic goes inside I(), as in I(x / 2)")
+        words.append(word)
+    return " ".join(words), dict(known.values())
+
+
+def _factors(term: Any, factors: dict[str, Factor]) -> tuple[Factor, ...]:
+    return tuple(factors[each.expr] for each in term.factors if each.expr in factors)
+
+
+def _expand(root: Any, factors: dict[str, Factor]) -> Any:
+    """Apply the operators from the leaves up. A long sum is too deep a tree for recursion."""
+    nodes, terms = [root], {}  # type: ignore[var-annotated]
+    for node in nodes:
+        nodes += getattr(node, "args", ())
+    for node in reversed(nodes):
+        if not hasattr(node, "args"):
+            terms[id(node)] = node.to_terms()
+            continue
+        operands = [terms[id(each)] for each in node.args]
+        if node.operator.symbol not in ("+", "~"):
+            _check_operation(node.operator.symbol, operands, factors)
+        terms[id(node)] = node.operator.to_terms(*operands, context={})
+    return terms[id(root)]
+
+
+def _check_operation(symbol: str, operands: list[Any], factors: dict[str, Factor]) -> None:
+    """Terms form a set, so x*x is x and removing an absent term does nothing. Refuse such cases."""
+
+    def name(term: Any) -> str:
+        return ":".join(factor.name for factor in _factors(term, factors))
+
+    left, right = operands if len(operands) == 2 else ((), *operands)
+    if symbol == "|":
+        raise InputError("| has no meaning; the form is 'y ~ a + b'")
+    if symbol == "-":
+        if absent := [name(term) for term in right if term not in left and term.degree]:
             raise InputError(
-                f"in a formula, {base.token}{operator.token} is no power; "
-                f"write it as I({base.token}**2)"
+                f"- removes {absent[0]!r}, which is not among the terms before it; "
+                "a difference goes inside I(), as in I(a - b)"
             )
-
-
-def parse_model(formula: str, columns: list[Any]) -> tuple[Terms, Terms]:
-    """Return the response and the regressors of "y ~ a + b"."""
-    parsed = _parse(formula, tuple(columns))
-    if not hasattr(parsed, "lhs") or isinstance(parsed.rhs, tuple) or not len(parsed.lhs):
-        raise InputError(f"the formula must have the form 'y ~ a + b', got {formula!r}")
-    return Terms(parsed.lhs, columns), Terms(parsed.rhs, columns)
-
-
-def parse_side(text: str, columns: list[Any]) -> Terms:
-    """Return the terms of "a + b", which have an intercept."""
-    parsed = _parse(text, tuple(columns))
-    if hasattr(parsed, "lhs") or not hasattr(parsed, "differentiate") or isinstance(parsed, tuple):
-        raise InputError(f"instruments must have the form 'a + z1 + z2', got {text!r}")
-    return Terms(parsed, columns)
+        return
+    is_power = symbol in ("**", "^")
+    for side in [left] if is_power else operands:
+        if not side or not all(term.degree for term in side):
+            raise InputError(f"{symbol} joins terms, not numbers; arithmetic goes inside I()")
+    if is_power:
+        power, base = " + ".join(map(str, right)), " + ".join(map(name, left))
+        if not power.isdecimal() or not 0 < int(power) <= len(left):
+            shown = (
+                f"{base if len(left) == 1 else f'({base})'}**{power if power[:1].isdigit() else 2}"
+            )
+            raise InputError(f"{symbol} crosses different terms; write a power as I({shown})")
+        if len(left) ** int(power) > _MAX_PRODUCTS:
+            raise InputError(f"{symbol}{power} makes more than {_MAX_PRODUCTS:,} products")
+        return
+    first, second = ([f for term in side for f in _factors(term, factors)] for side in operands)
+    if shared := [factor.name for factor in first if factor in second]:
+        raise InputError(
+            f"{shared[0]!r} is crossed with itself, which would add nothing; "
+            f"write a square as I({shared[0]}**2)"
+        )

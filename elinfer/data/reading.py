@@ -46,10 +46,10 @@ def read_sample(
         raise InputError("chunked data take freq_weights or base_weights, not both")
     weights = base_weights if freq_weights is None else freq_weights
     data = data.to_frame() if hasattr(data, "to_frame") else data
-    if hasattr(data, "columns") and isinstance(weights, str):
-        data, weights = data.drop(columns=[column_of(data, weights, "weights").name]), data[weights]
-    columns = tuple(data.columns) if hasattr(data, "columns") else None
-    sample = checked_blocks(data, name, weights, missing, partial(_numbers, name=name), columns)
+    label = weights if isinstance(weights, str) else None
+    columns = tuple(c for c in data.columns if c != label) if hasattr(data, "columns") else None
+    convert = partial(block_numbers, name=name, columns=columns, without=label)
+    sample = checked_blocks(data, name, weights, missing, convert, columns)
     sample.labels, source = Labels(columns), sample.matrix
     if base_weights is not None:
         scale = source.n_rows / source.total
@@ -59,11 +59,17 @@ def read_sample(
     return sample
 
 
-def _numbers(block: Any, name: str) -> Array:
-    return block if isinstance(block, np.ndarray) else as_matrix(block, name)[0]
+def block_numbers(block: Any, name: str, columns: Any, without: str | None = None) -> Array:
+    """Return a block as a matrix. Errors call a frame's columns by the given names."""
+    if isinstance(block, np.ndarray):
+        return block
+    block = block if without is None else block.drop(columns=without)
+    return as_matrix(block.set_axis(columns, axis=1), name)[0]
 
 
 class _Fault(NamedTuple):
+    """The first bad value. Its column is None if it is a weight."""
+
     position: int
     label: Any
     column: int | None
@@ -88,7 +94,10 @@ def checked_blocks(
     columns: Sequence[Any] | None = None,
     keep_blocks: bool = False,
 ) -> Sample:
-    """Check ``convert(block)`` for every block. Return a source of those, or of the blocks."""
+    """Check the numbers that `convert` makes of each block, and the weights, in one pass.
+
+    The sample serves those numbers, or with `keep_blocks` the blocks themselves.
+    """
     check_missing(missing)
     raw = _raw_source(data, weights)
     summary = raw.fold(partial(_summarize, convert, missing), _merge)
@@ -121,9 +130,7 @@ def _raw_source(data: Any, weights: Any) -> Source:
     if is_chunked(data):
         from elinfer.data.dask_source import DaskSource
 
-        return DaskSource(
-            data, column_of(data, weights, "weights") if isinstance(weights, str) else weights
-        )
+        return DaskSource(data, weights)
     if weights is not None and np.shape(weights) != data.shape[:1]:
         raise InputError(f"freq_weights needs one value for each of {data.shape[0]} rows")
     return InMemory(data, None if weights is None else np.asarray(weights, dtype=float))
@@ -142,10 +149,11 @@ def _summarize(
     weights = np.ones(count) if mass is None else mass
     with np.errstate(all="ignore"):
         sums = weights @ matrix
-    if not np.isfinite(sums).all() or weights.min() < 0:
+        is_refused = mass is not None and (mass < 0)
+    if not np.isfinite(sums).all() or np.any(is_refused):
         both = np.column_stack([matrix, weights])
         is_bad = np.isinf(both) if missing == "drop" else ~np.isfinite(both)
-        is_bad[:, -1] |= weights < 0
+        is_bad[:, -1] |= is_refused
         if is_bad.any():
             row, column = np.argwhere(is_bad)[0]
             label = block.index[row] if hasattr(block, "iloc") else None

@@ -1,7 +1,7 @@
 """Generalized linear models, through the score equations of a statsmodels family."""
 
-import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,11 +11,10 @@ from elinfer.data.sources import SUBSAMPLE_SIZE, Mapped, Source, source_of
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.equations.assembly import Equations
-from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
-from elinfer.models.fitting import fit_equations
 from elinfer.models.index_model import IndexModel, Residual
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
+from elinfer.models.regression_fit import RegressionFit, fit_regression
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import EL
 from elinfer.program.problem import Program
@@ -44,9 +43,8 @@ class Score(Residual):
         """Return μ, with NaN where the family forbids it, and μ′(η)."""
         link = self.family.link
         mean = link.inverse(eta)
-        return np.where((mean >= self.low) & (mean <= self.high), mean, np.nan), link.inverse_deriv(
-            eta
-        )
+        is_allowed = (mean >= self.low) & (mean <= self.high)
+        return np.where(is_allowed, mean, np.nan), link.inverse_deriv(eta)
 
     def value(self, y: Array, eta: Array) -> Array:
         mean, slope = self.mean_and_slope(eta)
@@ -96,7 +94,7 @@ def glm(
     link: Any = None,
     offset: Any = None,
     **options: Unpack[Keywords],
-) -> Fit:
+) -> RegressionFit:
     """Fit a generalized linear model, with inference that needs only its mean to be right.
 
     Parameters
@@ -117,7 +115,7 @@ def glm(
 
     Returns
     -------
-    Fit
+    RegressionFit
 
     Examples
     --------
@@ -152,9 +150,7 @@ def glm(
         source, build, theta[None], Linear(basis), names=names, condition_basis=basis
     )
     title = f"Generalized linear model: {kinds[0]} family, {kinds[1]} link"
-    return fit_equations(
-        title, equations, matrix.sample, matrix.call, names if matrix.has_labels else None
-    )
+    return fit_regression(title, equations, matrix)
 
 
 def _lookup(name: str, choices: tuple[str, ...], role: str) -> str:
@@ -171,9 +167,20 @@ def _as_family(family: Any, link: Any) -> Any:
     if isinstance(link, str):
         link = getattr(families.links, _lookup(link, _LINKS, "link"))()
     if isinstance(family, str):
-        with warnings.catch_warnings():  # About defaults, which the documentation states.
-            warnings.simplefilter("ignore")
-            return getattr(families, _lookup(family, _FAMILIES, "family"))(link)
+        kind = getattr(families, _lookup(family, _FAMILIES, "family"))
+        if link is not None and not isinstance(link, tuple(kind.links)):
+            own = (
+                each
+                for each in _LINKS
+                if issubclass(getattr(families.links, each), tuple(kind.links))
+            )
+            raise InputError(
+                f"the {kind.__name__} family has no {type(link).__name__} link: "
+                f"use one of {', '.join(own).lower()}"
+            )
+        if kind is families.NegativeBinomial:
+            return kind(link, alpha=1.0)  # The default, but statsmodels warns unless it is given.
+        return kind(link)
     if not isinstance(family, families.Family):
         raise TypeError(f"family must be a name or a statsmodels family, got {family!r}")
     if link is not None:
@@ -199,7 +206,10 @@ def _check_response(matrix: ModelMatrix, score: Score) -> None:
 def _fisher_scoring(
     source: Source, build: Callable[[Array], IndexModel], score: Score
 ) -> tuple[Array | None, bool]:
-    """Return the estimate, if one is found, and whether fitted means run to the family's limits."""
+    """Return the estimate, if one is found, and whether fitted means run to the family's limits.
+
+    Unlike the fit of statsmodels, a step needs only sums over rows, so it also runs on chunks.
+    """
     family = score.family
     centre = source.fold(lambda x, _: (x[:, RESPONSE].sum(),))[0] / source.n_rows
 
@@ -223,8 +233,8 @@ def _fisher_scoring(
 
     theta = last = None
     for _ in range(_MAX_SCORING_STEPS):
-        information, carried, n_extreme = source.fold(lambda x, mass, at=theta: sums(x, mass, at))  # type: ignore[misc]
-        if not np.isfinite(carried).all() or not np.isfinite(information).all():
+        information, weighted_response, n_extreme = source.fold(partial(sums, theta=theta))
+        if not np.isfinite(weighted_response).all() or not np.isfinite(information).all():
             if theta is None:
                 break
             if last is None:  # The constant mean is always in range.
@@ -235,22 +245,26 @@ def _fisher_scoring(
                 )
             theta = (theta + last) / 2
             continue
-        last, theta = theta, np.linalg.lstsq(information, carried)[0]
+        last, theta = theta, np.linalg.lstsq(information, weighted_response)[0]
         if last is not None and np.abs(theta - last).max() <= 1e-8 * np.abs(theta).max() + 1e-14:
             return theta, bool(n_extreme)
     return None, True
 
 
 def _check_separation(matrix: ModelMatrix, basis: Array, score: Score) -> None:
-    """The estimate exists unless a direction moves only the rows at a limit, and all towards it."""
+    """Refuse data in which the regressors predict some responses at the family's limits exactly.
+
+    That is so if some b has x′b ≥ 0 where y is at its upper limit, x′b ≤ 0 where it is at its lower
+    one, and x′b = 0 elsewhere. Such a b proves that zero is not inside the hull of the signed rows.
+    """
     own = matrix.regressors
 
-    def pulls(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
+    def signed_rows(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
         block = block if mass is None else block[mass > 0]
         x, y = block[:, own] @ basis, block[:, RESPONSE]
         return np.vstack([x[y < score.high], -x[y > score.low]]), None
 
-    rows = Rows(Mapped(source_of(matrix.sample), pulls, basis.shape[1]))
+    rows = Rows(Mapped(source_of(matrix.sample), signed_rows, basis.shape[1]))
     if rows.n_rows > SUBSAMPLE_SIZE:
         # No direction separates all rows if none separates some that span the space.
         some = solve_program(Program(rows.on(rows.source.subsample(SUBSAMPLE_SIZE)), EL), "newton")

@@ -9,16 +9,18 @@ from elinfer.data.sources import Mapped, source_of
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.equations.assembly import Equations
-from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
-from elinfer.models.fitting import fit_equations, takes_penalty
+from elinfer.models.fitting import takes_penalty
 from elinfer.models.index_model import Difference, IndexModel
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
+from elinfer.models.regression_fit import RegressionFit, fit_regression
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
 
 
-def lm(formula: Any, data: Any = None, *, offset: Any = None, **options: Unpack[Keywords]) -> Fit:
+def lm(
+    formula: Any, data: Any = None, *, offset: Any = None, **options: Unpack[Keywords]
+) -> RegressionFit:
     """Fit a linear regression, with inference that allows any error distribution and variance.
 
     Parameters
@@ -34,7 +36,7 @@ def lm(formula: Any, data: Any = None, *, offset: Any = None, **options: Unpack[
 
     Returns
     -------
-    Fit
+    RegressionFit
 
     Examples
     --------
@@ -48,7 +50,9 @@ def lm(formula: Any, data: Any = None, *, offset: Any = None, **options: Unpack[
     return _fit("Linear regression", model_matrix(formula, data, Call.of(options), offset=offset))
 
 
-def iv(formula: Any, data: Any = None, instruments: Any = None, **options: Unpack[Keywords]) -> Fit:
+def iv(
+    formula: Any, data: Any = None, instruments: Any = None, **options: Unpack[Keywords]
+) -> RegressionFit:
     """Fit a linear regression with instrumental variables.
 
     Parameters
@@ -64,7 +68,7 @@ def iv(formula: Any, data: Any = None, instruments: Any = None, **options: Unpac
 
     Returns
     -------
-    Fit
+    RegressionFit
         Weak instruments give unbounded intervals.
 
     Examples
@@ -89,18 +93,18 @@ def iv(formula: Any, data: Any = None, instruments: Any = None, **options: Unpac
     return _fit("Instrumental variables", matrix)
 
 
-def _fit(title: str, matrix: ModelMatrix) -> Fit:
+def _fit(title: str, matrix: ModelMatrix) -> RegressionFit:
     own, others, source = matrix.regressors, matrix.instruments, source_of(matrix.sample)
     x_basis = matrix.whitening(own, "regressors").basis
     z_basis = x_basis if others == own else _instrument_basis(matrix)
 
-    def carried(block: Block) -> Array:
+    def cross_products(block: Block) -> Array:
         response = block.dense[:, RESPONSE] - block.dense[:, OFFSET]
         return np.append(
             (block.mass * response) @ block.dense[:, own] @ x_basis, block.mass @ response**2
         )
 
-    *fitted, square = Rows(source).average(carried)
+    *fitted, square = Rows(source).average(cross_products)
     # Working on the least-squares residuals keeps a large mean from costing digits.
     anchor = x_basis @ fitted
 
@@ -123,9 +127,7 @@ def _fit(title: str, matrix: ModelMatrix) -> Fit:
         source, build, _starts(products, p, names), Linear(x_basis, anchor), names=names,
         condition_basis=z_basis,
     )  # fmt: skip
-    return fit_equations(
-        title, equations, matrix.sample, matrix.call, names if matrix.has_labels else None
-    )
+    return fit_regression(title, equations, matrix)
 
 
 def _instrument_basis(matrix: ModelMatrix) -> Array:

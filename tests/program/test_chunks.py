@@ -179,3 +179,53 @@ def test_a_formula_on_a_dask_frame_names_the_column_that_is_missing(label):
     frame.loc[7, label] = None
     with pytest.raises(ValueError, match=f"column '{label}"):
         elinfer.lm("y ~ dose + arm", dd.from_pandas(frame, npartitions=2))
+
+
+def reordered(how, folder):
+    frame = dd.from_pandas(FRAME.assign(key=np.arange(N) % 50, f=np.where(FRAME.y > 0, 9, 1)), 6)
+    if how == "parquet":
+        frame.to_parquet(folder)
+        return dd.read_parquet(folder)
+    if how == "merged":
+        keys = dd.from_pandas(pd.DataFrame({"key": np.arange(50), "other": 0.0}), 4)
+        return frame.merge(keys, on="key", broadcast=False)
+    return frame.set_index("key") if how == "indexed" else frame.shuffle("key")
+
+
+@pytest.mark.parametrize("how", ["indexed", "shuffled", "merged", "parquet"])
+def test_the_columns_of_a_reordered_frame_keep_their_rows(how, tmp_path):
+    frame, counts = reordered(how, tmp_path), np.where(FRAME.y > 0, 9, 1)
+    mean = np.average(FRAME.y, weights=counts)
+    slopes = elinfer.lm(FRAME.y, X, offset=FRAME.k, freq_weights=counts).params
+    with dask.config.set(scheduler="threads", num_workers=4):
+        for fit, expected in (
+            (elinfer.mean(frame[["y", "f"]], freq_weights="f"), mean),
+            (elinfer.mean(frame.y, freq_weights=frame.f), mean),
+            (elinfer.lm("y ~ 0 + a + b", frame, offset="k", freq_weights="f"), slopes),
+            (elinfer.lm(frame.y, frame[["a", "b"]], offset=frame.k, freq_weights=frame.f), slopes),
+        ):
+            np.testing.assert_allclose(fit.params, expected)
+
+
+def test_columns_from_elsewhere_are_not_paired_with_a_dask_frame():
+    frame = dd.from_pandas(FRAME, 3)
+    for fit in (
+        lambda: elinfer.mean(frame.y, freq_weights=frame.shuffle("k").f),
+        lambda: elinfer.lm(frame.shuffle("k").y, frame[["a", "b"]]),
+        lambda: elinfer.lm(FRAME.y, frame[["a", "b"]]),
+        lambda: elinfer.mean(da.from_array(X, chunks=1000), freq_weights=frame.f),
+    ):
+        with pytest.raises(elinfer.InputError, match="that one frame"):
+            fit()
+
+
+def test_levels_come_from_the_complete_rows_of_all_partitions():
+    frame = FRAME.assign(
+        a=FRAME.a.mask(FRAME.g == "u"), h=pd.Categorical(FRAME.f, [2, 7, 0, 1], ordered=True)
+    )
+    whole, chunked = (
+        elinfer.lm("y ~ a + g + h + C(b > 1)", data, missing="drop")
+        for data in (frame, dd.from_pandas(frame, 5))
+    )
+    pd.testing.assert_series_equal(chunked.params, whole.params)
+    assert chunked.n_dropped == whole.n_dropped

@@ -5,9 +5,9 @@ from typing import Any
 from elinfer.models.calls import Call
 from elinfer.models.model_matrix.from_arrays import matrix_from_arrays
 from elinfer.models.model_matrix.from_table import matrix_from_table
-from elinfer.models.model_matrix.matrix import OFFSET, RESPONSE, ModelMatrix
+from elinfer.models.model_matrix.matrix import OFFSET, RESPONSE, Encoding, ModelMatrix
 
-__all__ = ["OFFSET", "RESPONSE", "ModelMatrix", "model_matrix"]
+__all__ = ["OFFSET", "RESPONSE", "Encoding", "ModelMatrix", "model_matrix"]
 
 
 def model_matrix(

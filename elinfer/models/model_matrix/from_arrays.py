@@ -1,13 +1,14 @@
 """A model matrix from arrays, in memory, memory-mapped or in chunks."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from elinfer.arrays import Matrix, is_chunked, to_dense
-from elinfer.data.columns import check_aligned
-from elinfer.data.reading import SideBySide, checked_blocks
+from elinfer.data.columns import check_aligned, column_of
+from elinfer.data.reading import SideBySide, block_numbers, checked_blocks
 from elinfer.data.sample import NO_LABELS, Labels, Sample, as_matrix
 from elinfer.errors import InputError
 from elinfer.models.calls import Call
@@ -15,6 +16,7 @@ from elinfer.models.model_matrix.matrix import (
     OFFSET,
     REGRESSORS,
     RESPONSE,
+    Encoding,
     ModelMatrix,
     Parts,
     joined,
@@ -28,17 +30,18 @@ def matrix_from_arrays(arrays: list[Any], call: Call) -> ModelMatrix:
     """Join the response, offset, regressors and instruments, of which some may be None."""
     regressors = arrays[REGRESSORS]
     has_labels = hasattr(regressors, "columns") or hasattr(regressors, "to_frame")
+    has_offset = arrays[OFFSET] is not None
     if is_chunked(regressors):
-        return ModelMatrix.of(*_in_chunks(arrays, call), call, has_labels)
-    if hasattr(regressors, "columns"):
-        call = call.with_columns_of(regressors)
-    matrices, parts, index = _aligned(arrays)
-    is_mapped = any(isinstance(array, np.memmap) for array in arrays)
-    if is_mapped and call.clusters is None and call.blocks is None:
-        sample = _checked(SideBySide(matrices), parts, call)
+        sample, parts = _in_chunks(arrays, call)
     else:
-        sample = _in_memory(matrices, joined(parts), index, call)
-    return ModelMatrix.of(sample, parts, call, has_labels)
+        call = call.with_columns_of(regressors) if hasattr(regressors, "columns") else call
+        matrices, parts, index = _aligned(arrays)
+        is_mapped = any(isinstance(array, np.memmap) for array in arrays)
+        if is_mapped and call.clusters is None and call.blocks is None and call.design is None:
+            sample = _checked(SideBySide(matrices), parts, call)
+        else:
+            sample = _in_memory(matrices, joined(parts), index, call)
+    return ModelMatrix.of(sample, parts, call, Encoding(parts[REGRESSORS], has_labels, has_offset))
 
 
 def _aligned(arrays: list[Any]) -> tuple[list[Matrix], Parts, Any]:
@@ -77,18 +80,22 @@ def _in_memory(matrices: list[Matrix], names: list[Any], index: Any, call: Call)
 def _in_chunks(arrays: list[Any], call: Call) -> tuple[Sample, Parts]:
     from elinfer.data.dask_source import stack_columns
 
-    call.refuse("a Dask array", "it is read in chunks", "clusters", "blocks")
+    call.refuse("a Dask array", "it is read in chunks", "clusters", "blocks", "design")
     if arrays[OFFSET] is None:
         arrays[OFFSET] = (arrays[RESPONSE] == 0) * 0  # Zeros, in the response's chunks.
-    widths = [0 if array is None else (*array.shape, 1)[1] for array in arrays]
+    arrays = [each.to_frame() if hasattr(each, "to_frame") else each for each in arrays]
+    widths = [0 if array is None else (*np.shape(array), 1)[1] for array in arrays]
     parts = [
         list(getattr(array, "columns", _default_names(role, width)))
         for array, role, width in zip(arrays, _ROLES, widths, strict=True)
     ]
     whole = stack_columns([array for array in arrays if array is not None])
+    if isinstance(label := call.freq_weights, str) and hasattr(whole, "columns"):
+        call = call._replace(freq_weights=column_of(arrays[REGRESSORS], label, "freq_weights"))
     return _checked(whole, parts, call), parts
 
 
 def _checked(whole: Any, parts: Parts, call: Call) -> Sample:
     names = joined(parts)
-    return checked_blocks(whole, "the data", call.freq_weights, call.missing, np.asarray, names)
+    convert = partial(block_numbers, name="the data", columns=names)
+    return checked_blocks(whole, "the data", call.freq_weights, call.missing, convert, names)

@@ -4,7 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elinfer.data.sample import Sample
+from elinfer.arrays import Array, is_chunked, to_dense
+from elinfer.data.columns import as_frame, is_table
+from elinfer.data.encoding import Encoder, first_missing
+from elinfer.data.sample import Sample, as_matrix
 from elinfer.data.sources import Mapped, source_of
 from elinfer.errors import InputError
 from elinfer.models.calls import Call
@@ -21,17 +24,67 @@ def joined(parts: Parts) -> list[Any]:
     return [name for part in parts for name in part]
 
 
+class Encoding(NamedTuple):
+    """How a fit's rows became its regressors and its offset, to be repeated on new rows."""
+
+    names: list[Any]
+    has_labels: bool
+    has_offset: bool
+    #: None for what was given as numbers, and not as terms of a formula.
+    regressors: Encoder | None = None
+    offset: Encoder | None = None
+
+    def regressors_of(self, rows: Any) -> Any:
+        import pandas as pd
+
+        if self.regressors is not None:
+            frame = _complete(rows, self.regressors.columns)
+            return pd.DataFrame(self.regressors.matrix(frame), frame.index, self.names)
+        if self.has_labels and is_table(rows):
+            rows = _complete(rows, self.names)[self.names]
+        matrix, labels = as_matrix(rows, "new_rows")
+        if matrix.shape[1] != len(self.names):
+            raise InputError(f"new_rows needs {len(self.names)} columns, but has {matrix.shape[1]}")
+        frame = pd.DataFrame(to_dense(matrix), labels.index, self.names, float, copy=True)
+        if not np.isfinite(values := frame.to_numpy()).all():
+            row, j = np.argwhere(~np.isfinite(values))[0]
+            raise InputError(
+                f"new_rows: column {self.names[j]!r} is {values[row, j]} in {labels.row(row)}"
+            )
+        return frame
+
+    def offset_of(self, rows: Any) -> Array | float:
+        if self.offset is not None:
+            return self.offset.matrix(_complete(rows, self.offset.columns))[:, 0]
+        if self.has_offset:
+            raise InputError("the fit's offset was given as values, so new rows need their own")
+        return 0.0
+
+
+def _complete(rows: Any, columns: list[Any]) -> Any:
+    if is_chunked(rows):
+        raise InputError("new_rows must be in memory; use compute() or map_partitions()")
+    frame = as_frame(rows, "new_rows")
+    if not len(frame):
+        raise InputError("new_rows is empty: it has no rows")
+    if where := first_missing(frame, columns, "new_rows"):
+        raise InputError("{} has a missing value in {}".format(*where))
+    return frame
+
+
 class ModelMatrix(NamedTuple):
+    """A regression's checked rows, and which of their columns play which part."""
+
     sample: Sample
     call: Call
     #: The names of all columns of the matrix.
     names: list[Any]
     regressors: slice
     instruments: slice
-    has_labels: bool
+    encoding: Encoding
 
     @classmethod
-    def of(cls, sample: Sample, parts: Parts, call: Call, has_labels: bool) -> "ModelMatrix":
+    def of(cls, sample: Sample, parts: Parts, call: Call, encoding: Encoding) -> "ModelMatrix":
         for role, names in (("response", parts[RESPONSE]), ("offset", parts[OFFSET])):
             if len(names) != 1:
                 raise InputError(
@@ -42,7 +95,7 @@ class ModelMatrix(NamedTuple):
             raise InputError("the model has no regressors")
         own = slice(REGRESSORS, REGRESSORS + len(parts[REGRESSORS]))
         others = slice(own.stop, own.stop + len(parts[INSTRUMENTS])) if parts[INSTRUMENTS] else own
-        return cls(call.thinned(sample), call, joined(parts), own, others, has_labels)
+        return cls(call.thinned(sample), call, joined(parts), own, others, encoding)
 
     def rows(self, columns: slice) -> Rows:
         width = len(self.names[columns])

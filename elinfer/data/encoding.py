@@ -1,0 +1,181 @@
+"""From terms to columns of numbers. Levels, knots and means are learnt once, for all later rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.columns import column_of
+from elinfer.data.factors import Factor, as_numbers
+from elinfer.data.formulas import Terms, columns_of, factors_of
+from elinfer.errors import InputError
+from elinfer.resources import require_memory
+
+#: A factor, and whether it gives up one column because earlier terms span it.
+Coded = tuple[Factor, bool]
+
+
+class Encoder:
+    """One side of a formula, fitted to a frame of complete rows that stands for `n_rows`."""
+
+    def __init__(self, terms: Terms, frame: Any, n_rows: int) -> None:
+        self.columns, self._factors = columns_of(terms), factors_of(terms)
+        self._states: dict[str, Any] = {}
+        self._levels: dict[Factor, Any] = {}
+        fields: dict[Factor, Any] = {}
+        spanning = set()
+        for factor in self._factors:
+            values = factor.values(frame, self._states)
+            if isinstance(values, dict):
+                fields[factor] = list(values)
+                if values.__formulaic_metadata__.spans_intercept:  # type: ignore[attr-defined]
+                    spanning.add(factor)
+            elif factor.is_category(values):
+                fields[factor] = self._levels[factor] = _levels(factor, values, frame, n_rows)
+                spanning.add(factor)
+        self._products = _full_rank(terms, frozenset(spanning))
+        width = sum(
+            prod(len(fields.get(factor, [0])) - is_reduced for factor, is_reduced in each)
+            for each in self._products
+        )
+        sizes = ", ".join(f"{f.name} has {len(each):,} levels" for f, each in self._levels.items())
+        self._purpose = f"the formula ({sizes})" if sizes else "the formula"
+        require_memory(max(len(frame), width), width, self._purpose)
+        self._contrasts: dict[Coded, Array] = {}
+        coded = dict.fromkeys(each for term in self._products for each in term)
+        labels = {each: self._code(*each, fields.get(each[0])) for each in coded}
+        self.names = [
+            ":".join(reversed(parts)) if term else "Intercept"
+            for term in self._products
+            for parts in product(*(labels[each] for each in reversed(term)))
+        ]
+        for name, count in Counter(self.names).items():
+            if count > 1:
+                raise InputError(
+                    f"the formula gives {count} columns the name {name!r}; "
+                    "rename a column or a level"
+                )
+
+    def _code(self, factor: Factor, is_reduced: bool, fields: Any) -> list[str]:
+        """Return the names of a factor's columns, and keep a category's contrasts."""
+        if fields is None:
+            return [factor.name]
+        if factor not in self._levels:
+            return [f"{factor.name}[{field}]" for field in fields[is_reduced:]]
+        contrasts, levels = factor.coding()[0], fields.tolist()
+        with factor.named_in_errors(f" Its levels are {_listed(levels)}"):
+            self._contrasts[factor, is_reduced] = np.asarray(
+                contrasts.get_coding_matrix(levels, reduced_rank=is_reduced), dtype=float
+            )
+            names = contrasts.get_coding_column_names(levels, reduced_rank=is_reduced)
+        pattern = contrasts.get_factor_format(levels, reduced_rank=is_reduced)
+        return [pattern.format(name=factor.name, field=name) for name in names]
+
+    def matrix(self, frame: Any) -> Array:
+        """Return the columns for complete rows."""
+        require_memory(len(frame), len(self.names), self._purpose)
+        values = {factor: factor.values(frame, self._states) for factor in self._factors}
+        matrix, start = np.empty((len(frame), len(self.names)), order="F"), 0
+        for term in self._products:
+            block, *others = [self._block(*each, values[each[0]], frame) for each in term] or [
+                np.ones((1, 1))
+            ]
+            for other in others:
+                with np.errstate(all="ignore"):
+                    block = (other[:, :, None] * block[:, None, :]).reshape(len(frame), -1)
+            matrix[:, start : (start := start + block.shape[1])] = block
+        if not np.isfinite(matrix).all():
+            row, j = np.argwhere(~np.isfinite(matrix))[0]
+            raise InputError(
+                f"the term {self.names[j]!r} is {matrix[row, j]} in row {frame.index[row]}"
+            )
+        return matrix
+
+    def _block(self, factor: Factor, is_reduced: bool, values: Any, frame: Any) -> Array:
+        if isinstance(values, dict):
+            return np.column_stack(list(values.values())[is_reduced:])
+        if (levels := self._levels.get(factor)) is None:
+            with factor.named_in_errors():
+                return as_numbers(values)[:, None]
+        codes = levels.get_indexer(values)
+        if (codes < 0).any():
+            row = int(codes.argmin())
+            raise InputError(
+                f"the term {factor.name!r} has the level {_listed(values[row : row + 1].tolist())} "
+                f"in row {frame.index[row]}, which the fit has not seen; its levels are "
+                f"{_listed(levels.tolist())}"
+            )
+        return self._contrasts[factor, is_reduced][codes]
+
+
+def _listed(levels: Sequence[Any]) -> str:
+    return ", ".join(map(repr, levels[:10])) + (", …" if len(levels) > 10 else "")
+
+
+def _levels(factor: Factor, values: Any, frame: Any, n_rows: int) -> Any:
+    """Return the levels that occur, in the order of C(levels=), of a categorical, or sorted."""
+    import pandas as pd
+
+    found, term = pd.Categorical(values).remove_unused_categories(), f"the term {factor.name!r}"
+    if (found.codes < 0).any():
+        raise InputError(f"{term} is nan in row {frame.index[found.codes.argmin()]}")
+    levels, listed = found.categories.tolist(), factor.coding()[1]
+    if values.dtype.kind == "O" and len(levels) > max(n_rows / 2, 2):
+        raise InputError(
+            f"{term} is text with {len(levels):,} different values in {n_rows:,} rows, such as "
+            f"{levels[0]!r}. If it holds numbers, convert it"
+        )
+    if len(levels) < 2:
+        raise InputError(f"{term} has only one level, {_listed(levels)}; leave it out")
+    if listed is None:
+        return found.categories
+    if omitted := [level for level in levels if level not in listed]:
+        raise InputError(f"{term} omits {_listed(omitted)}, which the data have")
+    if len(listed) > len(levels):
+        raise InputError(f"{term} must list each level of the data once: {_listed(levels)}")
+    return pd.Index(listed)
+
+
+@lru_cache(maxsize=64)
+def _full_rank(terms: Terms, spanning: frozenset[Factor]) -> list[list[Coded]]:
+    """Ask formulaic which of the factors whose columns sum to one must drop a column, and where."""
+    if not spanning:
+        return [[(factor, False) for factor in term] for term in terms]
+    import pandas as pd
+    from formulaic import Formula
+
+    symbols = {factor: f"f{k}" for k, factor in enumerate(factors_of(terms))}
+    factors = {symbol: factor for factor, symbol in symbols.items()}
+    stand_in = pd.DataFrame(0.0, range(2), list(factors))
+    for factor in spanning:
+        stand_in[symbols[factor]] = pd.Categorical([0, 1])
+    formula = Formula([":".join(map(symbols.__getitem__, term)) or "1" for term in terms])
+    return [
+        [(factors[each.factor.expr], each.reduced) for each in scoped.factors]
+        for term in formula.get_model_matrix(stand_in, context={}).model_spec.structure
+        for scoped in term.scoped_terms
+    ]
+
+
+def first_of_each_level(factors: Sequence[Factor], frame: Any) -> Any:
+    """Return few rows from which an encoder learns the same levels as from all."""
+    import pandas as pd
+
+    is_first = np.arange(len(frame)) == 0
+    for factor in factors:
+        if factor.is_category(values := factor.values(frame, {})):
+            is_first |= ~pd.Series(values).duplicated().to_numpy()
+    return frame[is_first]
+
+
+def first_missing(frame: Any, columns: Sequence[Any], name: str) -> tuple[str, str] | None:
+    """Return the column and the row of a missing value, in words. An absent column is refused."""
+    for label in columns:
+        if (is_missing := column_of(frame, label, name).isna().to_numpy()).any():
+            return f"{name}: column {label!r}", f"row {frame.index[is_missing.argmax()]}"
+    return None
