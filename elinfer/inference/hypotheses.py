@@ -36,7 +36,7 @@ def parse(text: str | Sequence[str], names: Sequence[Any]) -> tuple[Array, Array
             rows += _rows(_only_reading(str(each), labels, has_quotes), len(labels))
         except (InputError, RecursionError) as error:
             raise InputError(
-                f"cannot read the hypothesis {each!r}: {error}. The parameters are {listed(names)}"
+                f"cannot read the hypothesis {each!r} about the parameters {listed(names)}: {error}"
             ) from None
     return np.array(rows)[:, :-1], 0.0 - np.array(rows)[:, -1]
 
@@ -68,7 +68,9 @@ def _only_reading(text: str, labels: list[str], has_quotes: bool) -> list[_Token
                     ways[end, is_due].append([*way, token])
     if not (readings := ways.get((len(text), False))):
         rest = text[max(ways)[0] :]
-        raise InputError(f"it makes no sense from {rest!r} on" if rest else "it is incomplete")
+        raise InputError(
+            f"no label, number or operator fits at {rest!r}" if rest else "it is incomplete"
+        )
     if len(readings) == 1:
         return readings[0]
     differing = next(pair for pair in zip(*readings[:2], strict=False) if pair[0] is not pair[1])

@@ -56,11 +56,11 @@ def test_any_label_can_be_quoted(labels):
         ("1 / a", ABC, "linear"),
         ("a / 0", ABC, "divides by zero"),
         ("a = a", ABC, "no parameter"),
-        ("a = d", ABC, "from 'd' on"),
+        ("a = d", ABC, "fits at 'd'"),
         ("a =", ABC, "incomplete"),
         ("", ABC, "incomplete"),
         ("(a", ABC, "parentheses"),
-        ("__import__('os')", ABC, "no sense"),
+        ("__import__('os')", ABC, "no label"),
     ],
 )
 def test_what_is_ambiguous_or_not_linear_is_refused(text, names, cause):
