@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked
-from elinfer.data.columns import column_of
 from elinfer.data.sample import (
     Labels,
     Sample,
@@ -15,6 +14,7 @@ from elinfer.data.sample import (
     as_sample,
     check_missing,
     check_size,
+    fractional_message,
     missing_message,
 )
 from elinfer.data.sources import InMemory, Mapped, Source, take_rows
@@ -49,7 +49,9 @@ def read_sample(
     label = weights if isinstance(weights, str) else None
     columns = tuple(c for c in data.columns if c != label) if hasattr(data, "columns") else None
     convert = partial(block_numbers, name=name, columns=columns, without=label)
-    sample = checked_blocks(data, name, weights, missing, convert, columns)
+    sample = checked_blocks(
+        data, name, weights, missing, convert, columns, are_counts=base_weights is None
+    )
     sample.labels, source = Labels(columns), sample.matrix
     if base_weights is not None:
         scale = source.n_rows / source.total
@@ -93,6 +95,7 @@ def checked_blocks(
     convert: Callable[[Any], Array],
     columns: Sequence[Any] | None = None,
     keep_blocks: bool = False,
+    are_counts: bool = True,
 ) -> Sample:
     """Check the numbers that `convert` makes of each block, and the weights, in one pass.
 
@@ -100,7 +103,7 @@ def checked_blocks(
     """
     check_missing(missing)
     raw = _raw_source(data, weights)
-    summary = raw.fold(partial(_summarize, convert, missing), _merge)
+    summary = raw.fold(partial(_summarize, convert, missing, are_counts), _merge)
     if summary is None:
         raise InputError(f"{name} is empty: it has no rows")
     if summary.fault is not None:
@@ -142,14 +145,14 @@ def _is_absent(matrix: Array, mass: Array | None) -> Array:
 
 
 def _summarize(
-    convert: Callable[[Any], Array], missing: str, block: Any, mass: Array | None
+    convert: Callable[[Any], Array], missing: str, are_counts: bool, block: Any, mass: Array | None
 ) -> _Summary:
     matrix = np.asarray(convert(block), dtype=float)
     count, width = matrix.shape
     weights = np.ones(count) if mass is None else mass
     with np.errstate(all="ignore"):
         sums = weights @ matrix
-        is_refused = mass is not None and (mass < 0)
+        is_refused = mass is not None and (mass < 0) | (are_counts & (mass % 1 > 0))
     if not np.isfinite(sums).all() or np.any(is_refused):
         both = np.column_stack([matrix, weights])
         is_bad = np.isinf(both) if missing == "drop" else ~np.isfinite(both)
@@ -191,6 +194,8 @@ def _explain(fault: _Fault, name: str, labels: Labels) -> str:
     where = "the weights" if fault.column is None else f"{name}: {labels.column(fault.column)}"
     if np.isnan(fault.value):
         return missing_message(where, row)
+    if 0 < fault.value < np.inf:
+        return fractional_message(fault.value, row)
     return f"{where} has {'an infinite' if np.isinf(fault.value) else 'a negative'} value in {row}"
 
 

@@ -219,6 +219,21 @@ def test_columns_from_elsewhere_are_not_paired_with_a_dask_frame():
             fit()
 
 
+def test_fractional_frequencies_are_refused_in_chunks(tmp_path):
+    weights = np.where(np.arange(N) == 2500, 2.5, 1.0)
+    frame, array = dd.from_pandas(FRAME.assign(w=weights), 3), da.from_array(X, chunks=1000)
+    for fit in (
+        lambda: elinfer.mean(array, freq_weights=weights),
+        lambda: elinfer.lm("y ~ a", frame, freq_weights="w"),
+        lambda: elinfer.lm(FRAME.y.to_numpy(), mapped(tmp_path, X), freq_weights=weights),
+    ):
+        with pytest.raises(elinfer.InputError, match=r"whole numbers, got 2\.5 in row 2500"):
+            fit()
+    assert elinfer.solve(array - [0, 1], base_weights=weights).statistic == pytest.approx(
+        elinfer.solve(X - [0, 1], base_weights=weights).statistic
+    )
+
+
 def test_levels_come_from_the_complete_rows_of_all_partitions():
     frame = FRAME.assign(
         a=FRAME.a.mask(FRAME.g == "u"), h=pd.Categorical(FRAME.f, [2, 7, 0, 1], ordered=True)
@@ -229,3 +244,14 @@ def test_levels_come_from_the_complete_rows_of_all_partitions():
     )
     pd.testing.assert_series_equal(chunked.params, whole.params)
     assert chunked.n_dropped == whole.n_dropped
+
+
+def test_a_design_is_never_ignored_for_tall_rows(tmp_path):
+    design, y = elinfer.survey_design(FRAME, design_weights="b"), FRAME.y.to_numpy()
+    np.testing.assert_allclose(
+        elinfer.lm(y, mapped(tmp_path, X), design=design).params,
+        np.linalg.solve(X.T * X[:, 1] @ X, X.T * X[:, 1] @ y),
+    )
+    for arguments in (("y ~ a", dd.from_pandas(FRAME, 2)), (y, da.from_array(X))):
+        with pytest.raises(elinfer.InputError, match="takes no design"):
+            elinfer.lm(*arguments, design=design)
