@@ -68,7 +68,7 @@ class Encoder:
         if factor not in self._levels:
             return [f"{factor.name}[{field}]" for field in fields[is_reduced:]]
         contrasts, levels = factor.coding()[0], fields.tolist()
-        with factor.named_in_errors(f" Its levels are {_listed(levels)}"):
+        with factor.named_in_errors(f"; its levels are {_listed(levels)}"):
             self._contrasts[factor, is_reduced] = np.asarray(
                 contrasts.get_coding_matrix(levels, reduced_rank=is_reduced), dtype=float
             )

@@ -107,13 +107,15 @@ class Factor:
         except TooLargeError:
             raise
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise InputError(f"cannot evaluate the term {self.name!r}: {error}{hint}") from None
+            reason = str(error).rstrip(".")
+            raise InputError(f"cannot evaluate the term {self.name!r}: {reason}{hint}") from None
 
     def values(self, frame: Any, states: dict[str, Any]) -> Any:
         """Return a vector, or a spline's columns by name. `states` keeps what functions learn."""
         with self.named_in_errors():
             values = _value(self._tree, frame, states)
-            if isinstance(values, dict) or np.shape(values) == (len(frame),):
+            is_spline = isinstance(values, dict) and self._coding is None
+            if is_spline or np.shape(values) == (len(frame),):
                 return values
             raise ValueError("it must have one value for each row")
 

@@ -78,7 +78,7 @@ def _skeleton(text: str, columns: tuple[Any, ...]) -> tuple[str, dict[str, Facto
             word = symbol(word if kind == "python" or "_quoted_" in word else identifier(word))
         elif kind == "value" and word not in ("0", "1") and words[-1] not in ("**", "^"):
             raise InputError(f"{word} is no term; arithmetic goes inside I(), as in I(x / 2)")
-        words.append(word)
+        words.append("%in%" if word == "in" else word)
     return " ".join(words), dict(known.values())
 
 

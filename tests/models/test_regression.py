@@ -249,6 +249,7 @@ def test_missing_rows_and_frequencies_reach_the_formula():
         (lambda: elinfer.glm("y ~ x", LINE, "binomial"), "between 0 and 1"),
         (lambda: elinfer.glm("y ~ x", LINE, "weibull"), "family 'weibull'"),
         (lambda: elinfer.iv("y ~ x + a", DATA, "z1"), "too few conditions"),
+        (lambda: elinfer.iv("y ~ x", DATA, "0"), "no terms"),
     ],
 )
 def test_what_cannot_be_fitted_is_named(fit, message):

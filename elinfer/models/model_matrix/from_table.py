@@ -56,6 +56,8 @@ def _parse(formula: str, instruments: Any, offset: Any, columns: list[Any]) -> l
     if isinstance(offset, str):
         shift = parse_side(f"0 + {identifier(offset) if offset in columns else offset}", columns)
     others = () if instruments is None else parse_side(instruments, columns)
+    if instruments is not None and not others:
+        raise InputError(f"instruments={instruments!r} has no terms")
     return [response, shift, regressors, others]
 
 
