@@ -18,7 +18,7 @@ from elinfer.progress import with_progress
 from elinfer.resources import require_memory, thread_count, thread_map
 
 MAX_RESAMPLES = 10_000_000
-CELLS_PER_BATCH = 2**17
+_CELLS_PER_BATCH = 2**17
 _BATCHES_PER_THREAD = 4
 # Statistics from two solves that agree to the solver's accuracy count as tied.
 _SOLVER_TIE = 1e-7
@@ -35,7 +35,7 @@ def resample(
     Every batch has random numbers of its own, so the results do not depend on the number of
     threads. A caller that has seen enough may stop at any batch.
     """
-    size = max(CELLS_PER_BATCH // cells, 1)
+    size = max(_CELLS_PER_BATCH // cells, 1)
     starts = range(0, n_resamples, size)
     step = _BATCHES_PER_THREAD * thread_count() if is_threaded else 1
 

@@ -11,12 +11,7 @@ import numpy as np
 from elinfer.arrays import Array, to_dense
 from elinfer.errors import InputError
 from elinfer.inference.calibrations.penalized import needs_one_sample
-from elinfer.inference.calibrations.resampling import (
-    CELLS_PER_BATCH,
-    RandomMasses,
-    resample,
-    sequential_pvalue,
-)
+from elinfer.inference.calibrations.resampling import RandomMasses, resample, sequential_pvalue
 from elinfer.inference.laws import Law
 from elinfer.inference.penalized.leave_two_out import FEWEST_ROWS, DistanceTest
 from elinfer.inference.penalized.observations import Observations
@@ -105,11 +100,11 @@ class Subsampling(RandomMasses):
         return float(1 + larger) / (self.n_resamples + 1)
 
     def _subsamples(self, profile: PenalizedProfile, size: int) -> Iterator[Array]:
-        """Yield the rows of each subsample: a few at a time, because testing them is slow."""
+        """Yield the rows of each subsample, in small batches because testing them is slow."""
         n = int(profile.n)
         batches = resample(
             lambda rng, count: np.array([rng.choice(n, size, replace=False) for _ in range(count)]),
-            self.n_resamples, CELLS_PER_BATCH // 4, profile.options, is_threaded=False,
+            self.n_resamples, 16 * size, profile.options, is_threaded=False,
         )  # fmt: skip
         return itertools.chain.from_iterable(batches)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +10,7 @@ from scipy import special
 
 from elinfer.arrays import Array
 from elinfer.inference.calibrations.penalized import Penalized, needs_one_sample
-from elinfer.inference.calibrations.resampling import (
-    CELLS_PER_BATCH,
-    Resampling,
-    resample,
-    sequential_pvalue,
-)
+from elinfer.inference.calibrations.resampling import Resampling, resample, sequential_pvalue
 from elinfer.inference.options import Options
 from elinfer.inference.penalized.profile import PenalizedEvaluation, PenalizedProfile
 from elinfer.inference.profile import Profile
@@ -26,6 +21,7 @@ from elinfer.program.penalties import Penalty, Ridge
 from elinfer.program.problem import pose
 from elinfer.program.rows import Rows
 from elinfer.program.smooth import WIDEST_COMPILED
+from elinfer.progress import with_progress
 from elinfer.resources import require_memory
 
 _PINELIS_CONSTANT = 2 * math.e**3 / 9
@@ -115,7 +111,7 @@ class SignFlip(Symmetry, Resampling):
         if options.divergence != CHI2 and rho < math.inf:
             return self._solved(ridge.conditions, Ridge(rho), options)
         hat, n = ridge.hat_at(rho), ridge.axes.n  # The statistic has a closed form.
-        flipped = np.concatenate(list(self._flipped(hat.quadratic, n, n // 8 + 1, options, True)))
+        flipped = np.concatenate([hat.quadratic(signs) for signs in self._signs(n, options)])
         return float(1 + np.sum(flipped >= hat.total * (1 - 1e-12))) / (len(flipped) + 1)
 
     def _solved(self, rows: Rows, penalty: Penalty | None, options: Options) -> float:
@@ -125,32 +121,34 @@ class SignFlip(Symmetry, Resampling):
         matrix = np.repeat(block.dense, block.mass.astype(int), axis=0)
 
         def statistics(signs: Array) -> Array:
-            matrices, divergence = matrix * signs[:, :, None], options.divergence
-            return solve_batch(
-                matrices, divergence, penalty=penalty, solver=options.solver
-            ).statistics
+            flipped = matrix * signs[:, :, None]
+            solved = solve_batch(
+                flipped, options.divergence, penalty=penalty, solver=options.solver
+            )
+            return solved.statistics
 
         # Only compiled solves gain from a batch; the others gain from stopping early.
         is_smooth = penalty is None or penalty.quadratic_form is not None
-        batch = _FLIPS_PER_SOLVE if is_smooth and rows.n_columns <= WIDEST_COMPILED else 1
-        cells = max(CELLS_PER_BATCH // batch, matrix.size // 8)
-        flipped = itertools.chain.from_iterable(self._flipped(statistics, n, cells, options, False))
+        is_compiled = is_smooth and rows.n_columns <= WIDEST_COMPILED
+        size = min(_FLIPS_PER_SOLVE, 2**20 // matrix.size + 1) if is_compiled else 1
+        reference = itertools.chain.from_iterable(
+            statistics(signs[start : start + size])
+            for signs in self._signs(n, options)
+            for start in range(0, len(signs), size)
+        )
         limit = None if self._is_exhaustive(n) else self.n_resamples
-        return sequential_pvalue(statistics(np.ones((1, n)))[0], flipped, limit)
+        with with_progress(reference, "sign flips", limit) as shown:
+            return sequential_pvalue(statistics(np.ones((1, n)))[0], shown, limit)
 
     def _is_exhaustive(self, n: int) -> bool:
         return n - 1 <= math.log2(self.n_resamples + 1)
 
-    def _flipped(
-        self, statistics: Callable[[Array], Array], n: int, cells: int, options: Options,
-        is_threaded: bool,
-    ) -> Iterable[Array]:  # fmt: skip
-        """Return batches of statistics: under random signs, or under all but the data's own."""
+    def _signs(self, n: int, options: Options) -> Iterable[Array]:
+        """Return batches of random signs or, if few enough, all patterns but the data's own."""
         if self._is_exhaustive(n):
-            signs = np.array([(1.0, *s) for s in itertools.product((1.0, -1.0), repeat=n - 1)])[1:]
-            size = max(CELLS_PER_BATCH // cells, 1)
-            return (statistics(signs[i : i + size]) for i in range(0, len(signs), size))
+            return [np.array([(1.0, *s) for s in itertools.product((1.0, -1.0), repeat=n - 1)])[1:]]
+        # Signs are cheap to hold, and larger batches of them are quicker to multiply.
         return resample(
-            lambda rng, count: statistics(rng.choice([1.0, -1.0], (count, n))),
-            self.n_resamples, cells, options, is_threaded,
+            lambda rng, count: rng.choice([1.0, -1.0], (count, n)),
+            self.n_resamples, n // 8 + 1, options, is_threaded=False,
         )  # fmt: skip

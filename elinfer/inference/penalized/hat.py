@@ -47,10 +47,8 @@ class Hat:
     @cached_property
     def _spectral_parts(self) -> tuple[Array, Array]:
         """D and u such that diag(D) + uu′ has the eigenvalues of nρH."""
-        damping = self.metric.damping
-        return self.metric.axes.squares * damping, math.sqrt(
-            self._shrink
-        ) * damping * self._position
+        damping, squares = self.metric.damping, self.metric.axes.squares
+        return squares * damping, math.sqrt(self._shrink) * damping * self._position
 
     @cached_property
     def norms(self) -> tuple[float, float]:

@@ -61,7 +61,7 @@ class Distance:
 
 
 class DistanceTest:
-    """The test with one ridge, or the better of two, corrected for the choice."""
+    """Tests that the distance to a hypothesis is zero: with one ridge, or the better of two."""
 
     def __init__(self, axes: PrincipalAxes, rhos: Sequence[float], seed: int = 0) -> None:
         blocks = axes.blocks(seed)

@@ -70,7 +70,7 @@ class Observations:
 
     @cached_property
     def origin(self) -> Array:
-        """Each row's position, repeated as often as the row was seen."""
+        """Each row's number, repeated as often as the row was seen."""
         return np.repeat(np.arange(len(self.counts)), self.counts.astype(int))
 
     @cached_property
@@ -95,7 +95,10 @@ class Observations:
 
     @cached_property
     def loadings(self) -> Array:
-        """t such that under a hypothesis, row i is its residual plus t[i] × `departure`."""
+        """How far each row's condition moves when the hypothesis moves by one unit.
+
+        Under a hypothesis, row i is its residual plus ``loadings[i]`` times `departure`.
+        """
         if len(self.members) == 1:
             return self.sizes
         return self.signs * self.information[::-1] / self.information.sum() @ self.design

@@ -57,7 +57,7 @@ class PrincipalAxes:
         self.information = float(self.loadings @ self.loadings)
 
     def coordinates(self, departure: Array) -> Array:
-        """Return the coordinates of a departure from the estimate."""
+        """Return the position on the axes of the estimate less a hypothesis."""
         # Nothing changes this far out, and further on powers would overflow.
         reach = max(np.abs(departure).max() / self.unit / 1e30, 1.0)
         coordinates, rest = self._project(departure / reach / self.unit)
