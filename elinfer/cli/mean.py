@@ -132,13 +132,6 @@ def _groups(frame: Any, table: "DataFile", arguments: argparse.Namespace) -> tup
         raise InputError(f"{where} must label two groups, but has {len(found)}: {shown}{fix}")
     if levels[0] == levels[1] or not set(levels) <= set(found):
         raise InputError(f"--levels must be two different labels of {where}, which has {shown}")
-    if arguments.clusters:
-        clusters = (set(frame[arguments.clusters][labels == level].dropna()) for level in levels)
-        if shared := set.intersection(*clusters):
-            raise InputError(
-                f"cluster {min(shared)!r} has rows in both groups, so the samples are not "
-                "independent; use elinfer fit with the group as a regressor"
-            )
     # Rows without a label join the first sample as missing, so that the fit counts them as dropped.
     frame = frame.where(labels.notna(), axis=0)
     samples = [frame[(labels == levels[0]) | labels.isna()], frame[labels == levels[1]]]

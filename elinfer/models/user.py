@@ -190,7 +190,8 @@ def moments(
         is_column = data.ndim == 1 and block.ndim == 2
         return build(block.squeeze(axis=1) if is_column else block)
 
-    is_rowwise = is_chunked(data) or isinstance(data, np.memmap) or call.subsample is not None
+    is_mapped = isinstance(data, np.memmap) and call.design is None
+    is_rowwise = is_chunked(data) or is_mapped or call.subsample is not None
     if is_rowwise:
         sample = call.thinned(
             _in_blocks(data, call, lambda block: unpacked(block).conditions(theta))
@@ -258,7 +259,9 @@ def _in_one_piece(data: Any, call: Call, conditions: Array) -> Sample:
 
 
 def _in_blocks(data: Any, call: Call, conditions: Callable[[Any], Array]) -> Sample:
-    call.refuse("a g that is evaluated in blocks", "rows would be split", "clusters", "blocks")
+    call.refuse(
+        "a g that is evaluated in blocks", "rows would be split", "clusters", "blocks", "design"
+    )
     if not hasattr(data, "shape"):
         raise InputError("subsample needs the data as one array or table")
     sample = checked_blocks(

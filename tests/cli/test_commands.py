@@ -177,7 +177,6 @@ def test_instruments(data, run):
         ("mean data.csv --freq-weights b", "not negative"),
         ("mean data.csv --group times", "has 3: '1', '2', '3'; choose two with --levels"),
         ("mean data.csv --group arm --levels a b", "which has 'control', 'treated'"),
-        ("mean data.csv --group arm --clusters site", "has rows in both groups"),
         ("mean data.csv --plot region.txt", "must end in"),
         ("mean data.csv --plot nowhere/region.png", "does not exist"),
         ("mean data.csv --columns a --plot p.png --plot-weights w.png", "give --null"),
