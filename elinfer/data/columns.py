@@ -146,6 +146,7 @@ def column_of(frame: Any, label: Any, role: str) -> Any:
         count = sum(each == label for each in frame.columns)
         if count != 1:
             shown = ", ".join(map(repr, list(frame.columns)[:20]))
+            shown += f" and {more:,} more" if (more := len(frame.columns) - 20) > 0 else ""
             problem = f"{count} columns are named" if count else "there is no column"
             raise InputError(f"{role}: {problem} {label!r}; the columns are {shown}")
     return frame[label]

@@ -1,7 +1,8 @@
 """A table that is visited chunk by chunk, be it in memory, memory-mapped or on Dask workers.
 
 Work on it is a reader, which turns one chunk into one value a row, or a sum over chunks. Readers
-are sent to workers, so they never hold a dataset.
+are sent to workers, so they never hold a dataset. Those that a result keeps are not closures, so
+that it can be pickled.
 """
 
 from collections.abc import Callable
@@ -116,6 +117,17 @@ class Weighted:
 
     def __call__(self, chunk: Chunk) -> Array:
         return chunk[self.values] * chunk[self.weights][:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """Reads the entry of an array at each row's position."""
+
+    entries: Array
+    positions: Reader
+
+    def __call__(self, chunk: Chunk) -> Array:
+        return self.entries[chunk[self.positions]]
 
 
 class Dataset:

@@ -88,6 +88,8 @@ class Variables:
         cls, table: Dataset, shares: Reader, y: Any, missing: str, by: Any = None, over: Any = None
     ) -> "Variables":
         """Read what a caller asks for. Only rows with weight need to have values."""
+        if isinstance(y, tuple | pd.Index) and table.names_columns(list(y)):
+            y = list(y)
         is_several = isinstance(y, list) and all(
             np.isscalar(each) and (isinstance(each, str) or each in table.head.columns)
             for each in y

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from elinfer.arrays import Array
+from elinfer.arrays import Array, Matrix
 from elinfer.data.dataset import Chunk, Reader, Weighted
 from elinfer.program.basis import independent_columns
 from elinfer.program.divergences import CressieRead
@@ -111,8 +111,12 @@ class Regression:
         inverse = basis @ basis.T / self._moments.total
         encoding, columns = self.weighting.problem.encoding, self._columns
         return unshrinking(
-            self.stages, self._weights, lambda c: select(c[encoding], columns), inverse
+            self.stages, self._weights, partial(_selected, encoding, columns), inverse
         )
+
+
+def _selected(encoding: Encoding, columns: Array, chunk: Chunk) -> Matrix:
+    return select(chunk[encoding], columns)
 
 
 class TargetSample(NamedTuple):
@@ -126,12 +130,22 @@ class TargetSample(NamedTuple):
 
     def influence(self, slopes: Array) -> Influence:
         """Return what each row adds to estimates that follow the targets with these slopes."""
-        _, mass, total, encoding, mean = self
-
-        def read(chunk: Chunk) -> Array:
-            return (chunk[encoding] @ slopes - mean @ slopes) * (chunk[mass] / total)[:, None]
-
+        read = partial(_pull_on_targets, self.mass, self.encoding, self.mean, slopes / self.total)
         return Influence(read, read)
+
+
+def _pull_on_targets(
+    mass: Reader, encoding: Encoding, mean: Array, slopes: Array, chunk: Chunk
+) -> Array:
+    return (chunk[encoding] @ slopes - mean @ slopes) * chunk[mass][:, None]
+
+
+def _pull_on_size(weights: Reader, per_member: Array, chunk: Chunk) -> Array:
+    return np.outer(chunk[weights], per_member)
+
+
+def _in_any_arm(arms: Sequence[Reader], chunk: Chunk) -> Array:
+    return np.sum([chunk[arm] for arm in arms], axis=0)
 
 
 class RakedSurvey(Survey):
@@ -155,7 +169,7 @@ class RakedSurvey(Survey):
             notes.append(f"Negative weights: {count:,}. Raking or bounds would prevent them.")
         self.notes = tuple(notes)
         arms = [each.shares for each in weightings]
-        shares = arms[0] if len(arms) == 1 else lambda chunk: sum(chunk[arm] for arm in arms)
+        shares = arms[0] if len(arms) == 1 else partial(_in_any_arm, arms)
         super().__init__(stages, size, shares, replicates)
 
     @property
@@ -194,11 +208,7 @@ class RakedSurvey(Survey):
                 sample.influence(np.sum(slopes, axis=0))
             )
         if estimator.is_total and self.sized_by is not None:
-            weights, per_member = self.sized_by.weights, estimator.estimate / self.size
-
-            def of_size(chunk: Chunk) -> Array:
-                return np.outer(chunk[weights], per_member)
-
+            of_size = partial(_pull_on_size, self.sized_by.weights, estimator.estimate / self.size)
             influences[self.sized_by].append(Influence(of_size, of_size))
         own, *others = (Linearization(s, each, s is self.stages) for s, each in influences.items())
         return [*(super().error_sources(estimator) if self.replicates else [own]), *others]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,8 @@ class Replicates:
         self.scales = as_vector(scale, "replicate_scale", len(fields) if np.ndim(scale) else 1)
         if len(fields) < 2 or np.any(self.scales <= 0):
             raise InputError("there must be 2 or more replicate_weights, with a positive scale")
-        self.readers = readers = [_where_sampled(field, full) for field in fields]
+        readers: list[Reader] = [partial(_where_sampled, field, full) for field in fields]
+        self.readers = readers
         self.names = [k if f.own is not None else repr(f.label) for k, f in enumerate(fields)]
         complete = Complete(tuple(fields), "raise", full)
 
@@ -91,8 +93,5 @@ def _fields(table: Dataset, columns: Any) -> list[Field]:
     return [table.field(each, "replicate_weights") for each in columns]
 
 
-def _where_sampled(field: Field, full: Reader) -> Reader:
-    def weights(chunk: Chunk) -> Array:
-        return np.where(chunk[full] > 0, field(chunk), 0.0)
-
-    return weights
+def _where_sampled(field: Field, full: Reader, chunk: Chunk) -> Array:
+    return np.where(chunk[full] > 0, field(chunk), 0.0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from elinfer.arrays import Array, Matrix, to_dense
 from elinfer.data.columns import as_column, categories
-from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Reader
+from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Lookup, Reader
 from elinfer.errors import InputError, listed
 from elinfer.sampling.design import membership
 
@@ -124,6 +124,8 @@ class Stages:
         self.has_clusters, self.has_strata = clusters is not None, strata is not None
         self._unit = "cluster" if self.has_clusters else "row"
         given = {"strata": strata} | _by_stage(table, clusters, fpc)
+        if design_weights is None and fpc is not None:
+            _check_weights_follow(given)
         constants = {
             role: float(each)
             for role, each in given.items()
@@ -224,8 +226,7 @@ class Stages:
     def clusters(self) -> Reader:
         """Reads each row's cluster of the first stage, or -1."""
         assert self._stages[0].units is not None
-        cells, units = self.cells, np.append(self._stages[0].units, -1)
-        return lambda chunk: units[chunk[cells]]
+        return Lookup(np.append(self._stages[0].units, -1), self.cells)
 
     def cluster_sums(self, values: Reader) -> Matrix:
         """Add up a matrix with one row for each row of the table, cluster by cluster."""
@@ -272,7 +273,10 @@ class Stages:
             return
         where, remedy = "stratum", "merge strata"
         if stage is not self._stages[0]:
-            where, remedy = "cluster of the stage before", "leave fpc out"
+            where, remedy = (
+                "cluster of the stage before",
+                "leave this stage out of clusters and fpc",
+            )
         raise InputError(
             f"a standard error needs 2 {self._unit}s in each {where}, and there is only one in "
             f"{listed(stage.names[is_single])}; {remedy}, or pass single_unit='centre'"
@@ -291,6 +295,15 @@ def _by_stage(table: Dataset, clusters: Any, fpc: Any) -> dict[str, Any]:
         for role, given in (("clusters", clusters), ("fpc", fpc))
         for stage, each in enumerate(given, 1)
     }
+
+
+def _check_weights_follow(given: dict[str, Any]) -> None:
+    for role in given:
+        if role.startswith("clusters") and given.get(role.replace("clusters", "fpc")) is None:
+            raise InputError(
+                f"the {role} have no fpc, so the weights do not follow from it; list an fpc for "
+                "each stage, or pass design_weights"
+            )
 
 
 def powers(deviations: Array) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """A survey: rows with weights, and the sampling error of any estimate that they give."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +51,7 @@ class Survey:
             raise InputError("design_weights are all zero")
 
         def shares(weights: Reader) -> Reader:
-            return lambda chunk: weights(chunk) / size
+            return partial(_divided, weights, size)
 
         return Survey(stages, size, shares(weights), replicates and replicates.mapped(shares))
 
@@ -105,6 +105,14 @@ class Survey:
         return 1e-10 * np.sqrt(squares) + 2e-15 * np.abs(estimator.estimate) * self.sums[2] ** 0.5
 
 
+def _divided(weights: Reader, size: float, chunk: Chunk) -> Array:
+    return weights(chunk) / size
+
+
+def _given(values: Array, _: Chunk) -> Array:
+    return values
+
+
 def _no_columns(chunk: Chunk) -> Array:
     return np.empty((len(chunk), 0))
 
@@ -125,7 +133,9 @@ class SurveyRows(Design):
         """Restate estimates whose error is the weighted mean of the kept rows' influence."""
         values = self._on_all_rows(influence / self._all_shares[self.kept].sum())
         table, kept = self.survey.table, self.kept
-        return Estimator(estimate, lambda _: values, lambda shares: refit(table.fold(shares)[kept]))
+        return Estimator(
+            estimate, partial(_given, values), lambda shares: refit(table.fold(shares)[kept])
+        )
 
     @cached_property
     def clusters(self) -> Array | None:

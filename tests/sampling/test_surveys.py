@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -194,3 +196,26 @@ def test_few_clusters_give_intervals_but_no_joint_test(data):
 def test_refusals(data, job, words):
     with pytest.raises(ValueError, match=words):
         job(data, survey_design(data, "w"))
+
+
+def test_weights_follow_from_fpc_only_if_every_stage_has_one(data):
+    stages = {"strata": "h", "clusters": ["psu", "home"], "fpc": 25}
+    with pytest.raises(elinfer.InputError, match="clusters of stage 2 have no fpc"):
+        survey_design(data, **stages)
+    assert_allclose(survey_design(data, "w", **stages).weights, data.w)
+
+
+@pytest.mark.parametrize("kind", [tuple, pd.Index])
+def test_several_columns_may_be_named_by_a_tuple_or_an_index(data, kind):
+    fit = survey_design(data, "w").mean(kind(["x", "y"]))
+    assert_allclose(fit.params, np.average(data[["x", "y"]], axis=0, weights=data.w))
+
+
+def test_an_unknown_column_says_that_the_list_of_columns_goes_on():
+    with pytest.raises(elinfer.InputError, match="19 and 5 more"):
+        survey_design(np.ones((3, 25)), "w")
+
+
+def test_a_design_survives_pickling(data):
+    design = survey_design(data, "w", replicate_weights=jackknife(data), replicate_scale=29 / 30)
+    assert_allclose(pickle.loads(pickle.dumps(design)).mean("y").bse, design.mean("y").bse)
