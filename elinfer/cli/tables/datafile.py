@@ -18,7 +18,7 @@ from pandas.api.types import infer_dtype
 from elinfer.cli.options import TableOptions
 from elinfer.cli.tables import numbers
 from elinfer.cli.tables.numbers import is_number, matches
-from elinfer.errors import ElinferWarning, InputError
+from elinfer.errors import ElinferWarning, InputError, listed
 
 _MISSING = ["na", "n/a", "nan", "<na>", "null", ".", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"]
 _TEXT = pd.StringDtype("pyarrow")
@@ -77,14 +77,13 @@ class DataFile:
             raise InputError(f"{self.name} has {len(found)} columns named {name!r}; rename one")
         if found:
             return found[0]
-        shown = ", ".join(map(repr, self.names[:12])) + (", ..." if len(self.names) > 12 else "")
         hints = [
             f"; if {self.cells.index.name} {line} holds the names, pass --header {line}"
             for line, row in self.cells.head(10).iterrows()
             if any(loosely(str(cell)) == loosely(name) for cell in row)
         ] or [f"; did you mean {each!r}?" for each in difflib.get_close_matches(name, self.names)]
-        hint = hints[0] if hints else ""
-        raise InputError(f"{self.name} has no column {name!r}; its columns are {shown}{hint}")
+        shown = listed(self.names) + (hints[0] if hints else "")
+        raise InputError(f"{self.name} has no column {name!r}; its columns are {shown}")
 
     def frame(
         self,
@@ -127,8 +126,8 @@ class DataFile:
 
     def floats(self, column: pd.Series) -> np.ndarray:
         """Return a column's numbers, with NaN where one is missing. True and false are 1 and 0."""
-        values = None if self.options.na_values else numbers.plain_floats(column)
-        if values is None or not self._is_unambiguous(column):
+        values = None if self.options.na_values else self._plain_floats(column)
+        if values is None:
             values = self._parse(column)
         self.refuse(column, np.isinf(values), "is infinite")
         return values
@@ -155,7 +154,7 @@ class DataFile:
 
     def looks_numeric(self, column: pd.Series) -> bool:
         """Say whether most of a column's cells are numbers, even if they are stored as text."""
-        if numbers.plain_floats(column) is not None or all(map(is_number, column.iloc[:20])):
+        if all(map(is_number, column.values[:20])) or numbers.plain_floats(column) is not None:
             return True
         is_other_type = isinstance(self.origin, pa.Table) and not self.is_text(column)
         return not is_other_type and numbers.are_mostly_numbers(self.text(column))
@@ -241,14 +240,18 @@ class DataFile:
     def _stores_numbers(self) -> bool:
         return any(type(cell) in (int, float) for cell in self.cells.to_numpy().flat)
 
-    def _is_unambiguous(self, column: pd.Series) -> bool:
-        """Say whether no 1.234 in a column of plain numbers can stand for 1234."""
-        if self.options.decimal == ",":
-            return not self.is_text(column)
-        if self.separator == "," or not self.is_text(column):
-            return True
-        doubtful = matches(column, r"^[-+]?[1-9]\d{0,2}\.\d{3}$").sum()
-        return not doubtful or doubtful < matches(column, r"\.").sum()
+    def _plain_floats(self, column: pd.Series) -> np.ndarray | None:
+        """Let Arrow read a column, unless all its fractions are like 1.234, which may be 1234."""
+        for mark in self.options.decimal or ".,":
+            if (values := numbers.plain_floats(column, mark)) is None:
+                continue
+            is_settled = self.options.decimal or (mark, self.separator) == (".", ",")
+            if is_settled or not self.is_text(column):
+                return values
+            doubtful = matches(column, rf"^[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$").sum()
+            if not doubtful or doubtful < matches(column, f"[{mark}]").sum():
+                return values
+        return None
 
     def _parse(self, column: pd.Series) -> np.ndarray:
         text, stored = self.text(column), self._stored(column)
@@ -303,10 +306,10 @@ class DataFile:
 
     def _refuse_sums(self, values: np.ndarray) -> None:
         """Refuse a last row of sums that has no label to give it away."""
+        if not np.allclose(np.nansum(values[:-1], axis=0), values[-1], rtol=1e-6, atol=0):
+            return
         rest, last = np.nan_to_num(values[:-1]), values[-1]
-        is_sum = np.isclose(rest.sum(axis=0), last, rtol=1e-6, atol=0)
-        stands_out = (np.count_nonzero(rest, axis=0) >= 4) & (abs(last) > abs(rest)).all(axis=0)
-        if is_sum.all() and stands_out.any():
+        if any((np.count_nonzero(rest, axis=0) >= 4) & (abs(last) > abs(rest)).all(axis=0)):
             self._refuse_totals(self.cells.index[-1], "holds the sums of the others")
 
     def _refuse_totals(self, line: int, evidence: str) -> NoReturn:

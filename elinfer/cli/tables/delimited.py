@@ -3,6 +3,7 @@
 import bz2
 import csv
 import gzip
+import io
 import lzma
 import re
 import sys
@@ -25,6 +26,7 @@ from elinfer.resources import require_memory
 # In order of preference: a decimal comma makes commas look regular in the other kinds of file.
 _SEPARATORS = "\t;|,"
 _EXCEL_HINT = re.compile(r'"?sep=([^\r\n"])"?\s*', re.IGNORECASE)
+_UNREADABLE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 class TextOrigin(NamedTuple):
@@ -33,8 +35,8 @@ class TextOrigin(NamedTuple):
     lines: list[str]
     encoding: str
     header: int | None
-    #: The number of fields in the row that starts on each line.
-    widths: dict[int, int]
+    #: The fields of the row that starts on each line.
+    rows: dict[int, tuple[str, ...]]
 
 
 def read_delimited(source: str, options: TableOptions) -> DataFile:
@@ -42,7 +44,7 @@ def read_delimited(source: str, options: TableOptions) -> DataFile:
     name = "standard input" if source == "-" else source
     # A byte order mark stays in `saved`, so that the file is written back as it was.
     encoding = options.encoding.removesuffix("-sig")
-    saved = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", _read_text(source, name, encoding)) or [""]
+    saved = io.StringIO(_read_text(source, name, encoding), newline="").readlines() or [""]
     lines, separator = [saved[0].removeprefix("\ufeff"), *saved[1:]], options.separator
     if hint := _EXCEL_HINT.fullmatch(lines[0]):
         lines[0], separator = "", separator or hint[1]
@@ -58,8 +60,7 @@ def read_delimited(source: str, options: TableOptions) -> DataFile:
             'cell; inside a quoted cell, write "" for one'
         ) from None
     header, cells = find_table(name, rows, options, separator)
-    origin = TextOrigin(saved, encoding, header, {line: len(row) for line, row in rows.items()})
-    return DataFile(name, cells, options, separator, origin)
+    return DataFile(name, cells, options, separator, TextOrigin(saved, encoding, header, rows))
 
 
 def _open_zip(source: str, mode: str) -> IO[bytes]:
@@ -90,14 +91,7 @@ def _read_text(source: str, name: str, encoding: str) -> str:
                 size += 500 * max(map(chunk.count, b"\r\n"))
                 require_memory(size // 8, 1, f"reading {name}", copies=1)
         return raw.decode(encoding)
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-        lzma.LZMAError,
-    ) as error:
+    except _UNREADABLE as error:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
     except LookupError:
         raise InputError(f"--encoding: there is no text encoding named {encoding!r}") from None

@@ -21,7 +21,8 @@ def find_table(
 ) -> tuple[int | None, pd.DataFrame]:
     """Return the header's line and the data below it, given each row by its line in the file."""
     unit = "line" if separator else "row"
-    lines = [line for line, row in rows.items() if any(str(cell).strip() for cell in row)]
+    filled = dict(zip(rows, map(_filled_width, rows.values()), strict=True))
+    lines = [line for line, width in filled.items() if width]
     if not lines:
         raise InputError(f"{name} is empty")
     header = options.header
@@ -39,20 +40,29 @@ def find_table(
     lines = lines[options.skip_rows : max(len(lines) - options.skip_footer, 0)]
     if not lines:
         raise InputError(f"{name} has no data rows")
-    width = max(_filled_width(rows[line]) for line in lines)
+    width = max(map(filled.__getitem__, lines))
     names = _texts(rows[header]) if header else [f"x{place + 1}" for place in range(width)]
     allowed = len(rows[header]) if header else width
     if separator in ("\t", " ") and all(len(rows[line]) == allowed + 1 for line in lines):
         # R's write.table gives its row names no cell in the header.
         names = [""] * (width > len(names)) + names
-    if separator:
-        _check_widths(name, {line: rows[line] for line in lines}, len(names), allowed, header)
+    named, widest = len(names), max(len(names), allowed)
+    if separator and (unfit := [i for i in lines if len(rows[i]) < named or filled[i] > widest]):
+        found, hint = len(rows[unfit[0]]), "give every row one field for each column"
+        if found > widest:
+            hint = "put quotes around a cell that holds the separator, or pass --separator"
+        elif unfit == lines[-len(unfit) :]:
+            hint = f"if the data end above it, pass --skip-footer {len(unfit)}"
+        fields = f"{found} field{'s' * (found != 1)}"
+        source = f"line {header} names" if header else "other rows have"
+        raise InputError(f"{name}, line {unfit[0]} has {fields}, but {source} {named}; {hint}")
     names += [""] * (width - len(names))
     if len(names) == 1:  # A lone column's empty cell is saved as an empty row.
         first = header + 1 if header and not options.skip_rows else lines[0]
         lines = [line for line in rows if first <= line <= lines[-1]]
     require_memory(len(lines), len(names), f"reading {name}", copies=4)
-    cells = pd.DataFrame([rows[line] for line in lines], pd.Index(lines, name=unit), dtype=object)
+    index = pd.Index(np.array(lines), name=unit)
+    cells = pd.DataFrame([rows[line] for line in lines], index, dtype=object)
     return header or None, cells.iloc[:, : len(names)].set_axis(names, axis=1)
 
 
@@ -90,8 +100,9 @@ def _find_header(sample: dict[int, list[str]]) -> int:
 
 
 def _are_years(row: list[str]) -> bool:
-    years = list(filter(is_number, row))
-    if len(years) < 2 or not all(re.fullmatch(r"(19|20)\d\d", year) for year in years):
+    if not all(re.fullmatch(r"(19|20)\d\d", cell) for cell in filter(is_number, row)):
+        return False
+    if len(years := list(filter(is_number, row))) < 2:
         return False
     is_run = years == sorted(set(years)) and int(years[-1]) - int(years[0]) <= 10 * len(years)
     return is_run and not is_number(row[0])
@@ -100,20 +111,3 @@ def _are_years(row: list[str]) -> bool:
 def _is_like_data(row: list[str], below: Sequence[Any]) -> bool:
     above = [cell for cell, under in zip(row, below, strict=False) if cell and is_number(under)]
     return 2 * sum(map(is_number, above)) > len(above) and not _are_years(row)
-
-
-def _check_widths(name: str, rows: dict[int, Any], named: int, allowed: int, header: int) -> None:
-    widest = max(named, allowed)
-    unfit = [
-        line for line, row in rows.items() if len(row) < named or "".join(row[widest:]).strip()
-    ]
-    if not unfit:
-        return
-    found, hint = len(rows[unfit[0]]), "give every row one field for each column"
-    if found > widest:
-        hint = "put quotes around a cell that holds the separator, or pass --separator"
-    elif unfit == list(rows)[-len(unfit) :]:
-        hint = f"if the data end above it, pass --skip-footer {len(unfit)}"
-    fields = f"{found} field{'s' * (found != 1)}"
-    source = f"line {header} names" if header else "other rows have"
-    raise InputError(f"{name}, line {unfit[0]} has {fields}, but {source} {named}; {hint}")

@@ -21,6 +21,7 @@ def _pattern(decimal: str) -> str:
 #: The pattern of a number, for each decimal mark.
 WITH_MARK = {decimal: _pattern(decimal) for decimal in ".,"}
 NUMBER = "|".join(WITH_MARK.values())
+_NUMBER = re.compile(NUMBER)
 # Amounts such as $12, (3.5), 7% or 12 kg, which would otherwise pass for labels.
 _AMOUNT = rf"^[^\pL\pN]{{0,3}}\pN[\pN.,{_SPACES}]*(?:[^\pL\pN]{{0,3}}| \pL{{1,3}})$"
 _DOTTED_DATE = r"^\d{1,4}\. ?\d\d?\. ?\d{1,4}\.?$"
@@ -28,7 +29,7 @@ _DOTTED_DATE = r"^\d{1,4}\. ?\d\d?\. ?\d{1,4}\.?$"
 
 def is_number(cell: Any) -> bool:
     """Say whether one cell is a number, with either decimal mark."""
-    return bool(re.match(NUMBER, str(cell).strip()))
+    return bool(_NUMBER.match(str(cell).strip()))
 
 
 def matches(text: pd.Series, pattern: str) -> np.ndarray:
@@ -59,11 +60,18 @@ def proven_marks(text: pd.Series) -> list[str]:
     return list(pd.unique(np.where(point, ".", ",")[point != comma]).astype(object))
 
 
-def plain_floats(cells: pd.Series) -> np.ndarray | None:
+def plain_floats(cells: pd.Series, decimal: str = ".") -> np.ndarray | None:
     """Return the values if every cell is a number, or is written as programs write one."""
+
+    def cast(part: Any) -> np.ndarray:
+        array = pa.array(part, from_pandas=True)
+        if decimal == "," and array.type == pa.string():  # A point must then fail to parse.
+            array = pc.replace_substring(pc.replace_substring(array, ".", "_"), ",", ".")
+        return np.array(array.cast(pa.float64(), safe=False))
+
     try:
-        pa.array(cells.iloc[:20]).cast(pa.float64(), safe=False)  # Failing is slow on many cells.
-        return np.array(pa.array(cells).cast(pa.float64(), safe=False))
+        cast(cells.values[:20])  # Failing is slow on many cells.
+        return cast(cells.values)
     except pa.ArrowException:
         return None
 

@@ -114,13 +114,13 @@ def _write_text(file: DataFile, added: pd.Series, path: Path) -> None:
 
 def _extended_text(file: DataFile, added: pd.Series) -> bytes:
     """Return the file's own bytes, with one more cell in the header and in each data row."""
-    lines, encoding, header, widths = file.origin
+    lines, encoding, header, rows = file.origin
     lines, separator, cells = lines.copy(), str(file.separator), added.to_dict()
-    last_lines = dict(zip(widths, [*(start - 1 for start in widths), len(lines)][1:], strict=True))
-    counts = {line: max(widths[line], 1) for line in cells}
+    last_lines = dict(zip(rows, [*(start - 1 for start in rows), len(lines)][1:], strict=True))
+    counts = {line: max(len(rows[line]), 1) for line in cells}
     if header:  # The header of R's write.table is one cell short, and has to stay so.
         cells[header] = added.name
-        counts[header] = widths[header] + (len(file.columns) > widths[header])
+        counts[header] = len(rows[header]) + (len(file.columns) > len(rows[header]))
     width = max(counts.values())
     for line, cell in cells.items():
         if separator in cell or re.search(r'["\r\n]', cell):
