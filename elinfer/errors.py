@@ -1,6 +1,8 @@
 """The errors and the warning that elinfer raises."""
 
+import math
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Any
 
 _MOST_NAMED = 8
@@ -35,3 +37,11 @@ def listed(items: Iterable[Any]) -> str:
     items = [repr(each.item() if hasattr(each, "dtype") else each) for each in items]
     more = f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
     return ", ".join(items[:_MOST_NAMED]) + more
+
+
+def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+    """Return a whole number within its limits, or say why it is none."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        limits = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
+        raise InputError(f"{name} must be a whole number {limits}, got {value!r}")
+    return int(value)

@@ -1,7 +1,7 @@
 """The plots of a Monte Carlo study."""
 
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,16 +9,11 @@ import pandas as pd
 from elinfer.plots import axes, plain
 from elinfer.simulation.outcomes import COVERAGE, REJECTION
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1, "zorder": 1}
 _MOST_POINTS = 2000
 
 
-def plot_estimates(
-    table: pd.DataFrame, alpha: float, reference: float | None, ax: "Axes | None"
-) -> "Axes":
+def plot_estimates(table: pd.DataFrame, alpha: float, reference: float | None, ax: Any) -> Any:
     """Draw curves over numeric scenarios, and otherwise one line of dots for each scenario."""
     ax = axes(ax)
     scenarios = list(dict.fromkeys(table["scenario"]))
@@ -39,7 +34,7 @@ def plot_estimates(
     return ax
 
 
-def plot_quantiles(samples: dict[str, np.ndarray], law: Any, ax: "Axes | None") -> "Axes":
+def plot_quantiles(samples: dict[str, np.ndarray], law: Any, ax: Any) -> Any:
     """Draw each sample's quantiles against those of a law; the uniform one if it is None."""
     ax = axes(ax)
     handles: list[Any] = []
@@ -58,7 +53,7 @@ def plot_quantiles(samples: dict[str, np.ndarray], law: Any, ax: "Axes | None") 
     return ax
 
 
-def _draw_curves(ax: "Axes", table: pd.DataFrame) -> None:
+def _draw_curves(ax: Any, table: pd.DataFrame) -> None:
     handles, labels = [], []
     for name, rows in table.groupby("procedure", sort=False):
         rows = rows.sort_values("scenario")
@@ -70,7 +65,7 @@ def _draw_curves(ax: "Axes", table: pd.DataFrame) -> None:
     _legend(ax, handles, labels)
 
 
-def _draw_dots(ax: "Axes", table: pd.DataFrame, scenarios: list[Any]) -> None:
+def _draw_dots(ax: Any, table: pd.DataFrame, scenarios: list[Any]) -> None:
     groups = list(table.groupby("procedure", sort=False))
     by_scenario = len(scenarios) > 1
     handles = []
@@ -94,5 +89,5 @@ def with_failures(name: Any, failed: int) -> str:
     return f"{name} ({failed:,} failed)" if failed else str(name)
 
 
-def _legend(ax: "Axes", handles: list[Any], labels: list[str], **style: Any) -> None:
+def _legend(ax: Any, handles: list[Any], labels: list[str], **style: Any) -> None:
     ax.legend(handles, [plain(label) for label in labels], frameon=False, **style)

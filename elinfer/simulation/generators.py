@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from elinfer.errors import InputError
+from elinfer.errors import InputError, check_count
 from elinfer.resources import require_memory
 from elinfer.simulation.dependence import Dependence, dependence
 
@@ -220,13 +219,6 @@ def two_samples(
     return TwoSamples(first, second)
 
 
-def positive_integer(value: Any, name: str) -> int:
-    """Return a count, or say why it is none."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a positive integer, not {value!r}")
-    return int(value)
-
-
 def _continuous(
     name: str,
     innovations: Innovations,
@@ -237,7 +229,7 @@ def _continuous(
     shift: ArrayLike | RandomShift = 0.0,
     scale: ArrayLike = 1.0,
 ) -> Sampler:
-    shape = positive_integer(n, "n"), 1 if d is None else positive_integer(d, "d")
+    shape = check_count("n", n), 1 if d is None else check_count("d", d)
     require_memory(*shape, "a sample")
     centre = shift if callable(shift) else _per_column(shift, "shift", d)
     correlate = dependence(covariance, correlation, shape[1])

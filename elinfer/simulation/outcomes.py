@@ -43,11 +43,6 @@ class SetupError(InputError):
     """The study is set up wrongly, so that more replications would be of no use."""
 
 
-def failure(error: BaseException) -> Outcome:
-    """Return the outcome of a replication that raised an error."""
-    return Outcome(error=f"{type(error).__name__}: {error}")
-
-
 def read_outcomes(result: Any, truth: Any) -> dict[str, Outcome]:
     """Return the outcomes in a result, by the name of their part: "" if there is only one."""
     if isinstance(result, Mapping):
@@ -61,7 +56,9 @@ def read_outcomes(result: Any, truth: Any) -> dict[str, Outcome]:
     if result is None:
         return {"": Outcome(error="it returned None")}
     if isinstance(result, Value):
-        return {"": _value(float(result.value))}
+        if math.isnan(value := float(result.value)):
+            return {"": Outcome(error="the value is NaN")}
+        return {"": Outcome(MEAN, value=value)}
     if hasattr(result, "pvalue"):
         return {"": _test(result.pvalue, getattr(result, "statistic", math.nan))}
     if hasattr(result, "contains"):
@@ -99,10 +96,6 @@ def _read_numbers(result: Any, truth: Any) -> dict[str, Outcome]:
 def _is_two_vectors(result: Any) -> bool:
     is_pair = isinstance(result, tuple | list) and len(result) == 2
     return is_pair and all(getattr(each, "ndim", 0) == 1 and len(each) > 1 for each in result)
-
-
-def _value(value: float) -> Outcome:
-    return Outcome(error="the value is NaN") if math.isnan(value) else Outcome(MEAN, value=value)
 
 
 def _test(pvalue: Any, statistic: Any) -> Outcome:

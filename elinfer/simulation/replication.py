@@ -6,13 +6,13 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from elinfer.simulation.outcomes import Outcome, SetupError, failure, read_outcomes
+from elinfer.simulation.outcomes import Outcome, SetupError, read_outcomes
 
 _DATA_STREAM, _PROCEDURE_STREAM = 0, 1
 
@@ -42,18 +42,12 @@ class Procedure:
         return cls(name, function, several, any(each.name == "rng" for each in required))
 
 
-@dataclass
-class Batch:
-    """For each procedure, its outcomes and the first warning of each replication that gave one."""
+class Record(NamedTuple):
+    """What one procedure gave in one replication, and its first warning."""
 
-    outcomes: dict[str, list[dict[str, Outcome]]] = field(default_factory=dict)
-    warnings: dict[str, list[str]] = field(default_factory=dict)
-
-    def extend(self, other: "Batch") -> None:
-        for name, outcomes in other.outcomes.items():
-            self.outcomes.setdefault(name, []).extend(outcomes)
-        for name, messages in other.warnings.items():
-            self.warnings.setdefault(name, []).extend(messages)
+    procedure: str
+    outcomes: dict[str, Outcome]
+    warning: str | None
 
 
 @dataclass(frozen=True)
@@ -69,16 +63,15 @@ class Scenario:
     def data(self, replication: int) -> Any:
         return self.generate(self._stream(replication, _DATA_STREAM))
 
-    def run(self, replications: range) -> Batch:
-        batch = Batch()
+    def run(self, replications: range) -> list[Record]:
+        records = []
         with _worker_settings() as caught:
             for replication in replications:
                 for name, outcomes in self._replicate(replication):
-                    batch.outcomes.setdefault(name, []).append(outcomes)
-                    if caught:
-                        batch.warnings.setdefault(name, []).append(str(caught[0].message))
-                        caught.clear()
-        return batch
+                    warning = str(caught[0].message) if caught else None
+                    records.append(Record(name, outcomes, warning))
+                    caught.clear()
+        return records
 
     def _stream(self, replication: int, purpose: int) -> Generator:
         # Keyed by the replication alone, so that neither workers nor batches can change it.
@@ -112,7 +105,7 @@ class Scenario:
         if self.raises:
             error.add_note(f"Raised by {source} in replication {replication}.")
             raise error
-        return failure(error)
+        return Outcome(error=f"{type(error).__name__}: {error}")
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """Run a Monte Carlo study on joblib."""
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import chain, product
 from numbers import Integral
 from typing import Any
 
@@ -10,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from elinfer.data.sample import check_level
-from elinfer.errors import ElinferWarning, InputError
-from elinfer.simulation.generators import positive_integer
+from elinfer.errors import ElinferWarning, InputError, check_count
 from elinfer.simulation.outcomes import Outcome, SetupError
-from elinfer.simulation.replication import Batch, Procedure, Scenario
-from elinfer.simulation.study import Study
+from elinfer.simulation.replication import Procedure, Record, Scenario
+from elinfer.simulation.study import Cells, Study
 
 Function = Callable[..., Any]
 
@@ -87,7 +87,7 @@ def simulate(
     >>> study.estimate("t") > 0.05 + 3 * study.mc_error("t")
     True
     """
-    replications = positive_integer(replications, "replications")
+    replications = check_count("replications", replications)
     alpha = check_level(alpha)
     if errors not in ("count", "raise"):
         raise InputError(f'errors must be "count" or "raise", not {errors!r}')
@@ -104,11 +104,11 @@ def simulate(
         )
         for name, generator in _named_generators(generate).items()
     }
-    batches = _run(scenarios, replications, n_jobs, progress)
-    cells = _collect(batches)
+    records = _run(scenarios, replications, n_jobs, progress)
+    cells = _collect(records, [procedure.name for procedure in named])
     study = Study(cells, alpha, replications, scenarios)
-    notes = [*_warning_notes(batches.values()), *_decision_notes(cells), *study.failure_notes()]
-    for message in notes:
+    warned = _warning_notes(records.values(), replications * len(scenarios))
+    for message in [*warned, *_decision_notes(cells), *study.failure_notes()]:
         warnings.warn(message, ElinferWarning, stacklevel=2)
     return study
 
@@ -155,7 +155,7 @@ def _name_of(function: Any) -> str:
 
 def _run(
     scenarios: dict[Hashable, Scenario], count: int, n_jobs: int | None, progress: bool | None
-) -> dict[Hashable, Batch]:
+) -> dict[Hashable, list[Record]]:
     from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
     from joblib.parallel import get_active_backend
     from tqdm.auto import tqdm
@@ -175,7 +175,7 @@ def _run(
     batches = Parallel(n_jobs, batch_size=1, return_as=return_as)(
         delayed(runs[name])(replications) for name, replications in tasks
     )
-    merged = {name: Batch() for name in scenarios}
+    merged: dict[Hashable, list[Record]] = {name: [] for name in scenarios}
     hidden = None if progress is None else not progress
     with tqdm(total=total, unit=" replications", disable=hidden, leave=False) as bar:
         for (name, replications), batch in zip(tasks, batches, strict=True):
@@ -184,23 +184,23 @@ def _run(
     return merged
 
 
-def _collect(batches: dict[Hashable, Batch]) -> dict[tuple[Hashable, str], pd.DataFrame]:
+def _collect(records: dict[Hashable, list[Record]], procedures: list[str]) -> Cells:
     """Return the outcomes of each scenario and procedure, with one row for every replication."""
     cells = {}
-    for scenario, batch in batches.items():
-        for procedure, results in batch.outcomes.items():
-            for part in _parts(results):
-                name = _outcome_name(procedure, part, alone=len(batch.outcomes) == 1)
-                if (scenario, name) in cells:
-                    raise SetupError(f"two procedures give an outcome named {name!r}")
-                cells[scenario, name] = _frame(name, [_part(each, part) for each in results])
+    for scenario, procedure in product(records, procedures):
+        results = [each.outcomes for each in records[scenario] if each.procedure == procedure]
+        # A procedure that fails as a whole fails in each of its parts, and adds none.
+        parts = (part for each in results for part in each if part or not each[part].error)
+        for part in dict.fromkeys(parts) or [""]:
+            is_anonymous = part and procedures == ["procedure"]
+            name = part if is_anonymous else f"{procedure} {part}".rstrip()
+            if (scenario, name) in cells:
+                raise SetupError(f"two procedures give an outcome named {name!r}")
+            outcomes = [_part(each, part) for each in results]
+            if len(kinds := sorted({outcome.measure for outcome in outcomes} - {""})) > 1:
+                raise SetupError(f"procedure {name!r} returned outcomes of several kinds: {kinds}")
+            cells[scenario, name] = pd.DataFrame(outcomes).rename_axis("replication")
     return cells
-
-
-def _parts(results: list[dict[str, Outcome]]) -> list[str]:
-    # A procedure that fails as a whole fails in each of its parts, and adds none.
-    seen = (part for each in results for part, outcome in each.items() if part or not outcome.error)
-    return list(dict.fromkeys(seen)) or [""]
 
 
 def _part(result: dict[str, Outcome], part: str) -> Outcome:
@@ -210,29 +210,18 @@ def _part(result: dict[str, Outcome], part: str) -> Outcome:
     return whole if whole and whole.error else Outcome(error="it did not return this outcome")
 
 
-def _outcome_name(procedure: str, part: str, alone: bool) -> str:
-    return part if part and alone and procedure == "procedure" else f"{procedure} {part}".rstrip()
-
-
-def _frame(name: str, outcomes: list[Outcome]) -> pd.DataFrame:
-    measures = sorted({outcome.measure for outcome in outcomes} - {""})
-    if len(measures) > 1:
-        raise SetupError(f"procedure {name!r} returned outcomes of several kinds: {measures}")
-    return pd.DataFrame(outcomes).rename_axis("replication")
-
-
-def _warning_notes(batches: Iterable[Batch]) -> list[str]:
-    everything = Batch()
-    for batch in batches:
-        everything.extend(batch)
+def _warning_notes(records: Iterable[list[Record]], total: int) -> list[str]:
+    warned = defaultdict(list)
+    for record in chain.from_iterable(records):
+        if record.warning is not None:
+            warned[record.procedure].append(record.warning)
     return [
-        f"{name} warned in {len(messages):,} of {len(everything.outcomes[name]):,} replications, "
-        f"first with: {messages[0]}"
-        for name, messages in everything.warnings.items()
+        f"{name} warned in {len(messages):,} of {total:,} replications, first with: {messages[0]}"
+        for name, messages in warned.items()
     ]
 
 
-def _decision_notes(cells: dict[tuple[Hashable, str], pd.DataFrame]) -> list[str]:
+def _decision_notes(cells: Cells) -> list[str]:
     """A decision returned as 1 or 0 is read as a p-value, which turns its rate upside down."""
     looks_decided: dict[str, bool] = {}
     for (_, name), cell in cells.items():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,12 @@ import pandas as pd
 from elinfer.data.sample import check_level
 from elinfer.display import Report, Reported, Table
 from elinfer.errors import InputError
+from elinfer.simulation.charts import plot_estimates, plot_quantiles, with_failures
 from elinfer.simulation.outcomes import MEAN, REJECTION
 from elinfer.simulation.replication import Scenario
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+#: For each scenario and procedure, the outcomes of its replications.
+Cells = dict[tuple[Hashable, str], pd.DataFrame]
 
 _Z95 = 1.959963984540054
 _SHOWN_FAILURES = 10
@@ -44,7 +45,7 @@ class Study(Reported):
     True
     """
 
-    _cells: dict[tuple[Hashable, str], pd.DataFrame]
+    _cells: Cells
     alpha: float
     replications: int
     _scenarios: dict[Hashable, Scenario]
@@ -120,24 +121,20 @@ class Study(Reported):
         """Return the study with its tests judged at another level. Intervals keep their own."""
         return replace(self, alpha=check_level(alpha))
 
-    def plot(self, ax: "Axes | None" = None, *, reference: float | None = None) -> "Axes":
+    def plot(self, ax: Any = None, *, reference: float | None = None) -> Any:
         """Plot the estimates with their 95% Monte Carlo intervals, and return the axes.
 
         Scenarios named by numbers give curves. A dashed line marks `reference`: by default
         `alpha` for rejection rates and ``1 - alpha`` for coverages.
         """
-        from elinfer.simulation.charts import plot_estimates
-
         return plot_estimates(self.table, self.alpha, reference, ax)
 
-    def plot_qq(self, law: Any = None, scenario: Any = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_qq(self, law: Any = None, scenario: Any = None, ax: Any = None) -> Any:
         """Draw Q–Q plots of one scenario, and return the axes.
 
         Without `law`, the p-values are set against the uniform law. With a frozen SciPy
         distribution, such as ``scipy.stats.chi2(2)``, the statistics or values are set against it.
         """
-        from elinfer.simulation.charts import plot_quantiles, with_failures
-
         chosen = _choose(scenario, self.scenarios, "scenario")
         samples = {}
         for (name, procedure), cell in self._cells.items():
@@ -197,9 +194,8 @@ class Study(Reported):
     def _key(self, procedure: str | None, scenario: Any) -> tuple[Hashable, str]:
         scenario = _choose(scenario, self.scenarios, "scenario")
         present = [name for each, name in self._cells if each == scenario]
-        return scenario, _choose(
-            None if procedure is None else str(procedure), present, "procedure"
-        )
+        name = None if procedure is None else str(procedure)
+        return scenario, _choose(name, present, "procedure")
 
     def _column(self, column: str, procedure: str | None, scenario: Any) -> np.ndarray:
         return self._cells[self._key(procedure, scenario)][column].to_numpy(copy=True)

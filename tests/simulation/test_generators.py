@@ -75,8 +75,8 @@ def test_two_samples_are_independent_draws():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: sim.normal(0), "n must be a positive integer"),
-        (lambda: sim.normal(5, 2.5), "d must be a positive integer"),
+        (lambda: sim.normal(0), "n must be a whole number of 1 or more"),
+        (lambda: sim.normal(5, 2.5), "d must be a whole number of 1 or more"),
         (lambda: sim.normal(5, 3, shift=[1, 2]), "shift has shape"),
         (lambda: sim.normal(5, scale=np.nan), "scale must be finite"),
         (lambda: sim.normal(5, 2, covariance="toeplitz"), "covariance must be"),
