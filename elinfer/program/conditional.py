@@ -158,9 +158,7 @@ def _run(
         used = "ascent"
     if point is not None and (solver != "auto" or point.is_within(tolerance)):
         return point, used
-    return solvers.newton(
-        problem, None if point is None else point.multiplier, tolerance, on_pass
-    ), "newton"
+    return solvers.newton(problem, point, tolerance, on_pass), "newton"
 
 
 def as_contexts(contexts: Any, name: str = "contexts") -> Matrix:

@@ -77,11 +77,6 @@ class Problem:
         return Iterate(weights, multiplier, float(primal), float(gap))
 
 
-def has_kernel(divergence: Divergence) -> bool:
-    """Whether the compiled loops know the divergence."""
-    return divergence.power_kernel is not None
-
-
 def interruptible(count: int, n_classes: int) -> Iterator[slice]:
     """Cut groups into runs short enough for compiled code, which Ctrl-C cannot stop."""
     for span in spans(count, _WEIGHTS_PER_CALL // n_classes):

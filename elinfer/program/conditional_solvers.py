@@ -129,12 +129,12 @@ def _step_length(problem: Problem, multiplier: Array, direction: Array, slope: f
 
 
 def newton(
-    problem: Problem, start: Array | None, tolerance: float, on_pass: Callable[[], object]
+    problem: Problem, start: Iterate | None, tolerance: float, on_pass: Callable[[], object]
 ) -> Iterate:
     """Maximize the dual by truncated Newton steps: for any divergence, and any column scales."""
     point = _point_at(problem, np.zeros((problem.contexts.shape[1], problem.targets.shape[1])))
     if start is not None:
-        warm = _point_at(problem, start)
+        warm = _point_at(problem, start.multiplier)
         point = warm if warm.primal - warm.gap > point.primal - point.gap else point
     for _ in range(_NEWTON_STEPS):
         if point.is_within(tolerance):

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from elinfer.arrays import Array, is_sparse
-from elinfer.data.sources import InMemory
+from elinfer.data.sources import SUBSAMPLE_SIZE, InMemory
 from elinfer.program import basis, kernels, newton
 from elinfer.program.blocks import Block
 from elinfer.program.divergences import Divergence
 from elinfer.program.problem import Program
+from elinfer.program.rows import Rows
 from elinfer.resources import require_memory
 
 MAX_ITERATIONS = 60
@@ -64,14 +66,9 @@ def _run(program: Program, start: Array | None, max_iterations: int) -> NewtonRe
         code, value, iterations = result[0].tolist()
         return NewtonResult(int(code), value, point, int(iterations))
     require_memory(size, size, "Newton's method", copies=8)
+    dual, scratch = _BlockwiseDual(program), (np.empty((5, size)), np.empty((2, size, size)))
     with np.errstate(all="ignore"):
-        code, value, iterations = newton.maximize(
-            _BlockwiseDual(program),
-            point,
-            max_iterations,
-            np.empty((5, size)),
-            np.empty((2, size, size)),
-        )
+        code, value, iterations = newton.maximize(dual, point, max_iterations, *scratch)
     return NewtonResult(code, float(value), point, iterations)
 
 
@@ -165,3 +162,24 @@ def _whiten_hessian(program: Program, point: Array) -> basis.Whitening:
         program.rows,
         lambda b: b.mass * (divergence.curvature(b.scores(multiplier) + offset) + floor),
     )
+
+
+def subsample_start(program: Program) -> Array | None:
+    """Guess from a subsample with the mean and covariance of all rows, to save passes over them.
+
+    A plain subsample would do harm near the truth, where its own noise exceeds the multiplier.
+    """
+    rows = program.rows
+    if rows.source.moments is None or rows.n_rows < 10 * SUBSAMPLE_SIZE:
+        return None
+    mean, covariance = rows.source.moments
+    matrix, mass = rows.source.subsample(SUBSAMPLE_SIZE).whole()
+    centred = Rows.of(matrix, mass).centred()
+    try:
+        own_root, root = np.linalg.cholesky([centred.second_moment(), covariance])
+    except np.linalg.LinAlgError:
+        return None
+    block = centred.transformed(np.linalg.solve(own_root.T, root.T)).whole()
+    matched = rows.on(Rows.of(block.dense + mean, block.mass).source)
+    result = run_newton(replace(program, rows=matched, total=0.0))
+    return result.point if result.code == newton.CONVERGED else None

@@ -12,6 +12,7 @@ from elinfer.arrays import Array, Matrix
 from elinfer.errors import InputError, TooLargeError
 from elinfer.program.conditional import SOLVERS, ConditionalSolution, as_contexts
 from elinfer.program.conditional_problem import normalize
+from elinfer.program.dispatch import check_solver
 from elinfer.program.divergences import DivergenceLike, as_divergence
 from elinfer.tagging.design import MOST_TAGS
 from elinfer.tagging.fitting import Method, PenaltyLike, Sample, check_penalty, refit, tune
@@ -80,8 +81,7 @@ class Classifier:
         rng: Any = 0,
     ) -> None:
         check_penalty(penalty)
-        if solver not in SOLVERS:
-            raise InputError(f"solver {solver!r} is unknown: use one of {', '.join(SOLVERS)}")
+        check_solver(solver, SOLVERS)
         self.divergence, self.penalty = as_divergence(divergence), penalty
         self.intercept, self.solver, self.tolerance, self.rng = intercept, solver, tolerance, rng
         self._names: dict[Any, int] | None = None
@@ -109,10 +109,8 @@ class Classifier:
         is_second = np.arange(len(codes)) >= len(labels[0])
         sample = Sample(sparse.vstack(matrices, format="csr"), codes, len(classes), is_second)
         rng = np.random.default_rng(self.rng)
-        splits, method = (
-            _splits(sample, rng),
-            Method(self.divergence, self.solver, self.tolerance, rng),
-        )
+        splits = _splits(sample, rng)
+        method = Method(self.divergence, self.solver, self.tolerance, rng)
         trial = tune(sample, splits, method, "held-out" if self.penalty == "auto" else self.penalty)
         self.solution = refit(sample, splits[0], method, trial)
         self.classes, self.sharpness, self._names = classes, trial.sharpness, names
@@ -231,11 +229,7 @@ def _number_classes(labels: Array) -> tuple[Array, Array]:
 
 def _splits(sample: Sample, rng: np.random.Generator) -> list[Array]:
     """Deal the rows that supply θ into folds, class by class."""
-    rows = (
-        np.flatnonzero(sample.is_second)
-        if sample.is_second.any()
-        else np.arange(len(sample.labels))
-    )
+    rows = np.flatnonzero(sample.is_second if sample.is_second.any() else ~sample.is_second)
     if len(rows) == 1:
         return [np.ones(len(sample.labels), bool)]
     rows = rng.permutation(rows)

@@ -89,8 +89,7 @@ def read_text(
     [['Well', ',', "it's", 'late', '.']]
     """
     if is_nltk(source):
-        reader = _nltk_reader(source)
-        if hasattr(reader, "tagged_sents"):
+        if hasattr(_nltk_reader(source), "tagged_sents"):
             return untag(_read_nltk(source))
         return [list(sentence) for sentence in _nltk_sentences(source, "sents")]
     return Document.read(source, format, "upos", encoding).words(split_punctuation)
@@ -117,7 +116,9 @@ class Document:
         if column not in CONLLU_COLUMNS:
             raise InputError(f"column must be 'upos' or 'xpos', got {column!r}")
         if is_nltk(path):
-            return cls._from_words(read_text(path), column)
+            words = read_text(path)
+            tokens = [[Token(word, "", i) for word in each] for i, each in enumerate(words) if each]
+            return cls("text", column, "", [""] * len(words), ["\n"] * len(words), tokens)
         content = _decode(path, encoding)
         mark = _BYTE_ORDER_MARK if content.startswith(_BYTE_ORDER_MARK) else ""
         # Files that were joined keep their byte order marks, at the start of a line.
@@ -134,14 +135,6 @@ class Document:
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         return document
-
-    @classmethod
-    def _from_words(cls, sentences: list[list[str]], column: str) -> "Document":
-        tokens = [[Token(word, "", i) for word in words] for i, words in enumerate(sentences)]
-        lines, endings = [""] * len(tokens), ["\n"] * len(tokens)
-        return cls(
-            "text", column, "", lines, endings, [sentence for sentence in tokens if sentence]
-        )
 
     def _require_tags(self) -> None:
         if not self.sentences:

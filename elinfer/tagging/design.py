@@ -90,7 +90,7 @@ def build_design(
     encoder = Encoder(
         feature_set, counts.lexicon(is_given), backgrounds[-1] if backgrounds else None
     )
-    shape = len(folds), encoder.n_templates
+    shape = len(folds), len(encoder.templates.values)
     require_memory(*shape, "the table of features", copies=5)
     hashes, values = np.empty(shape, np.uint64), np.empty(shape, np.float32)
     for fold in np.unique(folds):

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from tqdm.auto import trange
 
 import elinfer
-from elinfer.errors import InputError
+from elinfer.data.sample import check_level
+from elinfer.errors import InputError, check_count
 from elinfer.tagging.baseline import MostFrequentTagger
 from elinfer.tagging.sentences import TaggedSentence, as_tagged, normal_form, untag
 from elinfer.tagging.tagger import Tagger
-from elinfer.tagging.training import check_count
 
 _KINDS = ("all", "known", "unknown")
 
@@ -26,8 +27,7 @@ def _mean_by_sentence(values: pd.Series, sentences: pd.Series) -> Any:
 
 
 def _interval(fit: Any, alpha: float) -> tuple[float, float]:
-    if not 0 < alpha < 1:
-        raise InputError(f"alpha must lie between 0 and 1, got {alpha}")
+    check_level(alpha)
     low, high = (math.nan, math.nan) if fit is None else np.ravel(fit.conf_int(alpha))
     return float(low), float(high)
 
@@ -89,9 +89,8 @@ class Evaluation:
         It is NaN if all sentences have the same accuracy, as they then show no sampling error.
         """
         part = self._part(words)
-        low, high = np.clip(
-            _interval(_mean_by_sentence(part["right"], part["sentence"]), alpha), 0, 1
-        )
+        fit = _mean_by_sentence(part["right"], part["sentence"])
+        low, high = np.clip(_interval(fit, alpha), 0, 1)
         return float(low), float(high)
 
     def confusions(self, limit: int | None = 10) -> pd.DataFrame:
@@ -244,8 +243,6 @@ def cross_validate(
     >>> cross_validate(corpus, MostFrequentTagger, folds=3).fold_accuracies
     [1.0, 0.5, 1.0]
     """
-    from tqdm.auto import trange
-
     corpus = [sentence for sentence in as_tagged(sentences) if sentence]
     check_count("folds", folds, 2)
     if folds > len(corpus):

@@ -100,8 +100,8 @@ class Encoder:
     background: Background | None = None
 
     @property
-    def n_templates(self) -> int:
-        return len(_templates(self.feature_set, self.background is not None)[0].values)
+    def templates(self) -> Templates:
+        return _templates(self.feature_set, self.background is not None)[0]
 
     @property
     def n_plain(self) -> int:
@@ -115,5 +115,4 @@ class Encoder:
             tables = self.background.lexicon, self.background.vectors
             blocks = [(attributes, strengths), *(table.attributes(text) for table in tables)]
             attributes, strengths = map(np.hstack, zip(*blocks, strict=True))
-        templates, _ = _templates(self.feature_set, self.background is not None)
-        return combine(*text, attributes, strengths, *templates)
+        return combine(*text, attributes, strengths, *self.templates)

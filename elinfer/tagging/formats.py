@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from elinfer.errors import InputError
@@ -75,13 +75,8 @@ def parse(lines: Sequence[str], format: str, column: str) -> list[list[Token]]:
 
 
 def _grouped(tokens: Iterable[Token | None]) -> list[list[Token]]:
-    sentences: list[list[Token]] = [[]]
-    for token in tokens:
-        if token is None:
-            sentences.append([])
-        else:
-            sentences[-1].append(token)
-    return [sentence for sentence in sentences if sentence]
+    """Return the runs of tokens between the Nones that stand for empty lines."""
+    return [list(filter(None, run)) for is_sentence, run in groupby(tokens, bool) if is_sentence]
 
 
 def _slashed(line: str, number: int) -> list[Token]:

@@ -31,17 +31,8 @@ _TYPES: dict[type, tuple[str, ...]] = {
     Lexicon: ("u8", "i4", "i4", "f4"),
     WordVectors: ("u8", "f4"),
 }
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    IndexError,
-    KeyError,
-    OSError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+_MALFORMED = (LookupError, TypeError, ValueError)
 
 
 def write_model(path: str | os.PathLike[str], model: Model, extras: dict[str, Any]) -> None:
@@ -86,7 +77,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
                 return _read_model(archive, header), dict(header["tagger"])
         except InputError:
             raise
-        except _DAMAGE as error:
+        except _UNREADABLE + _MALFORMED as error:
             raise InputError(
                 f"{path} is truncated or damaged, or is not a tagger model ({error})"
             ) from None

@@ -4,22 +4,19 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from elinfer.arrays import Array
-from elinfer.errors import InputError
+from elinfer.errors import InputError, check_count
 from elinfer.tagging.design import Corpus
 from elinfer.tagging.features import Background
-from elinfer.tagging.progress import pass_counter
 from elinfer.tagging.selection import SELECTIONS, select
 from elinfer.tagging.sentences import TaggedSentence, Words, as_tagged, as_unlabelled, untag
 from elinfer.tagging.tagger import Tagger
-from elinfer.tagging.training import check_count, learn_backgrounds, train
-
-if TYPE_CHECKING:
-    import pandas as pd
+from elinfer.tagging.training import learn_backgrounds, train
 
 _HELD_OUT_RUN, _HELD_OUT_EVERY = 10, 5
 _CANDIDATES_A_WORD = 10
@@ -61,9 +58,7 @@ class SelfTraining:
         return [step.accuracy for step in self.steps if step.kept][-1]
 
     @property
-    def history(self) -> "pd.DataFrame":
-        import pandas as pd
-
+    def history(self) -> pd.DataFrame:
         return pd.DataFrame(self.steps)
 
     def __str__(self) -> str:
@@ -81,13 +76,11 @@ class _Learner:
 
     def learn_words(self, unlabelled: Sequence[Words]) -> None:
         corpus, settings = Corpus.join(self.labelled), self.template.settings
-        with pass_counter("tagging for word features", self.progress) as on_pass:
-            self.backgrounds = learn_backgrounds(corpus, unlabelled, settings, on_pass)
+        self.backgrounds = learn_backgrounds(corpus, unlabelled, settings, self.progress)
 
     def fit(self, name: str, automatic: Sequence[TaggedSentence] = ()) -> Tagger:
-        corpus = Corpus.join(self.labelled, [], automatic)
-        with pass_counter(name, self.progress) as on_pass:
-            model = train(corpus, self.template.settings, self.backgrounds, on_pass)
+        corpus, title = Corpus.join(self.labelled, [], automatic), name if self.progress else None
+        model = train(corpus, self.template.settings, self.backgrounds, title)
         return self.template._with_model(model)
 
 
@@ -175,7 +168,13 @@ def self_train(
     >>> result.tagger.tag(["the", "horse", "sings"])
     [('the', 'DET'), ('horse', 'NOUN'), ('sings', 'VERB')]
     """
-    _check(selection, rounds, words_per_round, length_weight)
+    if selection not in SELECTIONS:
+        raise InputError(f"selection {selection!r} is unknown: use one of {', '.join(SELECTIONS)}")
+    check_count("rounds", rounds, 0)
+    if words_per_round is not None:
+        check_count("words_per_round", words_per_round)
+    if not 0 <= length_weight < math.inf:
+        raise InputError(f"length_weight must be finite and not negative, got {length_weight}")
     if not isinstance(tagger, Tagger | None):
         raise TypeError(f'tagger must be a Tagger, such as Tagger("et"), got {tagger!r}')
     everything, text = [s for s in as_tagged(labelled, "labelled") if s], as_unlabelled(unlabelled)
@@ -220,16 +219,6 @@ def _run_rounds(
             automatic += added
         pool = [words for i, words in enumerate(pool) if i not in chosen]
     return untag(automatic)
-
-
-def _check(selection: str, rounds: int, words_per_round: int | None, length_weight: float) -> None:
-    if selection not in SELECTIONS:
-        raise InputError(f"selection {selection!r} is unknown: use one of {', '.join(SELECTIONS)}")
-    check_count("rounds", rounds, 0)
-    if words_per_round is not None:
-        check_count("words_per_round", words_per_round, 1)
-    if not 0 <= length_weight < math.inf:
-        raise InputError(f"length_weight must be finite and not negative, got {length_weight}")
 
 
 def _split(sentences: list[list[tuple[str, str]]]) -> tuple[list, list]:

@@ -4,7 +4,8 @@ import copy
 import os
 from collections.abc import Iterable
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from numbers import Real
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from nltk.metrics import ConfusionMatrix
@@ -12,7 +13,6 @@ from nltk.tag.api import TaggerI
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
-from elinfer.program.conditional_problem import has_kernel
 from elinfer.program.divergences import CressieRead, DivergenceLike, as_divergence
 from elinfer.program.penalties import Ridge
 from elinfer.tagging.design import Corpus
@@ -20,7 +20,6 @@ from elinfer.tagging.fitting import PenaltyLike
 from elinfer.tagging.formats import CONLLU_COLUMNS
 from elinfer.tagging.model import Model, batches, log_products
 from elinfer.tagging.model_file import read_model, write_model
-from elinfer.tagging.progress import pass_counter
 from elinfer.tagging.sentences import (
     TaggedSentence,
     Words,
@@ -104,7 +103,7 @@ class Tagger(TaggerI):
         rng: int = 0,
     ) -> None:
         chosen = as_divergence(divergence)
-        if not has_kernel(chosen):
+        if not isinstance(chosen, CressieRead):
             raise InputError(f"a tagger needs a Cressie–Read divergence, got {chosen.name}")
         self.settings = Settings(chosen, penalty, features, min_count, bool(history), beam, rng)
         self.column = "upos"
@@ -137,10 +136,11 @@ class Tagger(TaggerI):
         """
         second = [] if theta_from is None else as_tagged(theta_from, "theta_from")
         corpus = Corpus.join(as_tagged(sentences), second)
-        text = None if unlabelled is None else as_unlabelled(unlabelled)
-        with pass_counter("training", progress) as on_pass:
-            backgrounds = text and learn_backgrounds(corpus, text, self.settings, on_pass)
-            self._model = train(corpus, self.settings, backgrounds or None, on_pass)
+        backgrounds = None
+        if unlabelled is not None:
+            text = as_unlabelled(unlabelled)
+            backgrounds = learn_backgrounds(corpus, text, self.settings, progress)
+        self._model = train(corpus, self.settings, backgrounds, "training" if progress else None)
         return self
 
     @property
@@ -161,11 +161,8 @@ class Tagger(TaggerI):
 
     def tag_sents(self, sentences: Iterable[Words]) -> list[list[tuple[str, str]]]:
         """Tag many sentences, faster than one by one."""
-        return self._tag(as_sentences(sentences))
-
-    def _tag(self, sentences: list[list[str]]) -> list[list[tuple[str, str]]]:
         model, tagged = self._trained, []
-        for batch, text in batches(sentences):
+        for batch, text in batches(as_sentences(sentences)):
             tags = model.best_tags(text)
             tagged += [list(zip(words, islice(tags, len(words)), strict=True)) for words in batch]
         return tagged
@@ -205,10 +202,8 @@ class Tagger(TaggerI):
 
     def _gold_and_predicted(self, gold: Iterable[TaggedSentence]) -> tuple[list[str], list[str]]:
         gold = as_tagged(gold, "gold")
-        right, found = (
-            [tag for s in side for _, tag in s] for side in (gold, self._tag(untag(gold)))
-        )
-        return right, found
+        found = self.tag_sents(untag(gold))
+        return [tag for s in gold for _, tag in s], [tag for s in found for _, tag in s]
 
     def accuracy(self, gold: Iterable[TaggedSentence]) -> float:
         """Return the share of words whose tag is that of `gold`. `evaluate` tells more."""
@@ -223,11 +218,11 @@ class Tagger(TaggerI):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file. If that fails, an older file is left as it was."""
         settings = self.settings
-        assert isinstance(settings.divergence, CressieRead)
         name, penalty = settings.divergence.name, settings.penalty
+        penalty = float(penalty) if isinstance(penalty, Real) else penalty
         arguments = {
             "divergence": name if name == "nonnegative-chi2" else float(settings.divergence.alpha),
-            "penalty": vars(penalty) if isinstance(penalty, Ridge) else _plain(penalty),
+            "penalty": vars(penalty) if isinstance(penalty, Ridge) else penalty,
             "features": settings.features,
             "history": settings.history,
             **{name: int(getattr(settings, name)) for name in ("min_count", "beam", "rng")},
@@ -253,7 +248,3 @@ class Tagger(TaggerI):
         twin = copy.copy(self)
         twin._model = model
         return twin
-
-
-def _plain(penalty: Any) -> str | float:
-    return penalty if isinstance(penalty, str) else float(penalty)

@@ -1,18 +1,15 @@
 """From a corpus to a calibrated model."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
-from threading import Event
-from typing import Any
 
 import numpy as np
 from scipy import sparse
+from tqdm.auto import tqdm
 
 from elinfer.arrays import Array, Matrix
-from elinfer.errors import InputError
-from elinfer.program.divergences import Divergence
+from elinfer.errors import InputError, check_count
+from elinfer.program.divergences import CressieRead
 from elinfer.resources import thread_map
 from elinfer.tagging.calibration import fit_sentence_exponent, fit_sharpness
 from elinfer.tagging.decoding import Decoder
@@ -54,17 +51,11 @@ _PLAIN_SHARE = 0.4
 _NEGLIGIBLE_SCORE = 1e-3
 
 
-def check_count(name: str, value: Any, low: int, high: float = np.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        limits = f"of {low} or more" if high == np.inf else f"from {low} to {high}"
-        raise InputError(f"{name} must be a whole number {limits}, got {value!r}")
-
-
 @dataclass(frozen=True)
 class Settings:
     """The arguments of `Tagger`."""
 
-    divergence: Divergence
+    divergence: CressieRead
     penalty: PenaltyLike
     features: str
     min_count: int
@@ -74,7 +65,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_penalty(self.penalty)
-        check_count("min_count", self.min_count, 1)
+        check_count("min_count", self.min_count)
         check_count("rng", self.rng, 0)
         check_count("beam", self.beam, 1, WIDEST_BEAM)
         if self.features not in FEATURE_SETS:
@@ -86,9 +77,12 @@ def train(
     corpus: Corpus,
     settings: Settings,
     backgrounds: Sequence[Background] | None = None,
-    on_pass: Callable[[], object] = lambda: None,
+    progress: str | None = None,
 ) -> Model:
-    """Fit without some sentences and calibrate on them; then fit on all."""
+    """Fit without some sentences and calibrate on them; then fit on all.
+
+    Under the title `progress`, if there is one, the solver's passes are counted.
+    """
     design = build_design(corpus, settings.features, settings.min_count, backgrounds)
     words, columns, factors = merge_private_columns(design.contexts, design.is_lexical)
     design = replace(design, contexts=words)
@@ -104,8 +98,9 @@ def train(
 
     held_out = _held_out_sentences(corpus)
     rows, split = corpus.by_word(held_out), words.shape[1]
-    method = Method(settings.divergence, "auto", _TOLERANCE, settings.rng, on_pass)
-    trial, final = _solve(sample, is_plain, rows, method, settings.penalty)
+    with tqdm(desc=progress, unit=" passes", disable=not progress) as bar:
+        method = Method(settings.divergence, "auto", _TOLERANCE, settings.rng, bar.update)
+        trial, final = _solve(sample, is_plain, rows, method, settings.penalty)
     sharpness = _sharpness(sample.select(rows), trial, final)
     trial *= sharpness
     final *= sharpness
@@ -137,28 +132,11 @@ def _solve(
     if is_plain.all():
         return _solve_one(sample, held_out, method, penalty)
     samples = [sample, replace(sample, contexts=sample.contexts[:, is_plain])]
-    with _interruptible(method) as method:
-        both, plain = thread_map(lambda each: _solve_one(each, held_out, method, penalty), samples)
+    both, plain = thread_map(lambda each: _solve_one(each, held_out, method, penalty), samples)
     for multiplier, extra in zip(both, plain, strict=True):
         extra *= _PLAIN_SHARE / (1 - _PLAIN_SHARE)
         multiplier[is_plain] += extra
     return both
-
-
-@contextmanager
-def _interruptible(method: Method) -> Iterator[Method]:
-    """Ctrl-C reaches only the main thread. This stops the others after their current pass."""
-    is_over = Event()
-
-    def on_pass() -> None:
-        if is_over.is_set():
-            raise KeyboardInterrupt
-        method.on_pass()
-
-    try:
-        yield replace(method, on_pass=on_pass)
-    finally:
-        is_over.set()
 
 
 def _solve_one(
@@ -213,10 +191,7 @@ def _pack(
 
 
 def learn_backgrounds(
-    corpus: Corpus,
-    unlabelled: Sequence[Words],
-    settings: Settings,
-    on_pass: Callable[[], object] = lambda: None,
+    corpus: Corpus, unlabelled: Sequence[Words], settings: Settings, progress: bool = False
 ) -> list[Background]:
     """Tag unlabelled text, and learn word features from it: for each fold, then for new text.
 
@@ -228,11 +203,12 @@ def learn_backgrounds(
     def tag_with(chosen: Array) -> Array:
         if not chosen.any():
             return np.zeros(len(text.attributes), int)
-        model = train(corpus.select(chosen), settings, on_pass=on_pass)
+        model = train(corpus.select(chosen), settings)
         parts = [model.marginals(batch).argmax(axis=1) for _, batch in batches(unlabelled)]
         return np.concatenate(parts)
 
-    labels = tag_with(corpus.folds >= 0)
-    vectors = learn_word_vectors(text, labels)
-    blind = [tag_with(corpus.folds != fold) for fold in range(FOLDS)]
-    return [Background(TagCounts(text, tags).lexicon(), vectors) for tags in [*blind, labels]]
+    # No sentence is in the fold numbered FOLDS, so the last model sees them all.
+    folds = tqdm(range(FOLDS + 1), "learning word features", unit=" taggers", disable=not progress)
+    labels = [tag_with(corpus.folds != fold) for fold in folds]
+    vectors = learn_word_vectors(text, labels[-1])
+    return [Background(TagCounts(text, tags).lexicon(), vectors) for tags in labels]
