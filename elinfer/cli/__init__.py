@@ -66,15 +66,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return PIPE_CLOSED
     except KeyboardInterrupt:
         return INTERRUPTED
-    except (InputError, OSError, ConvergenceError) as error:
-        say("error", _describe(error))
+    except OSError as error:
+        say("error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return BAD_INPUT
+    except (InputError, ConvergenceError) as error:
+        say("error", str(error))
         return NO_ANSWER if isinstance(error, ConvergenceError) else BAD_INPUT
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         say("warning", message)
     return status or 0
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error)

@@ -30,7 +30,9 @@ def add_estimation_arguments(parser: argparse.ArgumentParser) -> Any:
     """Add the options that every fit takes, and return their group."""
     group = parser.add_argument_group("method")
     add = group.add_argument
-    add("--divergence", type=divergence, help="el (default), et, hellinger, chi2, or a number α")
+    add(
+        "--divergence", type=number_or_name, help="el (default), et, hellinger, chi2, or a number α"
+    )
     add(
         "--calibration",
         metavar="NAME",
@@ -92,12 +94,12 @@ def _blocks(text: str) -> int | str:
     return "auto" if text.lower() == "auto" else count(text)
 
 
-def divergence(text: str) -> float | str:
-    """Parse the name of a divergence, or the α of a Cressie–Read one."""
+def number_or_name(text: str) -> float | str:
+    """Parse a choice such as a divergence, which has a name or is given by a number."""
     try:
         return float(text)
     except ValueError:
-        return text
+        return text.lower()
 
 
 def _penalty(text: str) -> Any:

@@ -15,7 +15,7 @@ from elinfer.cli.estimation import (
 )
 from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments
 from elinfer.cli.results import add_result_arguments, run_test, show
-from elinfer.errors import ElinferWarning, InputError
+from elinfer.errors import ElinferWarning, InputError, listed
 
 if TYPE_CHECKING:
     from elinfer.cli.tables import DataFile
@@ -100,7 +100,7 @@ def _columns(table: "DataFile", arguments: argparse.Namespace) -> list[str]:
     taken = {table.column(name).name for name in [*named, *arguments.exclude]}
     others = [column for column in table.columns if column.name and column.name not in taken]
     columns = [x.name for x in others if table.looks_numeric(x) and not table.is_category(x)]
-    unused = ", ".join(map(repr, sorted({x.name for x in others}.difference(columns))[:10]))
+    unused = listed(sorted({x.name for x in others}.difference(columns)))
     if not columns:
         raise InputError(
             f"{table.name} has no column of numbers" + f", only {unused}" * bool(unused)
@@ -124,8 +124,7 @@ def _frame(table: "DataFile", columns: list[str], arguments: argparse.Namespace)
 def _groups(frame: Any, table: "DataFile", arguments: argparse.Namespace) -> tuple[list[Any], str]:
     labels = frame.pop(arguments.group)
     found = list(labels.dropna().drop_duplicates().sort_values())
-    shown = ", ".join(map(repr, found[:8])) + (", ..." if len(found) > 8 else "")
-    where = f"{table.name}, column {arguments.group!r}"
+    where, shown = f"{table.name}, column {arguments.group!r}", listed(found)
     levels = arguments.levels or found
     if len(levels) != 2:
         fix = "; choose two with --levels" if len(found) > 2 else ""

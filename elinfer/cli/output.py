@@ -4,11 +4,12 @@ import json
 import math
 import sys
 from argparse import ArgumentTypeError
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from elinfer.errors import InputError
 from elinfer.files import atomic_path
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps")
@@ -16,9 +17,21 @@ FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps")
 
 def say(kind: str, message: str) -> None:
     """Print one line on standard error, with no control characters from a user's file."""
-    line = " ".join(message.splitlines())
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
-    print(f"elinfer: {kind}: {shown}", file=sys.stderr)
+    print(f"elinfer: {kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+
+
+def printable(text: Any) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def check_output(output: str, inputs: Iterable[str | None]) -> None:
+    """Refuse, before any work is done, a file that cannot be written or that is also read."""
+    path = Path(output)
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        problem = "it is a folder" if path.is_dir() else "its folder does not exist"
+        raise InputError(f"cannot write {output}: {problem}")
+    if path.exists() and any(x and Path(x).exists() and path.samefile(x) for x in inputs):
+        raise InputError(f"cannot write over {output}: it is also an input, and would be lost")
 
 
 def print_json(result: Any) -> None:

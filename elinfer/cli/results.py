@@ -8,7 +8,7 @@ from typing import Any
 
 from elinfer.cli.estimation import level, number
 from elinfer.cli.output import figure_path, new_axes, print_json, save_figure
-from elinfer.errors import ConvergenceError, InputError
+from elinfer.errors import ConvergenceError, InputError, listed
 
 
 def add_result_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,9 +45,8 @@ def run_test(fit: Any, arguments: argparse.Namespace) -> Any:
         return None
     size = len(fit.names)
     if arguments.null != [0] and len(arguments.null) != size:
-        names = ", ".join(map(str, fit.names[:6])) + (", ..." if size > 6 else "")
         raise InputError(
-            f"--null needs one value for each of the {size} parameters ({names}), "
+            f"--null needs one value for each of the {size} parameters ({listed(fit.names)}), "
             f"but has {len(arguments.null)}"
         )
     return fit.test([0.0] * size if arguments.null == [0] else arguments.null)
@@ -62,13 +61,10 @@ def show(fit: Any, test: Any, arguments: argparse.Namespace, **extra: Any) -> No
     if arguments.json:
         results = _as_data(fit, test, arguments.alpha) | extra
     else:
-        results = _as_reports(fit, test, arguments.alpha, extra)
+        results = "\n\n".join(map(str, _as_reports(fit, test, arguments.alpha, extra)))
     for path, ax in figures:
         save_figure(ax, path)
-    if arguments.json:
-        print_json(results)
-    else:
-        print(*results, sep="\n\n")
+    (print_json if arguments.json else print)(results)
 
 
 def _as_data(fit: Any, test: Any, alpha: float) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """elinfer reweight: add weights that meet known margins to a table."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 import elinfer
-from elinfer.cli.estimation import divergence, level
+from elinfer.cli.estimation import level, number_or_name
 from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments
-from elinfer.cli.output import figure_path, new_axes, print_json, save_figure, say
+from elinfer.cli.output import check_output, figure_path, new_axes, print_json, save_figure, say
 from elinfer.errors import InputError
 
 _MARGINS_HELP = """\
@@ -55,12 +54,7 @@ def add_parser(subparsers: Any) -> None:
 
     group = parser.add_argument_group("method")
     add = group.add_mutually_exclusive_group().add_argument
-    add(
-        "--divergence",
-        type=divergence,
-        default="et",
-        help="raking or et (default), linear, el, ...",
-    )
+    add("--divergence", type=number_or_name, default="et", help="raking (default), linear, el, ...")
     add("--bounds", nargs=2, type=float, metavar=("LOW", "HIGH"), help="of weight / design weight")
     add = group.add_mutually_exclusive_group().add_argument
     add("--ridge", type=float, metavar="RHO", help="relax the margins by a ridge")
@@ -123,10 +117,8 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError("--reference goes with --columns or --categories")
     if arguments.by and not (arguments.mean or arguments.total):
         raise InputError("--by goes with --mean or --total")
-    output = Path(arguments.output or "")
-    for other in filter(None, (arguments.margins, arguments.reference)):
-        if output.is_file() and Path(other).exists() and output.samefile(other):
-            raise InputError(f"--output would write over {other}")
+    if arguments.output:
+        check_output(arguments.output, [arguments.margins, arguments.reference])
 
 
 def _use_own_names(arguments: argparse.Namespace, table: Any, options: list[str]) -> None:

@@ -1,17 +1,21 @@
 """elinfer tag: train, apply, evaluate and self-train a part-of-speech tagger."""
 
 import argparse
+import json
 import sys
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
 
-from elinfer.cli.output import print_json, say
-from elinfer.errors import ElinferWarning, InputError
+from elinfer.cli.estimation import level, number_or_name
+from elinfer.cli.output import check_output, print_json, printable, say
+from elinfer.errors import ElinferWarning, InputError, listed
 from elinfer.files import atomic_path
 
 _CORPUS = "CoNLL-U, word/TAG or two-column files, or an NLTK corpus such as nltk:treebank"
+_SPLITTING = "in plain text, split marks off words"
 _TAGGER_OPTIONS = ("divergence", "penalty", "features", "min_count", "history", "beam", "rng")
 
 
@@ -22,56 +26,52 @@ def add_parser(subparsers: Any) -> None:
 
     train = _add_action(actions, "train", _train, "train a tagger, and save it")
     _add_training(train)
-    train.add_argument(
-        "--theta-from", nargs="+", metavar="FILE", help="a second corpus that supplies the moments"
-    )
+    add = train.add_argument
+    add("--theta-from", nargs="+", metavar="FILE", help="a second corpus that supplies the moments")
 
     predict = _add_action(actions, "predict", _predict, "tag a file, keeping its format")
-    predict.add_argument("model", metavar="MODEL")
-    predict.add_argument("text", metavar="FILE", help=f"plain text, or {_CORPUS}")
-    predict.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
-    predict.add_argument("--json", action="store_true", help="give tags with their probabilities")
-    _add_splitting(predict)
+    add = predict.add_argument
+    add("model", metavar="MODEL")
+    add("text", metavar="FILE", help=f"plain text, or {_CORPUS}")
+    add("-o", "--output", metavar="FILE", help="default: standard output")
+    add("--json", action="store_true", help="give tags with their probabilities")
+    add("--split-punctuation", action="store_true", help=_SPLITTING)
 
     evaluate = _add_action(actions, "evaluate", _evaluate, "measure accuracy, with intervals")
-    evaluate.add_argument("model", metavar="MODEL", help="leave it out with --folds", nargs="?")
-    evaluate.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
-    evaluate.add_argument("--folds", type=int, metavar="K", help="cross-validate on the corpus")
-    evaluate.add_argument("--compare", metavar="MODEL", help="a paired test against another model")
-    evaluate.add_argument(
-        "--baseline", metavar="CORPUS", help="compare with the most frequent tags of this corpus"
-    )
-    evaluate.add_argument("--alpha", type=float, default=0.05, help="1 - confidence level")
-    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    add = evaluate.add_argument
+    add("model", metavar="MODEL", help="leave it out with --folds", nargs="?")
+    add("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
+    add("--folds", type=int, metavar="K", help="cross-validate on the corpus")
+    add("--compare", metavar="MODEL", help="a paired test against another model")
+    add("--baseline", metavar="CORPUS", help="compare with the most frequent tags of this corpus")
+    add("--alpha", type=level, default=0.05, help="1 - confidence level")
+    add("--json", action="store_true", help="print one JSON object")
     _add_tagger_options(evaluate)
 
     grow = _add_action(actions, "self-train", _self_train, "train with unlabelled text as well")
     _add_training(grow)
-    grow.add_argument(
-        "--unlabelled", "--unlabeled", nargs="+", required=True, metavar="FILE", help="plain text"
-    )
-    grow.add_argument("--unlabelled-format", metavar="FORMAT", help="default: detect")
-    grow.add_argument("--held-out", metavar="FILE", help="judges each step (default: a fifth)")
-    grow.add_argument(
+    add = grow.add_argument
+    add("--unlabelled", "--unlabeled", nargs="+", required=True, metavar="FILE", help="plain text")
+    add("--unlabelled-format", metavar="FORMAT", help="default: detect")
+    add("--held-out", metavar="FILE", help="judges each step (default: a fifth)")
+    add(
         "--selection",
         default="confidence",
         help="confidence (default), confidence-length, unknown-words or random",
     )
-    grow.add_argument("--rounds", type=int, default=3, help="default: 3")
-    grow.add_argument("--words-per-round", type=int, metavar="N", help="default: half the corpus")
-    grow.add_argument("--no-word-features", action="store_true", help="only add sentences")
-    _add_splitting(grow)
+    add("--rounds", type=int, default=3, help="default: 3")
+    add("--words-per-round", type=int, metavar="N", help="default: half the corpus")
+    add("--no-word-features", action="store_true", help="only add sentences")
+    add("--split-punctuation", action="store_true", help=_SPLITTING)
 
 
 def _add_action(actions: Any, name: str, run: Any, summary: str) -> argparse.ArgumentParser:
     parser = actions.add_parser(name, help=summary, description=summary)
     parser.set_defaults(run=run)
-    files = parser.add_argument_group("reading files")
-    files.add_argument("--format", help="conllu, columns, csv, word/tag or text (default: detect)")
-    files.add_argument(
-        "--column", type=str.lower, help="upos or xpos (default: the model's, or upos)"
-    )
-    files.add_argument("--encoding", default="utf-8", help="default: utf-8")
+    add = parser.add_argument_group("reading files").add_argument
+    add("--format", help="conllu, columns, csv, word/tag or text (default: detect)")
+    add("--column", type=str.lower, help="upos or xpos (default: the model's, or upos)")
+    add("--encoding", default="utf-8", help="default: utf-8")
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     return parser
 
@@ -83,35 +83,18 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_tagger_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("training", argument_default=argparse.SUPPRESS)
-    group.add_argument(
+    add = parser.add_argument_group("training", argument_default=argparse.SUPPRESS).add_argument
+    add(
         "--divergence",
-        type=_number_or_name,
+        type=number_or_name,
         help="nonnegative-chi2 (default), chi2, et, hellinger, el or a Cressie-Read alpha",
     )
-    group.add_argument(
-        "--penalty", type=_number_or_name, help="auto (default), held-out, ledoit-wolf or a number"
-    )
-    group.add_argument("--features", help="default or paper")
-    group.add_argument("--min-count", type=int, metavar="N", help="drop rarer features")
-    group.add_argument(
-        "--no-history", dest="history", action="store_false", help="ignore past tags"
-    )
-    group.add_argument("--beam", type=int, metavar="N", help="default: 5")
-    group.add_argument("--seed", dest="rng", type=int, metavar="N", help="default: 0")
-
-
-def _add_splitting(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--split-punctuation", action="store_true", help="in plain text, split marks off words"
-    )
-
-
-def _number_or_name(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text.lower()
+    add("--penalty", type=number_or_name, help="auto (default), held-out, ledoit-wolf or a number")
+    add("--features", help="default or paper")
+    add("--min-count", type=int, metavar="N", help="drop rarer features")
+    add("--no-history", dest="history", action="store_false", help="ignore past tags")
+    add("--beam", type=int, metavar="N", help="default: 5")
+    add("--seed", dest="rng", type=int, metavar="N", help="default: 0")
 
 
 def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -133,21 +116,9 @@ def _read(sources: list[str], arguments: argparse.Namespace, column: str = "upos
     return [s for source in sources for s in read_corpus(source, arguments.format, **options)]
 
 
-def _check_output(output: str, inputs: list[str | None]) -> None:
-    """Refuse before the work is done."""
-    path = Path(output)
-    if path.is_dir() or not path.resolve().parent.is_dir():
-        problem = "it is a folder" if path.is_dir() else "its folder does not exist"
-        raise InputError(f"cannot write {output}: {problem}")
-    if path.exists() and any(
-        name and Path(name).exists() and path.samefile(name) for name in inputs
-    ):
-        raise InputError(f"the output {output} is also an input, and would be lost")
-
-
 def _check_model_output(arguments: argparse.Namespace, other_inputs: list[str | None]) -> None:
     """With ``-o *.conllu``, the shell makes the first corpus the output."""
-    _check_output(arguments.output, [*arguments.corpus, *other_inputs])
+    check_output(arguments.output, [*arguments.corpus, *other_inputs])
     path, suffixes = Path(arguments.output), {Path(name).suffix for name in arguments.corpus}
     if path.suffix in suffixes - {""} and path.is_file() and not is_zipfile(path):
         raise InputError(f"the output {path} looks like a corpus, and would be lost")
@@ -199,7 +170,7 @@ def _predict(arguments: argparse.Namespace) -> None:
     if arguments.output in ("-", "/dev/stdout"):
         arguments.output = None
     if arguments.output:
-        _check_output(arguments.output, [arguments.model, arguments.text])
+        check_output(arguments.output, [arguments.model, arguments.text])
     tagger = Tagger.load(arguments.model)
     column = arguments.column or tagger.column
     document = Document.read(arguments.text, arguments.format, column, arguments.encoding)
@@ -215,7 +186,9 @@ def _predict(arguments: argparse.Namespace) -> None:
             answers += apply(sentences[start : start + 1000])
             bar.update(len(answers) - bar.n)
     if arguments.json:
-        _write(_as_json(answers), "utf-8", arguments.output)
+        rows = [each._asdict() | {"confidences": each.confidences.tolist()} for each in answers]
+        content = json.dumps({"sentences": rows}, ensure_ascii=False)
+        _write(content + "\n", "utf-8", arguments.output)
     else:
         _write(document.with_tags(answers), arguments.encoding, arguments.output)
 
@@ -240,13 +213,6 @@ def _doubt_format(document: Any, tagger: Any, name: str) -> None:
         warnings.warn(message, ElinferWarning, stacklevel=1)
 
 
-def _as_json(predictions: list[Any]) -> str:
-    import json
-
-    rows = [each._asdict() | {"confidences": each.confidences.tolist()} for each in predictions]
-    return json.dumps({"sentences": rows}, ensure_ascii=False) + "\n"
-
-
 def _write(content: str, encoding: str, output: str | None) -> None:
     try:
         data = content.encode(encoding)
@@ -266,10 +232,8 @@ def _cross_validate(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]
         raise InputError("--folds trains its own taggers, and takes no --compare or --baseline")
     if arguments.model and is_zipfile(arguments.model):
         raise InputError(f"--folds trains its own taggers: leave out the model {arguments.model}")
-    gold, folds = (
-        _read([*filter(None, [arguments.model]), *arguments.corpus], arguments),
-        arguments.folds,
-    )
+    gold = _read([*filter(None, [arguments.model]), *arguments.corpus], arguments)
+    folds = arguments.folds
     result = cross_validate(
         gold, lambda: _new_tagger(arguments), folds=folds, progress=not arguments.quiet
     )
@@ -297,7 +261,7 @@ def _test(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
 def _note_foreign_tags(gold: list[Any], tagger: Any) -> None:
     known = set(tagger.tags)
     if foreign := [tag for sentence in gold for _, tag in sentence if tag not in known]:
-        shown = ", ".join(map(repr, sorted(set(foreign))[:5]))
+        shown = listed(sorted(set(foreign)))
         message = (
             f"the model lacks tags of the corpus, such as {shown}; their words count as errors "
             f"({len(foreign):,} in all)"
@@ -306,12 +270,8 @@ def _note_foreign_tags(gold: list[Any], tagger: Any) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from dataclasses import asdict
-
     from elinfer.tagging import compare
 
-    if not 0 < arguments.alpha < 1:
-        raise InputError(f"--alpha must lie between 0 and 1, got {arguments.alpha}")
     result, rivals = _test(arguments) if arguments.folds is None else _cross_validate(arguments)
     summary, confusions = result.summary(arguments.alpha), result.confusions()
     tests = {name: compare(result, rival, arguments.alpha) for name, rival in rivals.items()}
@@ -333,8 +293,4 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         label = "most frequent tag" if name == "baseline" else arguments.compare
         print(f"against {label} ({rivals[name].accuracy:.2%}): {test}")
     if len(confusions):
-        print(f"\n{confusions.map(_printable).to_string(index=False)}")
-
-
-def _printable(cell: Any) -> Any:
-    return cell if str(cell).isprintable() else ascii(cell)
+        print(f"\n{confusions.map(printable).to_string(index=False)}")

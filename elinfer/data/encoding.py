@@ -13,7 +13,7 @@ from elinfer.arrays import Array
 from elinfer.data.columns import column_of
 from elinfer.data.factors import Factor, as_numbers
 from elinfer.data.formulas import Terms, columns_of, factors_of
-from elinfer.errors import InputError
+from elinfer.errors import InputError, listed
 from elinfer.resources import require_memory
 
 #: A factor, and whether it gives up one column because earlier terms span it.
@@ -68,7 +68,7 @@ class Encoder:
         if factor not in self._levels:
             return [f"{factor.name}[{field}]" for field in fields[is_reduced:]]
         contrasts, levels = factor.coding()[0], fields.tolist()
-        with factor.named_in_errors(f"; its levels are {_listed(levels)}"):
+        with factor.named_in_errors(f"; its levels are {listed(levels)}"):
             self._contrasts[factor, is_reduced] = np.asarray(
                 contrasts.get_coding_matrix(levels, reduced_rank=is_reduced), dtype=float
             )
@@ -82,9 +82,8 @@ class Encoder:
         values = {factor: factor.values(frame, self._states) for factor in self._factors}
         matrix, start = np.empty((len(frame), len(self.names)), order="F"), 0
         for term in self._products:
-            block, *others = [self._block(*each, values[each[0]], frame) for each in term] or [
-                np.ones((1, 1))
-            ]
+            blocks = [self._block(*each, values[each[0]], frame) for each in term]
+            block, *others = blocks or [np.ones((1, 1))]
             for other in others:
                 with np.errstate(all="ignore"):
                     block = (other[:, :, None] * block[:, None, :]).reshape(len(frame), -1)
@@ -106,15 +105,11 @@ class Encoder:
         if (codes < 0).any():
             row = int(codes.argmin())
             raise InputError(
-                f"the term {factor.name!r} has the level {_listed(values[row : row + 1].tolist())} "
+                f"the term {factor.name!r} has the level {listed(values[row : row + 1])} "
                 f"in row {frame.index[row]}, which the fit has not seen; its levels are "
-                f"{_listed(levels.tolist())}"
+                f"{listed(levels)}"
             )
         return self._contrasts[factor, is_reduced][codes]
-
-
-def _listed(levels: Sequence[Any]) -> str:
-    return ", ".join(map(repr, levels[:10])) + (", …" if len(levels) > 10 else "")
 
 
 def _levels(factor: Factor, values: Any, frame: Any, n_rows: int) -> Any:
@@ -124,21 +119,21 @@ def _levels(factor: Factor, values: Any, frame: Any, n_rows: int) -> Any:
     found, term = pd.Categorical(values).remove_unused_categories(), f"the term {factor.name!r}"
     if (found.codes < 0).any():
         raise InputError(f"{term} is nan in row {frame.index[found.codes.argmin()]}")
-    levels, listed = found.categories.tolist(), factor.coding()[1]
+    levels, stated = found.categories.tolist(), factor.coding()[1]
     if values.dtype.kind == "O" and len(levels) > max(n_rows / 2, 2):
         raise InputError(
             f"{term} is text with {len(levels):,} different values in {n_rows:,} rows, such as "
             f"{levels[0]!r}. If it holds numbers, convert it"
         )
     if len(levels) < 2:
-        raise InputError(f"{term} has only one level, {_listed(levels)}; leave it out")
-    if listed is None:
+        raise InputError(f"{term} has only one level, {listed(levels)}; leave it out")
+    if stated is None:
         return found.categories
-    if omitted := [level for level in levels if level not in listed]:
-        raise InputError(f"{term} omits {_listed(omitted)}, which the data have")
-    if len(listed) > len(levels):
-        raise InputError(f"{term} must list each level of the data once: {_listed(levels)}")
-    return pd.Index(listed)
+    if omitted := [level for level in levels if level not in stated]:
+        raise InputError(f"{term} omits {listed(omitted)}, which the data have")
+    if len(stated) > len(levels):
+        raise InputError(f"{term} must list each level of the data once: {listed(levels)}")
+    return pd.Index(stated)
 
 
 @lru_cache(maxsize=64)

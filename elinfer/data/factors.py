@@ -68,10 +68,8 @@ class Factor:
         #: The arguments of C(...), if that is what the factor is.
         self._coding: ast.Call | None = None
         if isinstance(tree, ast.Call) and ast.unparse(tree.func) == "C" and tree.args:
-            self._tree, self._coding = (
-                tree.args[0],
-                ast.Call(tree.func, tree.args[1:], tree.keywords),
-            )
+            self._tree = tree.args[0]
+            self._coding = ast.Call(tree.func, tree.args[1:], tree.keywords)
             for node in (*self._coding.args, *(each.value for each in tree.keywords)):
                 if not (isinstance(node, ast.Name) and node.id in _CONTRASTS):
                     self._check(node)

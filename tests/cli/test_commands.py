@@ -168,7 +168,7 @@ def test_instruments(data, run):
         ("mean data.csv --encoding klingon", "no text encoding named 'klingon'"),
         ("mean data.csv --columns arm", "line 2, column 'arm': 'treated' is not a number"),
         ("mean data.csv --columns a A", "named twice"),
-        ("mean data.csv --columns a b --null 1", "each of the 2 parameters (a, b), but has 1"),
+        ("mean data.csv --columns a b --null 1", "each of the 2 parameters ('a', 'b'), but has 1"),
         ("mean data.csv --null 1,5", "write decimals with a point"),
         ("mean data.csv --alpha 95", "--alpha: 95 is not strictly between"),
         ("mean data.csv --divergence kl", "divergence 'kl' is unknown"),

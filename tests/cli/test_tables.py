@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from elinfer.cli.options import TableOptions
 from elinfer.cli.tables import read_table, write_with_column
+from elinfer.cli.tables.numbers import plain_floats
 from elinfer.errors import ElinferWarning, InputError
 
 CLEAN = "g,x,y\nu,1.5,1200\nv,-2.25,7\nu,1000.5,31\n"
@@ -277,3 +278,9 @@ def test_another_format_keeps_codes_and_text(read, tmp_path, suffix):
         "x": [1.5, 2],
         "w": [1, 2],
     }
+
+
+@pytest.mark.parametrize("dtype", [object, "string[pyarrow]"])
+def test_a_point_is_no_decimal_mark_beside_decimal_commas(dtype):
+    assert plain_floats(pd.Series(["1,5", "-2"], dtype=dtype), ",").tolist() == [1.5, -2]
+    assert plain_floats(pd.Series(["1,5", "1.234"], dtype=dtype), ",") is None

@@ -65,7 +65,8 @@ def plain_floats(cells: pd.Series, decimal: str = ".") -> np.ndarray | None:
 
     def cast(part: Any) -> np.ndarray:
         array = pa.array(part, from_pandas=True)
-        if decimal == "," and array.type == pa.string():  # A point must then fail to parse.
+        if decimal == "," and array.type in (pa.string(), pa.large_string()):
+            # A point marks thousands then, and must fail to parse.
             array = pc.replace_substring(pc.replace_substring(array, ".", "_"), ",", ".")
         return np.array(array.cast(pa.float64(), safe=False))
 
