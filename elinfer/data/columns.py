@@ -43,10 +43,10 @@ def as_frame(data: Any, name: str) -> Any:
         return as_frame({label: data[label] for label in data.dtype.names}, name)
     else:
         raise TypeError(f"{name} must be a table with named columns, got {type(data).__name__}")
-    is_open = [dtype.name == "object" or isinstance(dtype, pd.ArrowDtype) for dtype in frame.dtypes]
-    if any(is_open):
+    dtypes = frame.dtypes
+    if kinds := [t for t in dtypes.unique() if t.name == "object" or isinstance(t, pd.ArrowDtype)]:
         frame = frame.copy(deep=False)
-        for position in np.flatnonzero(is_open):
+        for position in np.flatnonzero(dtypes.isin(kinds)):
             frame.isetitem(position, _settled(frame.iloc[:, position]).array)
     return frame
 

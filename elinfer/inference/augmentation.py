@@ -1,5 +1,7 @@
 """Pseudo-rows that keep zero inside the convex hull."""
 
+from typing import Any
+
 import numpy as np
 
 from elinfer.arrays import Array
@@ -22,8 +24,8 @@ def augment(kind: str, matrices: Array, masses: Array | None) -> Array:
     return np.concatenate([matrices, extra], axis=1)
 
 
-def extended_masses(kind: str, masses: Array | None) -> Array | None:
-    """Give each pseudo-row a mass of one."""
+def extended_masses(kind: str, masses: Any) -> Any:
+    """Give each pseudo-row a mass of one. None stands for a mass of one on every row."""
     extra = 1 if kind == "adjusted" else 2
     return None if masses is None else np.pad(masses, ((0, 0), (0, extra)), constant_values=1.0)
 

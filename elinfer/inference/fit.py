@@ -12,20 +12,28 @@ from elinfer import plots
 from elinfer.arrays import Array
 from elinfer.data.sample import NO_LABELS, Labels, Sample, check_level
 from elinfer.display import Report, Table, plain_data
-from elinfer.errors import InputError
+from elinfer.errors import InputError, listed
 from elinfer.inference import contrasts
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.automatic import choose, requested
-from elinfer.inference.contrasts import Linear, Smooth, as_hypothesis, selector
+from elinfer.inference.contrasts import Linear, as_hypothesis, selector
 from elinfer.inference.influence import Influence
+from elinfer.inference.laws import Fisher, Law
 from elinfer.inference.multiple import Comparisons, Family
-from elinfer.inference.profile import Profile
+from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.regions import Region
 from elinfer.inference.results import Frozen, Test
-from elinfer.resources import require_memory
+from elinfer.program.status import Status
+from elinfer.resources import require_memory, spans
 from elinfer.sampling.design import Design, Pooling
 
 _SUMMARY_ROWS = 40
+_SMALLEST_SHOWN = 1e-4
+# With more degrees of freedom than this, an interval is at most 1% wider for them.
+_FEW_DF = 120
+# Parameters whose searches run as one batch.
+_AT_ONCE = 128
+_ALTERNATIVES = {"two-sided": 0, "greater": 1, "less": -1}
 
 
 class Description(NamedTuple):
@@ -86,8 +94,66 @@ class Fit(Frozen):
 
     @property
     def bse(self) -> Any:
-        """The standard errors."""
-        return self._description.labels.by_column(self._profile.errors.copy())
+        """The standard errors; NaN where the data cannot show one."""
+        return self._description.labels.by_column(self._errors.copy())
+
+    @cached_property
+    def _errors(self) -> Array:
+        return np.where(self._is_blind(), np.nan, self._profile.errors)
+
+    def _is_blind(self, rows: Array | None = None) -> Array:
+        return self._profile.is_blind(rows)
+
+    @property
+    def pvalues(self) -> Any:
+        """The p-value of each parameter against zero.
+
+        Zero can lie so far out that no weights are found for it. The p-value is then that of the
+        last value on the way which had some, which errs upwards, if that is below 0.05.
+        """
+        return self._description.labels.by_column(self._pvalues(self._chosen(None)))
+
+    def _pvalues(self, chosen: list[int], floor: float = 0.0) -> Array:
+        """Return p-values against zero. One below `floor` may come from a nearer value."""
+        found, size = np.full(len(chosen), np.nan), self._profile.size
+        for start in range(0, len(chosen), _AT_ONCE):
+            places = start + np.flatnonzero(np.isfinite(self._errors[chosen[start:][:_AT_ONCE]]))
+            own = [chosen[place] for place in places]
+            rows, estimate = selector(own, size), self._profile.estimate[own]
+            laws, values = [self._part(row[None]).law for row in rows], np.zeros(len(own))
+            if floor and all(law and law.resolution < floor for law in laws):
+                # A far hypothesis is slow to reach, and the p-value only falls on the way.
+                reach = (
+                    1.5 * np.sqrt([law.critical(floor) for law in laws if law]) * self._errors[own]
+                )
+                values = estimate - np.clip(estimate, -reach, reach)
+            statistics = self._statistics(rows, values)
+            for place, row, law, value, statistic in zip(
+                places, rows, laws, values, statistics, strict=True
+            ):
+                pvalue = law.pvalue(statistic) if law else np.nan
+                if np.isnan(pvalue) or (value != 0 and pvalue >= floor):
+                    pvalue = self._pvalue_at_zero(row[None], law)
+                found[place] = pvalue
+        return found
+
+    def _statistics(self, rows: Array, values: Array) -> Array:
+        """Return the deciding statistics of many hypotheses, or NaN where that is no quicker."""
+        if len(rows) and (deciding := self._whole.deciding).searches_jointly:
+            return deciding.statistics(rows, values)
+        parts = (self._part(row[None]) for row in rows)
+        pairs = zip(parts, values[:, None], strict=True)
+        return np.array([part.score(value) if part.law else np.nan for part, value in pairs])
+
+    def _pvalue_at_zero(self, row: Array, law: Law | None) -> float:
+        try:
+            test = self._test(row, np.zeros(1))
+        except InputError:  # Zero is outside the parameter's bounds, or the conditions' domain.
+            return np.nan
+        if test.lower_bound is None or law is None:
+            return test.pvalue
+        bound = law.pvalue(test.lower_bound)
+        return bound if bound < 0.05 else np.nan
 
     @property
     def nobs(self) -> int:
@@ -112,7 +178,8 @@ class Fit(Frozen):
     def cov_params(self) -> Any:
         """Return the estimates' covariance matrix."""
         require_memory(self._profile.size, self._profile.size, "the covariance", copies=2)
-        return self._table(self._profile.root.T @ self._profile.root, self.names, self.names)
+        root = np.where(self._is_blind(), np.nan, self._profile.root)
+        return self._table(root.T @ root, self.names, self.names)
 
     def _table(self, values: Array, index: Sequence[Any], columns: Sequence[Any]) -> Any:
         if self._description.labels.columns is None:
@@ -126,7 +193,9 @@ class Fit(Frozen):
         return Calibrated(self._profile, *choose(self._profile))
 
     def _calibrate(self, profile: Profile) -> Calibrated:
-        """Calibrate the profile of a part of the parameters."""
+        """Calibrate the profile of a part of the parameters, as the whole if it has no own way."""
+        if profile.calibrations is not None:
+            return Calibrated(profile, *choose(profile))
         return Calibrated(profile, self._whole.calibration)
 
     def _part(self, lhs: Array | None) -> Calibrated:
@@ -138,7 +207,9 @@ class Fit(Frozen):
             self._parts[key] = self._calibrate(self._profile.restrict(Linear(lhs)))
         return self._parts[key]
 
-    def test(self, value: Any = None, lhs: Any = None, *, rhs: Any = None) -> Test:
+    def test(
+        self, value: Any = None, lhs: Any = None, *, rhs: Any = None, alternative: str = "two-sided"
+    ) -> Test:
         """Test a hypothesis. Parameters that it does not fix are profiled out.
 
         Parameters
@@ -150,6 +221,8 @@ class Fit(Frozen):
             The matrix L of the hypothesis Lθ = value.
         rhs : array_like, optional
             Another name for `value`.
+        alternative : {"two-sided", "greater", "less"}
+            For a hypothesis of one equation: the side on which the left side may truly lie.
 
         Returns
         -------
@@ -158,7 +231,27 @@ class Fit(Frozen):
         if rhs is not None and value is not None:
             raise InputError("give value or rhs, not both")
         matrix, vector = as_hypothesis(value if rhs is None else rhs, lhs, self.names)
-        return self._test(matrix, vector)
+        if (side := _side(alternative)) and len(vector) > 1:
+            raise InputError(f"a one-sided test takes one equation, and this has {len(vector)}")
+        test = self._checked_test(matrix, vector)
+        if not side:
+            return test
+        estimate = self._profile.estimate if matrix is None else matrix @ self._profile.estimate
+        half = test.pvalue / 2
+        pvalue = half if side * (estimate - vector)[0] > 0 else 1 - half
+        return replace(
+            test, pvalue=pvalue, alternative=alternative, _resolution=test._resolution / 2
+        )
+
+    def _checked_test(self, lhs: Array | None, value: Array) -> Test:
+        # A joint test of means counts a column without spread as known, and says so.
+        is_spared = len(value) > 1 and (self._profile.is_mean or self._profile.is_penalized)
+        if is_spared or not self._is_blind(lhs).any():
+            return self._test(lhs, value)
+        evaluation = Evaluation(np.nan, Status.ERROR_UNKNOWN, len(value))
+        return Test(
+            pvalue=np.nan, calibration=self.calibration, notes=self._notes(), _evaluation=evaluation
+        )
 
     def _test(self, lhs: Array | None, value: Array) -> Test:
         part, labels = self._part(lhs), self._description.labels
@@ -170,7 +263,14 @@ class Fit(Frozen):
         everything = list(range(self._profile.size))
         return everything if params is None else contrasts.positions(params, self.names)
 
-    def conf_int(self, alpha: float = 0.05, params: Any = None, simultaneous: bool = False) -> Any:
+    def conf_int(
+        self,
+        alpha: float = 0.05,
+        params: Any = None,
+        simultaneous: bool = False,
+        *,
+        alternative: str = "two-sided",
+    ) -> Any:
         """Return a profile interval for each parameter: one row of lower and upper end.
 
         Parameters
@@ -181,22 +281,37 @@ class Fit(Frozen):
             The parameters; all by default.
         simultaneous : bool
             Make all intervals cover together with chance 1 − alpha.
+        alternative : {"two-sided", "greater", "less"}
+            ``"greater"`` gives a lower bound, and ``"less"`` an upper one.
 
         Returns
         -------
         array or data frame
-            An end is infinite if no value on that side is rejected.
+            An end is infinite if no value on that side is rejected. Both are NaN if the data
+            cannot show the parameter's error.
         """
         alpha, chosen = check_level(alpha), self._chosen(params)
-        if simultaneous:
+        if side := _side(alternative):
+            if not (alpha := 2 * alpha / (len(chosen) if simultaneous else 1)) < 1:
+                raise InputError("a one-sided interval needs an alpha below 0.5")
+        elif simultaneous:
             alpha = self._family(len(chosen), lambda root: root[:, chosen]).level(alpha)
         ends = self._own_intervals(chosen, alpha)
+        if side:
+            ends[~np.isnan(ends[:, 0]), int(side > 0)] = side * np.inf
         return self._table(ends, [self.names[j] for j in chosen], ["lower", "upper"])
 
     def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
-        parts = (chosen[start : start + 64] for start in range(0, len(chosen), 64))
-        size = self._profile.size
-        return np.vstack([self._intervals(selector(part, size), alpha) for part in parts])
+        size, ends = self._profile.size, np.empty((len(chosen), 2))
+        for span in spans(len(chosen), _AT_ONCE):
+            ends[span] = self._checked_intervals(selector(chosen[span], size), alpha)
+        return ends
+
+    def _checked_intervals(self, rows: Array, alpha: float) -> Array:
+        ends = np.full((len(rows), 2), np.nan)
+        if (is_shown := ~self._is_blind(rows)).any():
+            ends[is_shown] = self._intervals(rows[is_shown], alpha)
+        return ends
 
     def _intervals(self, rows: Array, alpha: float) -> Array:
         parts = [self._part(row[None]) for row in rows]
@@ -208,6 +323,9 @@ class Fit(Frozen):
     def _family(self, count: int, combine: Callable[[Array], Array]) -> Family:
         profile = self._profile
         root = combine(profile.root) if profile.size < profile.n else None
+        if root is not None and root.size:  # Of all roots, this one does not depend on the solver.
+            root = np.linalg.qr(root).R
+            root *= np.where(np.diagonal(root) < 0, -1, 1)[:, None]
         return Family(count, root, profile.options)
 
     def conf_region(self, alpha: float = 0.05, params: Any = None, n_points: int = 100) -> Region:
@@ -229,6 +347,11 @@ class Fit(Frozen):
         alpha, chosen = check_level(alpha), self._chosen(params)
         if not isinstance(n_points, int | np.integer) or not 3 <= n_points <= 100_000:
             raise InputError(f"n_points must be an integer from 3 to 100,000, got {n_points!r}")
+        if (
+            not (self._profile.is_mean or self._profile.is_penalized)
+            and self._is_blind()[chosen].any()
+        ):
+            raise InputError(f"{self._blind_note()} Leave it out of params")
         part = self._part(None if params is None else selector(chosen, self._profile.size))
         names = [self.names[j] for j in chosen]
         part.threshold(alpha)  # An alpha that the resamples cannot resolve is refused now.
@@ -264,8 +387,8 @@ class Fit(Frozen):
         if names is not None and len(names) != len(rows):
             raise InputError(f"names must have length {len(rows)}, but has length {len(names)}")
         family = self._family(len(rows), lambda root: root @ rows.T)
-        tests = [self._test(rows[[k]], values[[k]]) for k in range(len(rows))]
-        lower, upper = self._intervals(rows, family.level(alpha)).T
+        tests = [self._checked_test(rows[[k]], values[[k]]) for k in range(len(rows))]
+        lower, upper = self._checked_intervals(rows, family.level(alpha)).T
         return Comparisons(
             names=list(names or (f"row {k}" for k in range(len(rows)))),
             estimate=rows @ self._profile.estimate, lower=lower, upper=upper,
@@ -306,26 +429,9 @@ class Fit(Frozen):
         >>> ratio.test(2).pvalue > 0.05
         True
         """
-        profile, named = self._profile, contrasts.by_name(function, self.names)
-        errors = np.where(profile.errors > 0, profile.errors, 1e-3)
-        # Short steps stay clear of a ratio's pole, but must not drown in the estimate's rounding.
-        steps = np.clip(1e-8 * np.abs(profile.estimate), 1e-5 * errors, 1e-2 * errors)
-        contrast = Smooth(named, steps)
-        value = contrast.value(profile.estimate[None])[0]
-        if not np.isfinite(value).all():
-            raise InputError(f"function is not finite at the estimate: it gives {value}")
-        names = [names] if isinstance(names, str) else names
-        if names is None and isinstance(function, np.ufunc):
-            names = self._description.labels.columns
-        if names is not None and len(names) != len(value):
-            raise InputError(
-                f"function gives {len(value)} values, but there are {len(names)} names"
-            )
-        labels = self._description.labels._replace(columns=names and tuple(names))
-        title = f"{self._description.title}: a function of the parameters"
-        return Fit(
-            profile.restrict(contrast), self._description._replace(title=title, labels=labels)
-        )
+        from elinfer.inference.transformed import transformed
+
+        return transformed(self, function, names)
 
     def overid_test(self, kind: str = "lr") -> Test:
         """Test the over-identifying conditions with ``"lr"``, ``"lm"`` or ``"j"``."""
@@ -346,11 +452,11 @@ class Fit(Frozen):
         """Plot one parameter's statistic with its interval, and return the Matplotlib axes."""
         alpha, chosen = check_level(alpha), self._chosen([param])
         row = selector(chosen, self._profile.size)
-        part, ends = self._part(row), self._intervals(row, alpha)[0]
+        part, ends = self._part(row), self._checked_intervals(row, alpha)[0]
         line = part.deciding
-        centre, error = line.estimate[0], line.errors[0]
+        centre, error = line.estimate[0], self._errors[chosen[0]]
         if not error > 0:
-            raise InputError(f"{self.names[chosen[0]]!r} does not vary, so it has no profile")
+            raise InputError(f"{self.names[chosen[0]]!r} has no error, and so no profile")
         widths = np.where(np.isfinite(ends), 1.4 * np.abs(ends - centre), 8 * error)
         values = centre + np.concatenate(
             [np.linspace(-widths[0], 0, 40), np.linspace(0, widths[1], 40)[1:]]
@@ -370,7 +476,15 @@ class Fit(Frozen):
         said = (
             f"{dropped:,} {'row was' if dropped == 1 else 'rows were'} dropped for missing values."
         )
-        return (said, *self._description.notes) if dropped else self._description.notes
+        blind = [self._blind_note()] if self._is_blind().any() else []
+        return (*[said] * bool(dropped), *self._description.notes, *blind)
+
+    def _blind_note(self) -> str:
+        names = listed(self.names[j] for j in np.flatnonzero(self._is_blind()))
+        return (
+            f"The data cannot show the error of {names}: such an estimate rests on one row or "
+            "cluster, or on values without spread. Its error, p-value and interval are NaN."
+        )
 
     def _facts(self) -> dict[str, Any]:
         facts = {"rows": f"{self.nobs:,}", **self._description.facts, "divergence": self.divergence}
@@ -379,11 +493,17 @@ class Fit(Frozen):
         return facts
 
     def summary(self, alpha: float = 0.05) -> Report:
-        """Return the estimates, standard errors and intervals, ready to print."""
+        """Return the estimates, errors, p-values against zero and intervals, ready to print."""
         shown = list(range(min(self._profile.size, _SUMMARY_ROWS)))
         ends = self._own_intervals(shown, check_level(alpha))
         level = f"{100 * (1 - alpha):g}%"
-        columns = {"estimate": self._profile.estimate, "std err": self._profile.errors}
+        columns: dict[str, Any] = {"estimate": self._profile.estimate, "std err": self._errors}
+        rows = selector(shown, self._profile.size)
+        laws = [None if np.isnan(self._errors[j]) else self._part(rows[[j]]).law for j in shown]
+        df = np.array([law.residual_df if isinstance(law, Fisher) else np.nan for law in laws])
+        if np.any(df < _FEW_DF):
+            columns["df"] = ["" if np.isnan(each) else f"{each:.{int(each < 100)}f}" for each in df]
+        columns["p-value"] = list(map(_shown_pvalue, self._pvalues(shown, _SMALLEST_SHOWN), laws))
         columns |= {f"lower {level}": ends[:, 0], f"upper {level}": ends[:, 1]}
         facts = self._facts() | {"calibration": self.calibration}
         notes = [*self._notes(), *self._whole.calibration.notes_on(self._profile)]
@@ -394,17 +514,24 @@ class Fit(Frozen):
             )
         if np.isinf(ends).any():
             notes.append("An infinite end means that the interval is unbounded on that side.")
-        notes += self._spread_notes(ends)
         return Report(self._description.title, facts, [Table(self.names, columns)], notes)
 
-    def _spread_notes(self, ends: Array) -> list[str]:
-        is_flat = np.any(self._profile.errors[: len(ends)] == 0)
-        return ["A column without spread gets an interval of one point."] if is_flat else []
-
     def report(self) -> Report:
-        columns = {"estimate": self._profile.estimate, "std err": self._profile.errors}
+        columns = {"estimate": self._profile.estimate, "std err": self._errors}
         table = Table(self.names, columns)
         return Report(self._description.title, self._facts(), [table], self._notes())
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"notes": plain_data(self._notes())}
+
+
+def _side(alternative: str) -> int:
+    if not isinstance(alternative, str) or alternative not in _ALTERNATIVES:
+        raise InputError(f"alternative must be one of {listed(_ALTERNATIVES)}, got {alternative!r}")
+    return _ALTERNATIVES[alternative]
+
+
+def _shown_pvalue(pvalue: float, law: Law | None) -> str:
+    if law is not None and pvalue <= law.resolution > 0:
+        return f"≤{law.resolution:.2g}"
+    return f"<{_SMALLEST_SHOWN}" if pvalue < _SMALLEST_SHOWN else f"{pvalue:.4f}"

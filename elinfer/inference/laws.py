@@ -98,6 +98,29 @@ class Resampled(Law):
         return float(self.statistics[-min(rank, len(self.statistics))]) * _TIE
 
 
+class Warped(Law):
+    """A smooth law whose quantiles are those of another, moved to match some resampled ones.
+
+    `own` and `theirs` hold increasing roots of statistics that have the same p-values. Past the
+    last pair the ratio stays, so the other law's tail takes over where resamples run out.
+    """
+
+    def __init__(self, base: Law, own: Array, theirs: Array) -> None:
+        self.base, self.own, self.theirs = base, np.append(0.0, own), np.append(0.0, theirs)
+
+    def pvalue(self, statistic: float) -> float:
+        return self.base.pvalue(_warp(statistic, self.own, self.theirs))
+
+    def critical(self, alpha: float) -> float:
+        return _warp(self.base.critical(alpha), self.theirs, self.own)
+
+
+def _warp(statistic: float, source: Array, target: Array) -> float:
+    root = math.sqrt(statistic)
+    moved = root * target[-1] / source[-1] if root > source[-1] else np.interp(root, source, target)
+    return float(moved) ** 2
+
+
 class Discrete(Law):
     """A statistic with finitely many values, whose chances are known."""
 

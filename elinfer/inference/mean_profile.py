@@ -22,6 +22,7 @@ from elinfer.program.rows import Rows
 from elinfer.program.smooth import SMALL_CELLS
 from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
+from elinfer.sampling.order import Distinct, canonical_ranks
 
 _POINTS_DRAWN = 5000
 _MANY_ROWS = 1e9
@@ -30,7 +31,7 @@ _MANY_ROWS = 1e9
 class MeanProfile(Profile):
     """The statistic of the rows x − μ, pooled and augmented as the options ask."""
 
-    is_mean = True
+    is_mean = has_influence = True
 
     def __init__(self, data: Source, options: Options, design: Design = INDEPENDENT) -> None:
         self.data, self.options, self.design = data, options, design
@@ -113,13 +114,16 @@ class MeanProfile(Profile):
             return matrices, masses
         return augment(kind, matrices, masses), extended_masses(kind, masses)
 
-    def _solve(self, offsets: Array, masses: Array | None, **settings: Any) -> Batch:
+    def _solve(self, offsets: Array, starts: Array) -> Batch:
         """Solve a batch in whitened coordinates."""
-        settings |= {"divergence": self.options.divergence, "solver": self.options.solver}
+        divergence, masses = self.options.divergence, self._mass
+        settings: dict[str, Any] = {"starts": starts, "solver": self.options.solver}
         if self._is_shift:
-            return solve_batch(self._white[None], shifts=offsets, masses=masses, **settings)
+            return solve_batch(
+                self._white[None], divergence, shifts=offsets, masses=masses, **settings
+            )
         matrices, masses = self._moved(self._white, offsets, masses)
-        return solve_batch(matrices, masses=masses, **settings)
+        return solve_batch(matrices, divergence, masses=masses, **settings)
 
     def along(self, directions: Array, criticals: Array) -> RayStatistics:
         basis = self._whitening.basis
@@ -143,7 +147,7 @@ class MeanProfile(Profile):
     def _solve_in_parts(self, offsets: Array, starts: Array) -> Batch:
         size = len(offsets) if self._is_shift else max(8 * SMALL_CELLS // self._white.size, 1)
         parts = [
-            self._solve(offsets[i : i + size], self._mass, starts=starts[i : i + size])
+            self._solve(offsets[i : i + size], starts[i : i + size])
             for i in range(0, len(offsets), size)
         ]
         return Batch(*map(np.concatenate, zip(*parts, strict=True)))
@@ -189,15 +193,28 @@ class MeanProfile(Profile):
         return self if options == self.options else MeanProfile(self.data, options, self.design)
 
     def units(self) -> Units | None:
-        if not self.source.is_local:
-            return None
-        mass = None if self._mass is None else self._mass[0]
-        return Units(self.source.n_rows if mass is None else len(mass), self._resampled, mass)
+        return self._units if self.source.is_local else None
 
-    def _resampled(self, masses: Array) -> Array:
-        if self.df == 0:
-            return np.zeros(len(masses))
-        return self._solve(np.zeros((1, self.df)), masses, is_careful=False).statistics
+    @cached_property
+    def _units(self) -> Units:
+        block, ranks = self._centred.whole(), np.arange(len(self._white))
+        if not self.design.is_ordered:
+            ranks = canonical_ranks(self._white, block.dense)
+        distinct = Distinct.of(ranks, block.mass)
+        white = self._white[distinct.positions]
+
+        def statistics(masses: Array) -> Array:
+            if self.df == 0:
+                return np.zeros(len(masses))
+            matrices = white[None]
+            if (kind := self.options.augment) is not None:
+                matrices, masses = augment(kind, matrices, masses), extended_masses(kind, masses)
+            return solve_batch(
+                matrices, self.options.divergence, masses=masses, solver=self.options.solver,
+                is_careful=False,
+            ).statistics  # fmt: skip
+
+        return Units(statistics, distinct.mass)
 
     def conditions(self) -> tuple[Array, Array | None]:
         rows = self._centred
@@ -212,6 +229,10 @@ class MeanProfile(Profile):
         matrix, mass = self._centred.source.whole()
         shift = 0.0 if self._centred.shift is None else self._centred.shift
         return (to_dense(matrix) - shift) / self._typical_size, mass
+
+    def kurtosis(self) -> float:
+        white = self._centred.transformed(self._whitening.basis)
+        return float(white.average(lambda block: block.mass @ block.squared_norms() ** 2))
 
     def points(self) -> Array:
         matrix, mass = self.data.subsample(_POINTS_DRAWN).whole()

@@ -32,13 +32,12 @@ class Evaluation:
 
 
 class Units(NamedTuple):
-    """The independent units that resampling draws from."""
+    """The different independent units that resampling draws from, in canonical order."""
 
-    size: int
     #: Takes rows of masses on the units, and returns the statistic at the estimate under each.
     statistics: Callable[[Array], Array]
-    #: How many draws each unit expects; None for one each.
-    mass: Array | None = None
+    #: How many draws each unit expects.
+    mass: Array
     #: The sample that each unit belongs to, if there are several of fixed size.
     strata: Array | None = None
     #: False if users' own code runs inside `statistics`.
@@ -64,6 +63,8 @@ class Profile(ABC):
     is_penalized = False
     #: Whether `intervals` is quicker for many functions at once than for one after another.
     searches_jointly = False
+    #: Whether `influence` or else `kurtosis` describes independent units.
+    has_influence = False
 
     @property
     @abstractmethod
@@ -144,6 +145,15 @@ class Profile(ABC):
                 end[:] = -np.inf, np.inf
         return ends
 
+    def statistics(self, rows: Array, values: Array) -> Array:
+        """Return the statistic for each hypothesis ``row @ θ = value``, or NaN if it is hard."""
+        pairs = zip(rows[:, None], values[:, None], strict=True)
+        return np.array([self.restrict(Linear(row)).at(value).statistic for row, value in pairs])
+
+    def is_blind(self, rows: Array | None = None) -> Array:
+        """Say for which parameters, or linear functions of them, the data cannot show an error."""
+        return involves(rows, self.errors == 0)
+
     def refit(self, mass: Array) -> Array:
         """Return the estimate under other masses on the units, by default to first order."""
         influence = self.influence()
@@ -163,6 +173,10 @@ class Profile(ABC):
 
         There is a column for each parameter, or one for all. None stands for that of a mean.
         """
+        return None
+
+    def kurtosis(self) -> float | None:
+        """Return Mardia's kurtosis of the influence values, if they are too many to gather."""
         return None
 
     def satterthwaite_law(self) -> Law | None:
@@ -188,6 +202,11 @@ class Profile(ABC):
     def points(self) -> Any:
         """Return the observations to draw a region over, if they live in the parameters' space."""
         return None
+
+
+def involves(rows: Array | None, is_marked: Array) -> Array:
+    """Say which linear functions involve a marked parameter. None stands for the parameters."""
+    return is_marked if rows is None else np.asarray(rows[:, is_marked].any(axis=1))
 
 
 class ExactProfile(Profile):

@@ -37,6 +37,8 @@ class Test(Frozen):
         The p-value under the calibration in use.
     calibration : str
         The calibration that was used.
+    alternative : str
+        ``"two-sided"``, ``"greater"`` or ``"less"``. `chi2_pvalue` is always two-sided.
 
     Examples
     --------
@@ -53,6 +55,7 @@ class Test(Frozen):
 
     pvalue: float
     calibration: str
+    alternative: str = "two-sided"
     title: str = "Test"
     notes: tuple[str, ...] = ()
     _evaluation: Evaluation
@@ -129,7 +132,9 @@ class Test(Frozen):
         shown = f"{'at most ' if is_floor else ''}{format_value(self.pvalue, 4)}"
         facts: dict[str, Any] = {"statistic": self.statistic, "df": self.df}
         facts |= {"p-value": f"{shown} ({self.calibration})"}
-        if self.calibration != "chi2":
+        if self.alternative != "two-sided":
+            facts["alternative"] = self.alternative
+        elif self.calibration != "chi2":
             facts["χ² p-value"] = format_value(self.chi2_pvalue, 4)
         if self.lower_bound is not None:
             facts["reached"] = f"a statistic of {self.lower_bound:.6g} on the way"

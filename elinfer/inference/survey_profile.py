@@ -11,7 +11,7 @@ from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.laws import Fisher, Law
 from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.options import Options
-from elinfer.inference.profile import Evaluation, Profile
+from elinfer.inference.profile import Evaluation, Profile, involves
 from elinfer.program.basis import independent_columns
 from elinfer.program.status import Status
 from elinfer.sampling.design import Design
@@ -48,6 +48,8 @@ class SurveyProfile(Profile):
     n: float
     #: The rows behind a model's working profile.
     rows: SurveyRows | None = None
+    #: Which of the sources' estimates rest on one unit, or on values without spread.
+    lone: Array | None = None
 
     calibrations = ("satterthwaite",)
     largest_statistic = np.inf
@@ -63,12 +65,13 @@ class SurveyProfile(Profile):
         working: Profile | None,
         options: Options,
         rows: SurveyRows | None = None,
+        lone: Array | None = None,
     ) -> "SurveyProfile":
         """Without a working profile, the statistic is Wald's."""
         estimate, sources = estimator.estimate, survey.error_sources(estimator)
         profile = cls(
             working or quadratic_profile(estimate), options, sources, np.eye(len(estimate)),
-            survey.rounding(estimator), survey.stages.n_units, rows,
+            survey.rounding(estimator), survey.stages.n_units, rows, lone,
         )  # fmt: skip
         root = profile.root  # A design without a variance is refused now, not at printing.
         if working is None:
@@ -145,7 +148,7 @@ class SurveyProfile(Profile):
         return np.sqrt(factors) * self._shape.reach(steps, criticals / factors)
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
-        own, working = (np.sum((each.root @ rows.T) ** 2, axis=0) for each in (self, self.working))
+        own, working = self._variances(rows)
         varies = np.sqrt(own) > np.abs(rows) @ (
             self._noise + 1e-7 * self.errors * (self.df < self.size)
         )
@@ -154,6 +157,26 @@ class SurveyProfile(Profile):
             scaled = (criticals * own)[varies] / working[varies]
             ends[varies] = self.working.intervals(rows[varies], scaled)
         return ends
+
+    def statistics(self, rows: Array, values: Array) -> Array:
+        own, working = self._variances(rows)
+        return self.working.statistics(rows, values) * working / np.where(own > 0, own, np.nan)
+
+    def _variances(self, rows: Array) -> list[Array]:
+        return [np.sum((each.root @ rows.T) ** 2, axis=0) for each in (self, self.working)]
+
+    def is_blind(self, rows: Array | None = None) -> Array:
+        if self.lone is not None:
+            return involves(rows, involves(self.loading, self.lone))
+        assert self.rows is not None
+        is_blind = self.working.is_blind(rows)
+        if (clusters := self.rows.clusters) is None:
+            return is_blind
+        if (leverage := self.working.leverage(clusters)) is None:
+            return is_blind | (np.ptp(clusters) == 0)
+        return is_blind | involves(
+            rows, np.broadcast_to(leverage.max(axis=0) > 1 - 1e-8, self.size)
+        )
 
     def fisher_law(self) -> Law:
         return self._wald_law(self.variance.counted_df, 1.0)

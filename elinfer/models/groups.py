@@ -39,8 +39,11 @@ def fit_groups(
         Rows.of(x[groups == k], None if sample.mass is None else sample.mass[groups == k])
         for k in range(count)
     ]
+    # Among several groups, one without spread loses only its own interval.
+    varied = sum(rows.total > 1 and np.ptp(rows.whole().dense) > 0 for rows in members)
     for rows, label in zip(members, labels, strict=True):
-        _check_group(rows, label, sample.labels)
+        if len(combine) == 1 or x.shape[1] > 1 or not varied or not rows.total:
+            _check_group(rows, label, sample.labels)
     means = np.array([rows.mean() for rows in members])
     basis, root = whiten(Rows.of(x - means[groups], sample.mass))
     table = np.column_stack([groups, (x - means[groups]) @ basis])

@@ -26,6 +26,7 @@ from elinfer.program.penalties import Penalty, Ridge
 from elinfer.program.problem import pose
 from elinfer.program.rows import Rows
 from elinfer.sampling.design import Blocks, Design
+from elinfer.sampling.order import canonical_ranks
 
 _FOLDS = 10
 
@@ -67,7 +68,10 @@ def fit_many(
     if isinstance(design, Blocks) or not isinstance(objective, MemoryObjective):
         raise InputError("a penalty needs independent rows or clusters, in memory")
     plain, options = objective.varied(augment=None), objective.options
-    folds = options.generator(2**28).permutation(objective.n_rows) % min(_FOLDS, objective.n_rows)
+    conditions, mass = plain.rows(theta).source.whole()
+    scaled = conditions / np.maximum(np.sqrt(Rows.of(conditions, mass).mean_squares()), 1e-300)
+    ranks = canonical_ranks(scaled, scaled)
+    folds = options.generator(2**28).permutation(ranks.max() + 1)[ranks] % _FOLDS
     combinations = np.array(
         [_combination(plain, theta, folds != k) for k in range(folds.max() + 1)]
     )
@@ -75,17 +79,15 @@ def fit_many(
         partial(Combined, folds=folds, combinations=combinations), len(theta)
     )
     profile = profile_of(replace(equations, condition_basis=None), combined, theta[None], design)
-    # The bootstrap would hold the combinations fixed, so it has nothing to add to F.
-    profile.setting = replace(profile.setting, calibrations=("f",))
     note = (
         f"{objective.n_conditions:,} conditions were combined into {len(theta)} by the penalized "
         f"program ({options.penalty if options.has_penalty else Ridge()!r}), cross-fitted."
     )
-    conditions = Sample(
+    at_estimate = Sample(
         np.ascontiguousarray(plain.rows(profile.fitted.theta).whole().dense), _kept(objective.mass)
     )
     described = description._replace(notes=(*description.notes, note))
-    return ManyConditionsFit(profile, described, _conditions=conditions)
+    return ManyConditionsFit(profile, described, _conditions=at_estimate)
 
 
 def _kept(mass: Array | None) -> Array | None:

@@ -55,7 +55,8 @@ def ratios(survey: Survey, variables: Variables, options: Options) -> SurveyProf
         return total * np.hstack([chunk[influence][:, used], slopes])
 
     estimator = Estimator(estimate, influence, lambda shares: under(shares)[0])
-    return _profile(survey, estimator, terms, options)
+    lone = survey.is_lone(influence, lambda chunk: chunk[variables].denominators != 0)
+    return _profile(survey, estimator, terms, options, lone)
 
 
 def totals(
@@ -76,7 +77,8 @@ def totals(
     def refit(shares: Reader) -> Array:
         return size * _sums(survey, variables, shares)[0]
 
-    return _profile(survey, Estimator(estimate, influence, refit, True), terms, options, share)
+    estimator = Estimator(estimate, influence, refit, is_total=True)
+    return _profile(survey, estimator, terms, options, survey.is_lone(influence), share)
 
 
 def _sums(survey: Survey, variables: Variables, shares: Reader) -> tuple[Array, Array]:
@@ -84,10 +86,15 @@ def _sums(survey: Survey, variables: Variables, shares: Reader) -> tuple[Array, 
 
 
 def _profile(
-    survey: Survey, estimator: Estimator, terms: Any, options: Options, share: float = 1.0
+    survey: Survey,
+    estimator: Estimator,
+    terms: Any,
+    options: Options,
+    lone: Array,
+    share: float = 1.0,
 ) -> SurveyProfile:
     if survey.is_signed:
-        return SurveyProfile.of(survey, estimator, None, options)
+        return SurveyProfile.of(survey, estimator, None, options, lone=lone)
     shares, (count, total, _) = survey.shares, survey.sums
 
     def source(used: Array) -> Source:
@@ -98,7 +105,7 @@ def _profile(
 
         return survey.table.source(rows, 2 * len(used), count / share, False)
 
-    working = options._replace(divergence=EL)
-    return SurveyProfile.of(
-        survey, estimator, RatioProfile(source, estimator.estimate, count / share, working), options
+    working = RatioProfile(
+        source, estimator.estimate, count / share, options._replace(divergence=EL)
     )
+    return SurveyProfile.of(survey, estimator, working, options, lone=lone)

@@ -19,6 +19,7 @@ class Status(Enum):
     OUTSIDE_HULL = "the hypothesis is not inside the data's convex hull, as a direction proves"
     INFEASIBLE = "no weights within the divergence's range meet the conditions"
     NO_FEASIBLE_POINT_FOUND = "the search found no parameter that meets the hypothesis"
+    ERROR_UNKNOWN = "the data cannot show the error of what is tested"
     NOT_CONVERGED = "no solver could certify an answer"
 
     @property
@@ -34,7 +35,11 @@ class Status(Enum):
     @property
     def is_certified(self) -> bool:
         """Whether the statistic is proved, be it finite or not."""
-        return self not in (Status.NO_FEASIBLE_POINT_FOUND, Status.NOT_CONVERGED)
+        return self not in (
+            Status.NO_FEASIBLE_POINT_FOUND,
+            Status.ERROR_UNKNOWN,
+            Status.NOT_CONVERGED,
+        )
 
     def __repr__(self) -> str:
         return f"Status.{self.name}"

@@ -24,6 +24,10 @@ class Design:
     facts: Mapping[str, Any] = {}
     #: The calibrations that "auto" must use, if the general rule does not hold here.
     calibrations: tuple[str, ...] | None = None
+    #: Whether the order of the rows is part of the data.
+    is_ordered = False
+    #: Each row's cluster, numbered from 0, or -1 if it has no mass. None if there are no clusters.
+    clusters: Array | None = None
 
 
 INDEPENDENT = Design()
@@ -56,6 +60,7 @@ class Clusters(Pooling):
         sizes = matrix.sum(axis=1)
         self.matrix, self.sizes = matrix[sizes > 0], sizes[sizes > 0]
         self.count = self.matrix.shape[0]
+        self.clusters = np.where(sizes > 0, np.cumsum(sizes > 0) - 1, -1)[codes]
         self.facts = {"units": f"{self.count:,} clusters"}
         if self.count < 2:
             raise InputError("clusters has one cluster; at least 2 are needed")
@@ -69,23 +74,28 @@ class Clusters(Pooling):
 
 
 class Blocks(Pooling):
-    """Means over all overlapping blocks. Their masses add up to n over the block length."""
+    """Means over all overlapping blocks. Their masses add up to n over the block length.
+
+    The blocks run on from the series' end into its start, so that every row counts alike.
+    """
 
     calibrations = ("f",)
+    is_ordered = True
 
     def __init__(self, n: int, length: int) -> None:
-        self.length, self.count = length, n - length + 1
-        self.mass = np.full(self.count, n / (self.count * length))
-        self.facts = {"units": f"{self.count:,} overlapping blocks of {length:,}"}
+        self.length, self.count = length, n
+        self.mass = np.full(n, 1 / length)
+        self.facts = {"units": f"{n:,} overlapping blocks of {length:,}"}
 
     def pool(self, values: Array) -> Array:
         # Centring first keeps the running sums small, and so exact.
         centre = values.mean(axis=-1, keepdims=True)
-        sums = np.cumsum(np.insert(values - centre, 0, 0.0, axis=-1), axis=-1)
+        wrapped = np.concatenate([centre, values, values[..., : self.length - 1]], axis=-1)
+        sums = np.cumsum(wrapped - centre, axis=-1)
         return (sums[..., self.length :] - sums[..., : -self.length]) / self.length + centre
 
     def spread(self, weights: Array) -> Array:
-        return self.pool(np.pad(weights, ((0, 0), (self.length - 1, self.length - 1))))
+        return np.roll(self.pool(weights), self.length - 1, axis=-1)
 
 
 def membership(groups: Array, count: int, weights: Array | None = None) -> Matrix:

@@ -223,6 +223,16 @@ class Stages:
         return text + (", from a finite population" if first.fractions.any() else "")
 
     @property
+    def is_census(self) -> bool:
+        """Whether every unit of every stage was drawn, so that nothing has a sampling error."""
+        return all(np.all(stage.fractions == 1) for stage in self._stages)
+
+    @property
+    def is_certain(self) -> Array:
+        """Which clusters of the first stage were sure to be drawn."""
+        return self._stages[0].fractions[self._stages[0].strata] == 1
+
+    @property
     def clusters(self) -> Reader:
         """Reads each row's cluster of the first stage, or -1."""
         assert self._stages[0].units is not None

@@ -98,6 +98,21 @@ class Survey:
             return None
         return unshrinking(self.stages, self.shares, _no_columns, np.ones((1, 1)))
 
+    def is_lone(self, influence: Reader, members: Reader | None = None) -> Array:
+        """Say which estimates have no influence values but 0, or all members in one cluster."""
+        shares, stages = self.shares, self.stages
+        (count,) = self.table.fold(lambda c: (np.abs(c[shares]) @ (c[influence] != 0),))
+        if members is None or stages.is_census:
+            return (count == 0) & (not stages.is_census)
+
+        def inside(chunk: Chunk) -> Array:
+            return members(chunk) * np.abs(chunk[shares])[:, None]
+
+        if not stages.has_clusters:
+            return count == 0
+        is_present = stages.cluster_sums(inside) > 0
+        return (count == 0) | ((is_present.sum(axis=0) == 1) & ~(stages.is_certain @ is_present))
+
     def rounding(self, estimator: Estimator) -> Array:
         """Return the standard errors that rounding alone could give."""
         shares, influence = self.shares, estimator.influence
@@ -126,6 +141,8 @@ class SurveyRows(Design):
         self.survey, self.facts = survey, survey.facts
         self.kept = slice(None) if kept is None else kept
         self._all_shares = survey.table.fold(survey.shares)
+        if survey.stages.has_clusters:
+            self.clusters = survey.table.fold(survey.stages.clusters)[self.kept]
 
     def estimator(
         self, estimate: Array, influence: Array, refit: Callable[[Array], Array]
@@ -136,12 +153,6 @@ class SurveyRows(Design):
         return Estimator(
             estimate, partial(_given, values), lambda shares: refit(table.fold(shares)[kept])
         )
-
-    @cached_property
-    def clusters(self) -> Array | None:
-        """Each kept row's cluster, or None if the rows were drawn one by one."""
-        stages = self.survey.stages
-        return stages.table.fold(stages.clusters)[self.kept] if stages.has_clusters else None
 
     def unshrinking(self, leverage: Array) -> Array:
         """Return each row's factor for a model's leverage, beyond that of a mean."""

@@ -14,6 +14,7 @@ from elinfer.inference.calibrations.analytic import (
     standardized,
 )
 from elinfer.inference.calibrations.base import Calibration
+from elinfer.inference.calibrations.influence import InfluenceBootstrap
 from elinfer.inference.calibrations.penalized import LeaveTwoOut, Normal, Penalized
 from elinfer.inference.calibrations.resampling import Bootstrap, Studentized
 from elinfer.inference.calibrations.subsampling import Subsampling
@@ -27,7 +28,7 @@ BY_NAME: dict[str, Calibration] = {
     each.name: each
     for each in (
         Asymptotic(), F(), Satterthwaite(), Bartlett(), Exact(), Bootstrap(), Studentized(),
-        Subsampling(), LeaveTwoOut(), Normal(), SignFlip(), Bound(),
+        Subsampling(), InfluenceBootstrap(), LeaveTwoOut(), Normal(), SignFlip(), Bound(),
     )
 }  # fmt: skip
 
@@ -66,15 +67,14 @@ def candidates(profile: Profile) -> list[Calibration]:
         if not (usable := [choice for choice in each if not choice.objection(profile)]):
             each[0].check(profile)
         return usable
-    n, d = profile.n, profile.n_conditions
+    n, d = profile.n, profile.size
     if n >= 20_000 * d or (n >= _FEWEST_ROWS_FOR_CHI2 and _excess(profile) <= _SMALL_EXCESS):
         return [BY_NAME["chi2"]]
-    if (units := profile.units()) is None:
-        return [BY_NAME["f"]]
-    # In a model, each parameter's interval has a bootstrap of its own.
-    work = resample_work(units.size * (1 if profile.is_mean else 1 + profile.size), d)
+    units = profile.units()
+    if units is None or (work := resample_work(len(units.mass), d)) > _DEAREST_RESAMPLE:
+        return [BY_NAME["influence"]]
     if work > _CHEAP_RESAMPLE:
-        return [BY_NAME["f"]] if work > _DEAREST_RESAMPLE else [_SHORTER_BOOTSTRAP, BY_NAME["f"]]
+        return [_SHORTER_BOOTSTRAP, BY_NAME["influence"]]
     each = [BY_NAME[name] for name in ("bootstrap", "studentized", "f")]
     return [calibration for calibration in each if not calibration.objection(profile)]
 

@@ -107,20 +107,24 @@ class RandomMasses(Resampling):
         return super().objection(profile)
 
     def law(self, profile: Profile) -> Law | None:
+        return Resampled(self.statistics(profile) * self.inflation(profile.n))
+
+    def statistics(self, profile: Profile) -> Array:
+        """Return the statistic of the estimate in each resample."""
         units = profile.units()
         assert units is not None
-        require_memory(units.size, 4, "resampling")
+        require_memory(len(units.mass), 4, "resampling")
         batches = resample(
             lambda rng, count: units.statistics(self._masses(rng, units, count)),
-            self.n_resamples, units.size, profile.options, units.is_thread_safe,
+            self.n_resamples, len(units.mass), profile.options, units.is_thread_safe,
         )  # fmt: skip
-        return Resampled(np.concatenate(list(batches)) * self.inflation(profile.n))
+        return np.concatenate(list(batches))
 
     def _masses(self, rng: np.random.Generator, units: Units, count: int) -> Array:
-        mass = np.ones(units.size) if units.mass is None else units.mass
+        mass = units.mass
         if units.strata is None:
             return self.draw(rng, mass, count)
-        masses = np.empty((count, units.size))
+        masses = np.empty((count, len(mass)))
         for stratum in np.unique(units.strata):
             is_member = units.strata == stratum
             masses[:, is_member] = self.draw(rng, mass[is_member], count)
@@ -148,9 +152,10 @@ class Bootstrap(RandomMasses):
 
     def draw(self, rng: np.random.Generator, mass: Array, count: int) -> Array:
         n, total = len(mass), max(round(float(mass.sum())), 1)
-        if np.ptp(mass) > 0 or total > 4 * n:
+        if np.any(mass % 1) or total > 4 * n:
             return rng.multinomial(total, mass / mass.sum(), size=count).astype(float)
-        picks = rng.integers(n, size=(count, total)) + n * np.arange(count)[:, None]
+        owners = np.repeat(np.arange(n), mass.astype(int))
+        picks = owners[rng.integers(total, size=(count, total))] + n * np.arange(count)[:, None]
         return np.bincount(picks.ravel(), minlength=count * n).reshape(count, n).astype(float)
 
 

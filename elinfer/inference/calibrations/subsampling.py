@@ -55,7 +55,7 @@ class Subsampling(RandomMasses):
             return needs_one_sample(profile) or self._penalized_objection(profile)
         if (units := profile.units()) is None:
             return super().objection(profile)
-        if units.mass is not None and np.any(units.mass != np.round(units.mass)):
+        if np.any(units.mass % 1):
             return (
                 "it needs whole frequencies, and so neither blocks nor over-identified models; "
                 "use 'bootstrap'"

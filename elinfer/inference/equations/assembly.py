@@ -11,8 +11,13 @@ from elinfer.data.sources import Source
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.equations import estimation, starting
-from elinfer.inference.equations.model import Model, Stencil
-from elinfer.inference.equations.objective import ChunkedObjective, MemoryObjective, Objective
+from elinfer.inference.equations.model import Confined, Model, Rotated, Stencil
+from elinfer.inference.equations.objective import (
+    ChunkedObjective,
+    MemoryObjective,
+    Objective,
+    implied,
+)
 from elinfer.inference.equations.profile import ModelProfile, Setting
 from elinfer.inference.options import Options
 from elinfer.program.basis import whiten
@@ -95,6 +100,18 @@ def profile_of(
 ) -> ModelProfile:
     """Estimate the parameters, and return the profile of those of interest."""
     size, basis = starts.shape[1], equations.condition_basis
+    contrast, names, blind = equations.contrast or Linear(np.eye(size)), _names(equations), None
+    is_exact = basis is not None and basis.shape[1] == objective.n_conditions == size
+    if is_exact and (split := _silent_conditions(objective, starts[0])):
+        assert basis is not None
+        kept, axes, lost = split
+        blind = _blind_directions(contrast.jacobian(starts[:1])[0], lost)
+        objective, contrast = (
+            _confined(objective, starts[0], kept, axes),
+            Linear(axes, starts[0]).then(contrast),
+        )
+        size, basis, names = axes.shape[1], basis @ kept, range(axes.shape[1])
+        starts = np.zeros((1, size))
     if objective.n <= objective.n_conditions:
         raise InputError(
             f"{objective.n:g} independent rows or clusters cannot support "
@@ -110,9 +127,41 @@ def profile_of(
         raise InputError(
             f"too few conditions: {objective.n_conditions} independent ones for {size} parameters"
         )
-    fitted = estimation.estimate(objective, starts, _names(equations))
-    setting = Setting(fitted, basis, equations.strata, design, source=equations.source)
-    return ModelProfile(setting, equations.contrast or Linear(np.eye(size)))
+    fitted = estimation.estimate(objective, starts, names)
+    setting = Setting(fitted, basis, equations.strata, design, blind, equations.source)
+    return ModelProfile(setting, contrast)
+
+
+def _silent_conditions(objective: Objective, theta: Array) -> tuple[Array, Array, Array] | None:
+    """Find combinations of conditions that every unit meets exactly, as at a level of one row.
+
+    They say nothing about an error, and just tie some parameters to the others. Return the other
+    combinations, the directions of θ that keep the ties, and those that break them.
+    """
+    plain = objective.varied(augment=None)
+    _, (moment,), (jacobian,) = implied(plain, theta[None], np.zeros((1, len(theta))))
+    if not (np.isfinite(moment).all() and np.isfinite(jacobian).all()):
+        return None
+    values, vectors = np.linalg.eigh(moment)
+    count = np.count_nonzero(values <= 1e-13 * values[-1])
+    # With n − 1 combinations left, the others may be silent merely for want of units.
+    if not 0 < count < len(theta) or len(theta) - count >= objective.n - 1:
+        return None
+    directions = np.linalg.svd(vectors[:, :count].T @ jacobian)[2]
+    return vectors[:, count:], directions[count:].T, directions[:count]
+
+
+def _blind_directions(slopes: Array, lost: Array) -> Array:
+    blind = lost @ slopes.T
+    blind[:, np.linalg.norm(blind, axis=0) <= 1e-6 * np.linalg.norm(slopes, axis=1)] = 0.0
+    return blind
+
+
+def _confined(objective: Objective, anchor: Array, kept: Array, axes: Array) -> Objective:
+    count = axes.shape[1]
+    confined = objective.wrapped(lambda model: Rotated(Confined(model, anchor, axes), kept), count)
+    confined.stencil = Stencil(*(each[:count] for each in objective.stencil))
+    return confined
 
 
 def _independent_conditions(objective: Objective, theta: Array) -> Array:

@@ -37,16 +37,29 @@ class Estimate:
         return self.state.take(np.zeros(count, dtype=int))
 
     @cached_property
-    def influence(self) -> Array:
-        """Each unit's influence on θ: to first order, their mean is the estimate's error."""
-        plain, basis = (
-            self.continuation.objective.local().varied(augment=None),
-            self.continuation.basis,
-        )
+    def influence_map(self) -> Array:
+        """The d×p matrix that takes a unit's conditions to its influence on θ."""
+        plain, basis = self.continuation.objective.varied(augment=None), self.continuation.basis
         _, (moment,), (jacobian,) = implied(plain, self.state.thetas, 0 * self.state.multipliers)
         weighted = np.linalg.solve(moment, jacobian @ basis)
-        conditions = plain.rows(self.theta).source.whole()[0]
-        return -conditions @ weighted @ np.linalg.solve((jacobian @ basis).T @ weighted, basis.T)
+        return -weighted @ np.linalg.solve((jacobian @ basis).T @ weighted, basis.T)
+
+    @cached_property
+    def influence(self) -> Array:
+        """Each unit's influence on θ: to first order, their mean is the estimate's error."""
+        plain = self.continuation.objective.local().varied(augment=None)
+        return plain.rows(self.theta).source.whole()[0] @ self.influence_map
+
+    @cached_property
+    def self_influence(self) -> Array:
+        """How far each unit's influence falls as θ follows it. In least squares it is leverage."""
+        objective = self.continuation.objective.local()
+        stencil, total = objective.stencil, np.zeros(objective.n_rows)
+        centre = stencil.centres(self.theta)
+        for j, move in enumerate(np.diag(stencil.steps)):
+            ahead, behind = objective.model.moments(centre + np.array([move, -move]))
+            total += self.influence_map[:, j] @ (behind - ahead) / (2 * stencil.steps[j])
+        return total / objective.n
 
     def refit(self, mass: Array) -> Array:
         """Return θ under other masses on the units. Only an exact root allows negative ones."""

@@ -169,6 +169,31 @@ class Rotated(_Wrapper):
         return inner._replace(jacobian=self.basis.T @ inner.jacobian)
 
 
+class Confined(_Wrapper):
+    """A model whose parameters are ``anchor + axes @ u``."""
+
+    def __init__(self, inner: Model, anchor: Array, axes: Array) -> None:
+        super().__init__(inner)
+        self.anchor, self.axes = anchor, axes
+
+    def moments(self, thetas: Array) -> Array:
+        return self.inner.moments(self.anchor + thetas @ self.axes.T)
+
+    def derivatives(
+        self, thetas: Array, multipliers: Array, weights: Array, stencil: Stencil
+    ) -> Derivatives:
+        axes, full = self.axes, self.anchor + thetas @ self.axes.T
+        slopes, jacobian, curvature = self.inner.derivatives(full, multipliers, weights, stencil)
+        return Derivatives(axes.T @ slopes, jacobian @ axes, axes.T @ curvature @ axes)
+
+    def feasible_starts(self, anchor: Array, basis: Array) -> Array | None:
+        return None
+
+    def regressors(self, theta: Array, mass: Array) -> Array | None:
+        inner = self.inner.regressors(self.anchor + self.axes @ theta, mass)
+        return None if inner is None else self.axes.T @ inner
+
+
 class Augmented(Model):
     """A model with pseudo-rows, which depend on the masses of the batch at hand."""
 

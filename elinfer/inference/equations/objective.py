@@ -264,9 +264,10 @@ class ChunkedObjective(Objective):
         stencil: Stencil,
     ) -> None:
         self.source, self.build, self.options, self.stencil = source, build, options, stencil
-        self.n, self.n_rows, self._theta = source.total, source.n_rows, theta
-        self._some_rows = source.subsample(SUBSAMPLE_SIZE).whole()
-        self.n_conditions = self.local().n_conditions
+        self.n, self.n_rows = source.total, source.n_rows
+        block, mass = source.subsample(SUBSAMPLE_SIZE).whole()
+        self._local = MemoryObjective(build(block), mass, theta, options, stencil)
+        self.n_conditions = self._local.n_conditions
 
     def fold(self, task: ModelTask, masses: Array | None = None) -> tuple[Any, ...]:
         build = self.build
@@ -302,8 +303,10 @@ class ChunkedObjective(Objective):
     def wrapped(self, wrap: Callable[[Model], Model], n_conditions: int) -> Self:
         other, build = copy(self), self.build
         other.build, other.n_conditions = lambda block: wrap(build(block)), n_conditions
+        other._local = self._local.wrapped(wrap, n_conditions)
         return other
 
     def local(self) -> MemoryObjective:
-        block, mass = self._some_rows
-        return MemoryObjective(self.build(block), mass, self._theta, self.options, self.stencil)
+        local = copy(self._local)
+        local.options, local.stencil = self.options, self.stencil
+        return local

@@ -17,8 +17,11 @@ from elinfer.program.status import Status
 class Overidentification(Profile):
     """The means of the combinations of conditions that no parameter moves. Only zero is tested."""
 
+    has_influence = True
+
     def __init__(self, model: ModelProfile, kind: str) -> None:
         self.model, self.kind, self.state = model, kind, model.fitted.state
+        self.design = model.design
         self.options, self.n, self.size = model.options, model.n, model.n_overidentifying
 
     @cached_property
@@ -51,13 +54,19 @@ class Overidentification(Profile):
     def fisher_law(self) -> Law:
         return self._hotelling(*self.model.group_sizes)
 
-    def influence(self) -> tuple[Array, Array | None]:
+    def kurtosis(self) -> float:
+        basis = self._combinations[0] @ np.linalg.inv(self.root) / np.sqrt(self.n)
+        rows = self.model.objective.rows(self.state.thetas[0]).transformed(basis)
+        return float(rows.average(lambda block: block.mass @ block.squared_norms() ** 2))
+
+    def influence(self) -> tuple[Array, Array | None] | None:
+        if self.model.influence() is None:
+            return None
         conditions, mass = self.model.conditions()
         return conditions @ self._combinations[0] - self.estimate, mass
 
     def units(self) -> Units | None:
-        units = self.model.units()
-        return units and units._replace(statistics=self._resampled)
+        return self.model.units() and self.model.units_for(self._resampled)
 
     def _resampled(self, masses: Array) -> Array:
         free = no_hypotheses(len(masses), self.state.thetas.shape[1])

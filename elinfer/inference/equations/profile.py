@@ -1,5 +1,6 @@
 """The profile of any function of a model's parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,15 +16,23 @@ from elinfer.inference.equations.objective import MemoryObjective, State
 from elinfer.inference.equations.rays import Rays
 from elinfer.inference.laws import Law
 from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.program.basis import whiten
+from elinfer.program.blocks import Block
 from elinfer.program.dispatch import solve_program
 from elinfer.program.problem import Program
+from elinfer.program.rows import Rows
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
-from elinfer.sampling.design import INDEPENDENT, Design, membership
+from elinfer.resources import spans
+from elinfer.sampling.design import INDEPENDENT, Design, Pooling, membership
+from elinfer.sampling.order import Distinct, canonical_ranks
 
 _RANDOM_STARTS, _DESCENTS = 200, 8
 # The predicted fall is subtracted, which leaves an error far below the Monte Carlo error.
 _RESAMPLE_TOLERANCE = 0.02
+_CELLS_AT_ONCE = 2**18
+# A model that is not a regression has only a rough leverage, so no unit gets more than this.
+_ROUGH_LEVERAGE = 0.75
 
 
 @dataclass(frozen=True)
@@ -35,8 +44,8 @@ class Setting:
     condition_basis: Array | None = None
     strata: Array | None = None
     design: Design = INDEPENDENT
-    #: The calibrations that "auto" must use, whatever the design.
-    calibrations: tuple[str, ...] | None = None
+    #: Rows along which the parameters of interest can move without the data showing an error.
+    blind: Array | None = None
     #: The rows, before any pooling.
     source: Source | None = None
 
@@ -50,14 +59,15 @@ class Setting:
         if (regressors := objective.model.regressors(self.fitted.theta, mass)) is None:
             return None
         values, vectors = np.linalg.eigh(regressors @ regressors.T)
-        whitening = vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1]))
+        is_signal = values > 1e-14 * values[-1]
+        whitening = vectors[:, is_signal] / np.sqrt(values[is_signal])
         return whitening.T @ regressors, whitening
 
 
 class ModelProfile(Profile):
     """The statistic minimized over all parameters with a given value of a contrast."""
 
-    searches_jointly = True
+    searches_jointly = has_influence = True
 
     def __init__(self, setting: Setting, contrast: Contrast) -> None:
         self.setting, self.contrast = setting, contrast
@@ -67,7 +77,9 @@ class ModelProfile(Profile):
         self.n_overidentifying = objective.n_conditions - len(self.fitted.theta)
         self._is_local = isinstance(objective, MemoryObjective)
         self.design = setting.design
-        if not isinstance(contrast, Linear):
+        #: The profile that this is a part of, and its place there.
+        self._origin: tuple[ModelProfile, int] | None = None
+        if not isinstance(contrast, Linear) and setting.blind is None:
             self._check_derivative()
 
     def _check_derivative(self) -> None:
@@ -105,7 +117,7 @@ class ModelProfile(Profile):
 
     @property
     def calibrations(self) -> tuple[str, ...] | None:
-        return self.setting.calibrations or super().calibrations
+        return self.design.calibrations or ("influence",)
 
     @cached_property
     def group_sizes(self) -> tuple[float, float]:
@@ -122,7 +134,21 @@ class ModelProfile(Profile):
         return self._hotelling(*self.group_sizes)
 
     def restrict(self, contrast: Contrast) -> Profile:
-        return ModelProfile(self.setting, self.contrast.then(contrast))
+        part = ModelProfile(self.setting, self.contrast.then(contrast))
+        if isinstance(contrast, Linear) and np.count_nonzero(contrast.matrix) == part.size == 1:
+            part._origin = self, int(np.abs(contrast.matrix).argmax())
+        return part
+
+    def is_blind(self, rows: Array | None = None) -> Array:
+        if (blind := self.setting.blind) is None:
+            return super().is_blind(rows)
+        rows = np.eye(self.size) if rows is None else rows
+        return np.any(np.abs(rows @ blind.T) > 1e-6 * np.abs(rows) @ np.abs(blind.T), axis=1)
+
+    def statistics(self, rows: Array, values: Array) -> Array:
+        hypotheses = self._hypotheses(values[:, None], rows[:, None])
+        minima = self.continuation.follow(self.fitted.copies(len(rows)), hypotheses)
+        return np.maximum(minima - self.fitted.minimum, 0.0)
 
     def _hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:
         rows = np.tile(np.eye(self.size), (len(values), 1, 1)) if rows is None else rows
@@ -228,21 +254,47 @@ class ModelProfile(Profile):
         return self._units if self._is_local else None
 
     @cached_property
-    def _units(self) -> Units:
+    def _mass(self) -> Array:
+        """The masses under which the conditions hold: the implied ones, if there are more."""
         objective = self.objective.local()
-        mass = objective.mass
-        if self.n_overidentifying:  # The conditions hold under the implied probabilities only.
-            shares = np.maximum(self.solution(self.fitted.state).weights[: objective.n_rows], 0)
-            mass = shares * self.n / shares.sum()
+        if not self.n_overidentifying:
+            return np.ones(objective.n_rows) if objective.mass is None else objective.mass
+        shares = np.maximum(self.solution(self.fitted.state).weights[: objective.n_rows], 0)
+        return shares * self.n / shares.sum()
+
+    @cached_property
+    def _units(self) -> Units:
+        return self.units_for(self._resampled)
+
+    def units_for(self, statistics: Callable[[Array], Array]) -> Units:
+        """Return the different units, for a function that takes masses on all of them."""
+        objective, strata = self.objective.local(), self.setting.strata
+        ranks = np.arange(objective.n_rows)
+        if not self.design.is_ordered:
+            (conditions, mass), theta = self.conditions(), self.fitted.theta
+            white = conditions @ whiten(Rows.of(conditions, mass)).basis
+            # Units are equal only if their conditions also agree beside the estimate.
+            beside = objective.stencil.centres(theta + 100 * objective.stencil.steps)
+            moved = np.nan_to_num(objective.model.moments(beside[None])[0].T)
+            raw = np.column_stack([self.influence()[0], np.hypot.reduce(moved, axis=1)])  # type: ignore[index]
+            ranks = canonical_ranks(white, raw, strata)
+        positions, mass = Distinct.of(ranks, self._mass)
+
+        def on_all_units(masses: Array) -> Array:
+            found = []
+            for span in spans(len(masses), _CELLS_AT_ONCE // objective.n_rows):
+                spread = np.zeros((len(masses[span]), objective.n_rows))
+                spread[:, positions] = masses[span]
+                found.append(statistics(spread))
+            return np.concatenate(found)
+
         is_safe = isinstance(self.contrast, Linear) and objective.model.is_thread_safe
-        return Units(objective.n_rows, self._resampled, mass, self.setting.strata, is_safe)
+        return Units(on_all_units, mass, None if strata is None else strata[positions], is_safe)
 
     def minimize(self, hypotheses: Hypotheses, masses: Array) -> State:
         """Minimize in resamples, from where a linear model puts each minimum."""
-        influence, mass = self.fitted.influence, self._units.mass
-        shifts = (
-            (masses - (1.0 if mass is None else mass)) @ influence / masses.sum(axis=1)[:, None]
-        )
+        influence = self.fitted.influence
+        shifts = (masses - self._mass) @ influence / masses.sum(axis=1)[:, None]
         thetas, is_there = self.continuation.restore(self.fitted.theta + shifts, hypotheses)
         thetas[~is_there] = self.fitted.theta
         state = self.objective.evaluate(thetas, None, masses)
@@ -279,8 +331,15 @@ class ModelProfile(Profile):
         return self.fitted.influence @ slopes.T, self.objective.local().mass
 
     def leverage(self, clusters: Array | None) -> Array | None:
-        if self.setting.regressors is None:
+        if not self._is_local:
             return None
+        if self.setting.regressors is None:
+            mass, own = self.objective.local().mass, self.fitted.self_influence
+            own = np.clip(own, 0, _ROUGH_LEVERAGE) * (1.0 if mass is None else mass)
+            is_by_row = clusters is not None and not isinstance(self.design, Pooling)
+            return (np.bincount(clusters, own).clip(0, _ROUGH_LEVERAGE) if is_by_row else own)[
+                :, None
+            ]  # type: ignore[arg-type]
         regressors, whitening = self.setting.regressors
         if clusters is None:
             return np.einsum("ij,ij->j", regressors, regressors)[:, None]
@@ -290,6 +349,27 @@ class ModelProfile(Profile):
             spanned = np.sum((members @ (regressors * a).T) ** 2, axis=1)
             shares.append(spanned / np.maximum(members @ a**2, 1e-300))
         return np.column_stack(shares)
+
+    def kurtosis(self) -> float:
+        if self._origin is not None:
+            return float(self._origin[0]._kurtoses[1][self._origin[1]])
+        return self._kurtoses[0]
+
+    @cached_property
+    def _kurtoses(self) -> tuple[float, Array]:
+        """The joint kurtosis and each parameter's own, from one pass over the rows."""
+        slopes = self.fitted.influence_map @ self.contrast.jacobian(self.fitted.state.thetas)[0].T
+        slopes = slopes / (np.sqrt(self.n) * np.where(self.errors > 0, self.errors, 1.0))
+        whitening = np.linalg.pinv(self.root / np.where(self.errors > 0, self.errors, 1.0))
+
+        def fourth_powers(block: Block) -> Array:
+            own = block.dense @ slopes
+            return (
+                block.mass @ np.column_stack([np.sum((own @ whitening) ** 2, axis=1), own**2]) ** 2
+            )
+
+        found = self.objective.rows(self.fitted.theta).average(fourth_powers)
+        return float(found[0]), found[1:]
 
     def refit(self, mass: Array) -> Array:
         return self.contrast.value(self.fitted.refit(mass)[None])[0]

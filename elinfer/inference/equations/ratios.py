@@ -46,6 +46,9 @@ class Ratios(Model):
         jacobian = -(weights @ self.b.T)[..., None] * np.eye(len(self.b))
         return Derivatives(-multipliers[..., None] * self.b, jacobian, 0 * jacobian)
 
+    def regressors(self, theta: Array, mass: Array) -> Array:
+        return np.sqrt(np.abs(self.b) * mass)
+
     def feasible_starts(self, anchor: Array, basis: Array) -> Array | None:
         """With equal weighted sums of every b, a linear hypothesis is one more convex program."""
         if np.any(self.b < 0):

@@ -1,8 +1,8 @@
 """The fit of a mean, or of a difference of means, whose joint test is penalized."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.sample import Sample
 from elinfer.data.sources import Source, source_of
-from elinfer.errors import ElinferWarning
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.automatic import BY_NAME, choose, named
 from elinfer.inference.calibrations.symmetry import Symmetry
@@ -22,18 +21,15 @@ from elinfer.inference.penalized.observations import Observations
 from elinfer.inference.penalized.profile import PenalizedProfile
 from elinfer.inference.penalized.results import PenalizedTest
 from elinfer.inference.penalized.scales import check_scale
-from elinfer.inference.profile import Profile
+from elinfer.inference.profile import Profile, involves
 from elinfer.inference.results import Test
 from elinfer.progress import with_progress
 from elinfer.sampling.design import design_of
 
-# Past this, a bootstrap for each column's interval would take minutes, so they use the F law.
+# Past this, a bootstrap for each column's interval would take minutes, so only the influence
+# values are resampled.
 _MOST_BOOTSTRAPPED = 1000
 _CELLS_AT_ONCE = 2**15
-_NO_INTERVAL = (
-    "A column that is constant within a sample has no interval (NaN), because its error cannot be "
-    "measured. The joint test still uses it."
-)
 
 
 class PenalizedFit(Fit):
@@ -63,10 +59,18 @@ class PenalizedFit(Fit):
         """The penalty of the joint test."""
         return self._profile.penalty
 
+    def _is_blind(self, rows: Array | None = None) -> Array:
+        return involves(rows, self._lacks_spread)
+
+    @cached_property
+    def _lacks_spread(self) -> Array:
+        plain = self._profile.plain
+        return ~plain.has_interval | (plain.errors == 0)
+
     def _calibrate(self, profile: Profile) -> Calibrated:
         is_plain_column = profile.size == 1 and not profile.is_penalized
         if is_plain_column and self._profile.size > _MOST_BOOTSTRAPPED:
-            return Calibrated(profile, BY_NAME["f"])
+            return Calibrated(profile, BY_NAME["influence"])
         return Calibrated(profile, *choose(profile))
 
     def _test(self, lhs: Array | None, value: Array) -> Test:
@@ -83,7 +87,8 @@ class PenalizedFit(Fit):
 
     def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
         with with_progress(self._column_parts(chosen), "intervals", len(chosen)) as parts:
-            return np.array([part.interval(alpha) if part else [np.nan] * 2 for part in parts])
+            ends = [part.interval(alpha) if part else [np.nan] * 2 for part in parts]
+        return np.reshape(ends, (-1, 2))
 
     def _column_parts(self, columns: list[int]) -> Iterator[Calibrated | None]:
         """Yield each column's own statistic and law, or None if it can have no interval."""
@@ -97,23 +102,9 @@ class PenalizedFit(Fit):
             width = max(_CELLS_AT_ONCE // len(profile.rows.counts), 1)
             for start in range(0, len(columns), width):
                 block = profile.plain.take(columns[start : start + width])
-                for j, has_interval in enumerate(block.has_interval):
+                for j, is_blind in enumerate(self._is_blind()[columns[start : start + width]]):
                     line = Linear(selector([j], block.size))
-                    yield self._calibrate(block.restrict(line)) if has_interval else None
-
-    def conf_int(self, alpha: float = 0.05, params: Any = None, simultaneous: bool = False) -> Any:
-        """Return each column's own interval. See `Fit.conf_int`.
-
-        For two samples, the ends are NaN if the column is constant within either of them.
-        """
-        table = super().conf_int(alpha, params, simultaneous)
-        if count := np.isnan(np.asarray(table)[:, 0]).sum():
-            message = f"{_NO_INTERVAL} This affects {count:,} of {len(table):,} intervals."
-            warnings.warn(message, ElinferWarning, stacklevel=2)
-        return table
-
-    def _spread_notes(self, ends: Array) -> list[str]:
-        return [_NO_INTERVAL] if np.isnan(ends).any() else super()._spread_notes(ends)
+                    yield None if is_blind else self._calibrate(block.restrict(line))
 
     def _notes(self) -> tuple[str, ...]:
         return (*super()._notes(), *self._profile.notes)
