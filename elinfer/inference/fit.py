@@ -1,5 +1,6 @@
 """The fit that every entry point returns."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from elinfer import plots
 from elinfer.arrays import Array
 from elinfer.data.sample import NO_LABELS, Labels, Sample, check_level
 from elinfer.display import Report, Table, plain_data
-from elinfer.errors import InputError, listed
+from elinfer.errors import ElinferWarning, InputError, listed
 from elinfer.inference import contrasts
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.automatic import choose, requested
@@ -297,6 +298,8 @@ class Fit(Frozen):
         elif simultaneous:
             alpha = self._family(len(chosen), lambda root: root[:, chosen]).level(alpha)
         ends = self._own_intervals(chosen, alpha)
+        if np.isnan(ends).any():
+            warnings.warn(self._blind_note(), ElinferWarning, stacklevel=2)
         if side:
             ends[~np.isnan(ends[:, 0]), int(side > 0)] = side * np.inf
         return self._table(ends, [self.names[j] for j in chosen], ["lower", "upper"])

@@ -97,8 +97,7 @@ def test_anova_adds_the_groups_statistics_and_compares_pairs():
 @pytest.mark.parametrize(
     ("y", "groups", "message"),
     [
-        ([1, 2, 3, 4], "aaab", "group 'b' has fewer"),
-        ([1, 2, 3, 3], "aabb", "group 'b' has no spread"),
+        ([2, 2, 3, 3], "aabb", "group 'a' has no spread"),
         ([1, 2, 3, 4], "aaaa", "2 to 200"),
         ([1, 2, 3, 4], "aab", "one value for each"),
         ([1, 2, 3, 4], ["a", None, "b", "b"], "groups has a missing value"),

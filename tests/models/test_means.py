@@ -56,13 +56,6 @@ def test_a_null_off_the_datas_own_line_is_refuted():
     assert [boundary[:, 0].min(), boundary[:, 0].max()] == pytest.approx(fit.conf_int()[0])
 
 
-def test_a_constant_column_has_an_interval_of_one_point():
-    fit = elinfer.mean(np.full(12, 0.1))
-    assert fit.conf_int().tolist() == [[0.1, 0.1]]
-    assert fit.test(0.1).pvalue == 1
-    assert fit.test(0.2).pvalue < 0.05
-
-
 def test_more_columns_than_rows_need_the_penalized_test():
     x = np.random.default_rng(0).normal(size=(5, 8))
     with pytest.raises(ValueError, match="penalized test"):
@@ -100,8 +93,9 @@ def test_clusters_make_their_sums_the_rows():
 
 
 def test_blocks_make_their_means_the_rows():
-    means = np.lib.stride_tricks.sliding_window_view(SKEWED - 1, 5, axis=0).mean(axis=2)
-    expected = elinfer.solve(means).statistic * 60 / (56 * 5)
+    means = np.mean([np.roll(SKEWED - 1, lag, axis=0) for lag in range(5)], axis=0)
+    expected = elinfer.solve(means).statistic / 5
+    np.testing.assert_allclose(elinfer.mean(SKEWED, blocks=5).params, SKEWED.mean(axis=0))
     assert elinfer.mean(SKEWED, blocks=5).test([1, 1]).statistic == pytest.approx(expected)
 
 

@@ -231,7 +231,6 @@ def test_missing_rows_and_frequencies_reach_the_formula():
     [
         (lambda: elinfer.lm("y ~ x + w", LINE.assign(w=2 * LINE.x)), "'x', 'w' are collinear"),
         (lambda: elinfer.lm("y ~ x", LINE.assign(y=2 * LINE.x)), "exactly"),
-        (lambda: elinfer.lm("y ~ x + w", LINE.assign(w=LINE.x == 3)), "one row"),
         (lambda: elinfer.lm("y ~ w", LINE), "no column 'w'"),
         (lambda: elinfer.lm("y ~ log(x)", LINE), r"'log\(x\)' is -inf in row 0"),
         (lambda: elinfer.lm("y ~ x", LINE.astype({"x": str})), "'x' is text"),

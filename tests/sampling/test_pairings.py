@@ -50,7 +50,7 @@ class Doubled(elinfer.Calibration):
         return elinfer.inference.laws.ChiSquare(profile.df, 2)
 
 
-NAMES = ["chi2", "f", "bartlett", "studentized", "satterthwaite", "exact"]
+NAMES = ["chi2", "f", "bartlett", "studentized", "satterthwaite", "exact", "influence"]
 NAMES += ["leave-two-out", "normal", "bound"]
 OBJECTS = [elinfer.Bootstrap(39), elinfer.Subsampling(39), elinfer.SignFlip(39), Doubled()]
 CALIBRATIONS = {name: name for name in NAMES} | {each.name: each for each in OBJECTS}
@@ -63,6 +63,7 @@ def should_work(model, design, calibration):
     return {
         "bootstrap": not is_survey,
         "subsampling": not is_survey and design != "blocks" and model != "iv",
+        "influence": not is_survey and design != "blocks" and model != "quantile",
         "bartlett": model == "mean" and not is_survey,
         "studentized": model == "mean" and not is_survey,
         "satterthwaite": is_survey and model != "quantile",

@@ -105,7 +105,7 @@ class Normal(Penalized):
             return ()
         message = f"Theorem 2.2's conditions fail here: {'; '.join(failures)}."
         advice = " The default calibration, 'leave-two-out', does not need them."
-        warnings.warn(message + advice, ElinferWarning, stacklevel=5)
+        warnings.warn(message + advice, ElinferWarning, stacklevel=6)
         return (message,)
 
 

@@ -336,10 +336,9 @@ class ModelProfile(Profile):
         if self.setting.regressors is None:
             mass, own = self.objective.local().mass, self.fitted.self_influence
             own = np.clip(own, 0, _ROUGH_LEVERAGE) * (1.0 if mass is None else mass)
-            is_by_row = clusters is not None and not isinstance(self.design, Pooling)
-            return (np.bincount(clusters, own).clip(0, _ROUGH_LEVERAGE) if is_by_row else own)[
-                :, None
-            ]  # type: ignore[arg-type]
+            if clusters is not None and not isinstance(self.design, Pooling):
+                own = np.bincount(clusters, own).clip(0, _ROUGH_LEVERAGE)
+            return own[:, None]
         regressors, whitening = self.setting.regressors
         if clusters is None:
             return np.einsum("ij,ij->j", regressors, regressors)[:, None]

@@ -23,15 +23,15 @@ FORMS = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @FORMS
 def test_a_column_that_is_constant_in_a_sample_costs_only_its_own_interval(form):
     fit = elinfer.two_sample(form(X), form(Y))
-    with pytest.warns(ElinferWarning, match="2 of 3 intervals"):
+    with pytest.warns(ElinferWarning, match="cannot show the error of 'x0', 'x1'"):
         ends = fit.conf_int(params=[0, 3, 1])
     assert np.isnan(ends[[0, 2]]).all()
-    assert_allclose(ends[1], elinfer.two_sample(X[:, 3], Y[:, 3], calibration="f").conf_int()[0])
+    assert_allclose(ends[1], elinfer.two_sample(X[:, 3], Y[:, 3]).conf_int()[0])
 
 
 def test_the_summary_explains_a_missing_interval():
     summary = elinfer.two_sample(X, Y).summary()
-    assert "has no interval" in summary and "unbounded" not in summary
+    assert "cannot show the error" in summary and "unbounded" not in summary
 
 
 def test_a_hypothesis_about_some_columns_is_that_of_those_columns_alone():
@@ -40,8 +40,7 @@ def test_a_hypothesis_about_some_columns_is_that_of_those_columns_alone():
     alone = elinfer.two_sample(x[some], y[some]).test()
     assert fit.test(dict.fromkeys(some, 0)).pvalue == pytest.approx(alone.pvalue)
     assert "the test is penalized" in alone.summary()
-    with pytest.raises(InputError, match="second sample has no spread in column 'g1'"):
-        fit.test({"g1": 0})
+    assert fit.test({"g1": 0}).status is elinfer.Status.ERROR_UNKNOWN
 
 
 @FORMS
@@ -59,7 +58,7 @@ def test_intervals_come_in_blocks_and_show_progress(form, monkeypatch):
     ends = elinfer.mean(form(Y), freq_weights=counts).conf_int(params=chosen)
     assert bars == [("intervals", 5)]
     for j, each in zip(chosen, ends, strict=True):
-        alone = elinfer.mean(Y[:, j], freq_weights=counts, calibration="f")
+        alone = elinfer.mean(Y[:, j], freq_weights=counts, calibration="influence")
         assert_allclose(each, alone.conf_int()[0])
 
 
