@@ -1,7 +1,7 @@
 """The profile of ratios of weighted sums, such as the means of domains."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,6 +22,10 @@ from elinfer.sampling.design import INDEPENDENT
 #: Takes the positions of some ratios Σa/Σb, and returns rows with two columns for each: first all
 #: residuals a − θ̂b, then all b, both divided by the mean of b.
 Terms = Callable[[Array], Source]
+
+
+def _free_ratios(free: Array, k: int, scales: Array, block: Array) -> Ratios:
+    return Ratios(block[:, free].T / scales[:, None], block[:, k + free].T)
 
 
 class RatioProfile(Profile):
@@ -85,7 +89,7 @@ class RatioProfile(Profile):
         moves[self._used] = np.linalg.lstsq(spread[:, free] / scales, spread)[0].T
         equations = Equations(
             self._source,
-            lambda block: Ratios(block[:, free].T / scales[:, None], block[:, k + free].T),
+            partial(_free_ratios, free, k, scales),
             np.zeros((1, len(free))),
             Linear(moves, self.ratios).then(self.contrast),
         )

@@ -1,6 +1,7 @@
 """Weighted means, ratios and totals, which a survey estimates chunk by chunk."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,14 +50,15 @@ def ratios(survey: Survey, variables: Variables, options: Options) -> SurveyProf
 
     (estimate, bottoms), total = under(survey.shares), survey.sums[1]
     influence = _Influence(variables, estimate, bottoms)
-
-    def terms(chunk: Chunk, used: Array) -> Array:
-        slopes = chunk[variables].denominators[:, used] / bottoms[used]
-        return total * np.hstack([chunk[influence][:, used], slopes])
-
+    terms = partial(_ratio_terms, influence, total)
     estimator = Estimator(estimate, influence, lambda shares: under(shares)[0])
     lone = survey.is_lone(influence, lambda chunk: chunk[variables].denominators != 0)
     return _profile(survey, estimator, terms, options, lone)
+
+
+def _ratio_terms(influence: _Influence, total: float, chunk: Chunk, used: Array) -> Array:
+    slopes = chunk[influence.variables].denominators[:, used] / influence.sums[used]
+    return total * np.hstack([chunk[influence][:, used], slopes])
 
 
 def totals(
@@ -65,20 +67,37 @@ def totals(
     """Return the profile of the variables' weighted sums."""
     size, share = survey.size, 1.0 if knows_size else _SAMPLED_SHARE
     estimate, total = size * _sums(survey, variables, survey.shares)[0], survey.sums[1]
-
-    def influence(chunk: Chunk) -> Array:
-        return size * chunk[variables].numerators
-
-    def terms(chunk: Chunk, used: Array) -> Array:
-        values = chunk[influence][:, used] * total / share
-        values = values if knows_size else np.pad(values, ((0, 1), (0, 0)))
-        return np.hstack([values - estimate[used], np.ones(values.shape)])
+    influence = partial(_expanded, variables, size)
+    terms = partial(_total_terms, influence, estimate, total / share, knows_size)
 
     def refit(shares: Reader) -> Array:
         return size * _sums(survey, variables, shares)[0]
 
     estimator = Estimator(estimate, influence, refit, is_total=True)
     return _profile(survey, estimator, terms, options, survey.is_lone(influence), share)
+
+
+def _expanded(variables: Variables, size: float, chunk: Chunk) -> Array:
+    return size * chunk[variables].numerators
+
+
+def _total_terms(
+    influence: Reader, estimate: Array, scale: float, knows_size: bool, chunk: Chunk, used: Array
+) -> Array:
+    values = chunk[influence][:, used] * scale
+    values = values if knows_size else np.pad(values, ((0, 1), (0, 0)))
+    return np.hstack([values - estimate[used], np.ones(values.shape)])
+
+
+def _source(survey: Survey, terms: Any, share: float, used: Array) -> Source:
+    shares, (count, total, _) = survey.shares, survey.sums
+
+    def rows(chunk: Chunk) -> tuple[Array, Array]:
+        mass = chunk[shares] * (count / total)
+        zeros = [] if share == 1 else [mass.sum() * (1 / share - 1)]
+        return terms(chunk, used), np.append(mass, zeros)
+
+    return survey.table.source(rows, 2 * len(used), count / share, False)
 
 
 def _sums(survey: Survey, variables: Variables, shares: Reader) -> tuple[Array, Array]:
@@ -95,17 +114,6 @@ def _profile(
 ) -> SurveyProfile:
     if survey.is_signed:
         return SurveyProfile.of(survey, estimator, None, options, lone=lone)
-    shares, (count, total, _) = survey.shares, survey.sums
-
-    def source(used: Array) -> Source:
-        def rows(chunk: Chunk) -> tuple[Array, Array]:
-            mass = chunk[shares] * (count / total)
-            zeros = [] if share == 1 else [mass.sum() * (1 / share - 1)]
-            return terms(chunk, used), np.append(mass, zeros)
-
-        return survey.table.source(rows, 2 * len(used), count / share, False)
-
-    working = RatioProfile(
-        source, estimator.estimate, count / share, options._replace(divergence=EL)
-    )
+    source, n = partial(_source, survey, terms, share), survey.sums[0] / share
+    working = RatioProfile(source, estimator.estimate, n, options._replace(divergence=EL))
     return SurveyProfile.of(survey, estimator, working, options, lone=lone)

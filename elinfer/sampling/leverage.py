@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
-from elinfer.data.dataset import Chunk, Reader
+from elinfer.data.dataset import Chunk, Lookup, Reader
 from elinfer.sampling.stages import Stages
 
 # A residual that is fitted exactly says nothing of its error, however much it is enlarged.
@@ -55,8 +55,7 @@ def unshrinking(stages: Stages, weights: Reader, columns: Reader, inverse: Array
         return by_row(stages.table.fold(lambda c: _gram(c[weights], weighted(c)), np.add))
     masses, sums = stages.cluster_sums(lambda chunk: chunk[weights]), stages.cluster_sums(weighted)
     means = _scaled(sums, 1 / np.where(masses > 0, masses, 1.0))
-    factors, clusters = by_row(_gram(masses, sums)).factors(means, masses), stages.clusters
-    return lambda chunk: factors[clusters(chunk)]
+    return Lookup(by_row(_gram(masses, sums)).factors(means, masses), stages.clusters)
 
 
 def _scaled(rows: Matrix, factors: Array) -> Matrix:

@@ -219,3 +219,18 @@ def test_an_unknown_column_says_that_the_list_of_columns_goes_on():
 def test_a_design_survives_pickling(data):
     design = survey_design(data, "w", replicate_weights=jackknife(data), replicate_scale=29 / 30)
     assert_allclose(pickle.loads(pickle.dumps(design)).mean("y").bse, design.mean("y").bse)
+
+
+@pytest.mark.parametrize(
+    "fit_to",
+    [
+        lambda d: survey_design(d, "w", clusters="psu").mean("y", by="g"),
+        lambda d: elinfer.reweight(d, means={"z": 0.2}, design_weights="w").total("y"),
+        lambda d: elinfer.reweight(d, reference=d[:99], columns=["z"]).ratio("y", "w"),
+        lambda d: elinfer.treatment_effect(d, "y", d.g == 1, ["x"], clusters="psu"),
+        lambda d: elinfer.lm("y ~ x", d, design=survey_design(d, "w", clusters="psu")),
+    ],
+)
+def test_a_fit_survives_pickling_after_use(data, fit_to):
+    intervals = (fit := fit_to(data)).conf_int()
+    assert_allclose(pickle.loads(pickle.dumps(fit)).conf_int(), intervals)
