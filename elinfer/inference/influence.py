@@ -44,7 +44,10 @@ class Influence(Frozen):
     @classmethod
     def of(cls, profile: Profile, names: Sequence[Any], labels: Labels) -> "Influence":
         if (influence := profile.influence()) is None:
-            raise InputError("this fit has no influence function, or its rows are not in memory")
+            raise InputError(
+                "influence needs a mean or a model whose rows are in memory, and not a quantile or "
+                "a penalized test; for a survey's mean, use elinfer.mean(y, design=design)"
+            )
         values, mass = influence
         change: Any = values / (profile.n - 1)
         if mass is not None:

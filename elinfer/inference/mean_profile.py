@@ -1,6 +1,6 @@
 """The profile of a mean. A part of it is the mean of fewer columns, so nothing is optimized."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -201,20 +201,16 @@ class MeanProfile(Profile):
         if not self.design.is_ordered:
             ranks = canonical_ranks(self._white, block.dense)
         distinct = Distinct.of(ranks, block.mass)
-        white = self._white[distinct.positions]
+        return Units(partial(self._resampled, self._white[None, distinct.positions]), distinct.mass)
 
-        def statistics(masses: Array) -> Array:
-            if self.df == 0:
-                return np.zeros(len(masses))
-            matrices = white[None]
-            if (kind := self.options.augment) is not None:
-                matrices, masses = augment(kind, matrices, masses), extended_masses(kind, masses)
-            return solve_batch(
-                matrices, self.options.divergence, masses=masses, solver=self.options.solver,
-                is_careful=False,
-            ).statistics  # fmt: skip
-
-        return Units(statistics, distinct.mass)
+    def _resampled(self, matrices: Array, masses: Array) -> Array:
+        if self.df == 0:
+            return np.zeros(len(masses))
+        if (kind := self.options.augment) is not None:
+            matrices, masses = augment(kind, matrices, masses), extended_masses(kind, masses)
+        divergence, solver = self.options.divergence, self.options.solver
+        batch = solve_batch(matrices, divergence, masses=masses, solver=solver, is_careful=False)
+        return batch.statistics
 
     def conditions(self) -> tuple[Array, Array | None]:
         rows = self._centred

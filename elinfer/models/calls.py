@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.data.columns import as_frame, column_of
+from elinfer.data.columns import as_frame, column_of, is_table
 from elinfer.data.reading import read_sample
 from elinfer.data.sample import Sample, as_sample
 from elinfer.data.sources import source_of
@@ -113,6 +113,8 @@ class Call(NamedTuple):
 
     def with_columns_of(self, data: Any) -> "Call":
         """Look up the weights, clusters and margins that name columns of the data."""
+        if self.design is not None and is_table(data):
+            self.survey.stages.check_rows_of(as_frame(data, "data"))
         named = {
             role: column_of(as_frame(data, "data"), label, role)
             for role in ("freq_weights", "clusters")

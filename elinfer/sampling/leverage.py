@@ -10,6 +10,7 @@ import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.data.dataset import Chunk, Lookup, Reader
+from elinfer.sampling.design import membership
 from elinfer.sampling.stages import Stages
 
 # A residual that is fitted exactly says nothing of its error, however much it is enlarged.
@@ -35,6 +36,25 @@ class _ByRow:
 
     def __call__(self, chunk: Chunk) -> Array:
         return self.factors(self.columns(chunk), chunk[self.weights])
+
+
+def cluster_leverage(regressors: Array, slopes: Array, clusters: Array) -> Array:
+    """Return each cluster's leverage on linear functions of a regression's coefficients.
+
+    The regressors are orthonormal rows. An estimate is Σ aᵢeᵢ, and the fit removes the part of a
+    cluster's a that the regressors span. The leverage is 1 on a term that only one cluster has.
+    """
+    members = membership(clusters, clusters.max() + 1)
+    leverage = np.empty((members.shape[0], len(slopes)))
+    for column, a in zip(leverage.T, slopes @ regressors, strict=True):
+        spanned = np.sum((members @ (regressors * a).T) ** 2, axis=1)
+        column[:] = spanned / np.maximum(members @ a**2, 1e-300)
+    for cluster in np.flatnonzero(members @ np.sum(regressors**2, axis=0) > 1 - 1e-8):
+        own = regressors[:, clusters == cluster]
+        values, vectors = np.linalg.eigh(own @ own.T)
+        confined = np.linalg.norm(slopes @ vectors[:, values > 1 - 1e-8], axis=1)
+        leverage[cluster, confined > 1e-6 * np.linalg.norm(slopes, axis=1)] = 1.0
+    return leverage
 
 
 def is_negligible(n_columns: int, n: float) -> bool:

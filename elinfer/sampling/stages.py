@@ -222,6 +222,22 @@ class Stages:
             text += f", a random subsample of {available:,}"
         return text + (", from a finite population" if first.fractions.any() else "")
 
+    def check_rows_of(self, frame: Any) -> None:
+        """Refuse a table whose copies of the design's columns show that its rows were moved."""
+        own, fields = self.table.head, [self.weights.field, *self.cells.fields.values()]
+        for label in (field.label for field in fields if field is not None and field.own is None):
+            if len(frame) != len(own) or list(frame.columns).count(label) != 1:
+                continue
+            ours, theirs = (
+                each[label].astype(object).to_numpy(na_value=None) for each in (own, frame)
+            )
+            if (differs := (ours != theirs) & frame[label].notna().to_numpy()).any():
+                raise InputError(
+                    f"column {label!r} is not as it was when the design was made, from row "
+                    f"{frame.index[differs.argmax()]} on. If the rows were sorted or changed, "
+                    "make the design again"
+                )
+
     @property
     def is_census(self) -> bool:
         """Whether every unit of every stage was drawn, so that nothing has a sampling error."""

@@ -164,6 +164,14 @@ def test_few_clusters_give_intervals_but_no_joint_test(data):
     ("job", "words"),
     [
         (lambda d, s: elinfer.lm("y ~ x", d[1:], design=s), "239 rows, but the design has 240"),
+        (
+            lambda d, s: elinfer.lm(
+                "y ~ x",
+                d.sort_values("x", ignore_index=True),
+                design=survey_design(d, clusters="psu"),
+            ),
+            "'psu' is not as it was",
+        ),
         (lambda d, s: elinfer.mean(d.y[::-1], design=s), "another order"),
         (lambda d, s: elinfer.mean(d.y, design=s, clusters=d.psu), "takes no clusters"),
         (lambda d, s: elinfer.two_sample(d.x, d.y, design=s), "by="),

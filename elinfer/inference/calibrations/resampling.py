@@ -101,7 +101,7 @@ class RandomMasses(Resampling):
     def objection(self, profile: Profile) -> str | None:
         if profile.units() is None and not profile.is_penalized:
             return (
-                "only independent rows, clusters or blocks that are in memory can be resampled; "
+                "neither a survey design nor rows in chunks can be resampled; "
                 "use 'auto', 'chi2' or 'f'"
             )
         return super().objection(profile)

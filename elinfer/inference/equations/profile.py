@@ -24,7 +24,8 @@ from elinfer.program.rows import Rows
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.resources import spans
-from elinfer.sampling.design import INDEPENDENT, Design, Pooling, membership
+from elinfer.sampling.design import INDEPENDENT, Design, Pooling
+from elinfer.sampling.leverage import cluster_leverage
 from elinfer.sampling.order import Distinct, canonical_ranks
 
 _RANDOM_STARTS, _DESCENTS = 200, 8
@@ -342,12 +343,8 @@ class ModelProfile(Profile):
         regressors, whitening = self.setting.regressors
         if clusters is None:
             return np.einsum("ij,ij->j", regressors, regressors)[:, None]
-        # A parameter's estimate is Σ aᵢeᵢ. The fit removes the part of a cluster's a that it spans.
-        members, shares = membership(clusters, clusters.max() + 1), []
-        for a in self.contrast.jacobian(self.fitted.state.thetas)[0] @ whitening @ regressors:
-            spanned = np.sum((members @ (regressors * a).T) ** 2, axis=1)
-            shares.append(spanned / np.maximum(members @ a**2, 1e-300))
-        return np.column_stack(shares)
+        slopes = self.contrast.jacobian(self.fitted.state.thetas)[0] @ whitening
+        return cluster_leverage(regressors, slopes, clusters)
 
     def kurtosis(self) -> float:
         if self._origin is not None:
