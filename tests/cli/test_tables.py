@@ -284,3 +284,5 @@ def test_another_format_keeps_codes_and_text(read, tmp_path, suffix):
 def test_a_point_is_no_decimal_mark_beside_decimal_commas(dtype):
     assert plain_floats(pd.Series(["1,5", "-2"], dtype=dtype), ",").tolist() == [1.5, -2]
     assert plain_floats(pd.Series(["1,5", "1.234"], dtype=dtype), ",") is None
+    gapped = plain_floats(pd.Series(["NA", "1,5"], dtype=dtype), ",", ["NA"])
+    assert pd.isna(gapped[0]) and gapped[1] == 1.5

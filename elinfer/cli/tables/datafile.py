@@ -59,6 +59,8 @@ class DataFile:
             raise InputError(f"{self.name} has no data rows")
         self.columns = [column for _, column in self.cells.items()]
         self.names = [name for name in self.cells if name]
+        # How programs write a missing cell. Rarer spellings take the slower way, through `text`.
+        self._gaps = ["", "NA", "N/A", "#N/A"] if self.options.na_values is None else [""]
         self._by_name: dict[str, list[pd.Series]] = {}
         for column in filter(lambda column: column.name, self.columns):
             self._by_name.setdefault(loosely(column.name), []).append(column)
@@ -149,12 +151,17 @@ class DataFile:
                 self.refuse(column, column.index == line, problem + fix)
         if named and len(set(labels.values())) < len(labels):  # Codes that share a label differ.
             labels = {code: f"{label} ({code})" for code, label in labels.items()}
-        values = text.map(labels).to_numpy(object, na_value=None)
+        codes, found = text.factorize()  # A missing cell has the code −1.
+        values = np.array([*map(labels.get, found), None], object)[codes]
         return pd.Categorical(values, list(dict.fromkeys(labels.values()))) if has_order else values
 
     def looks_numeric(self, column: pd.Series) -> bool:
         """Say whether most of a column's cells are numbers, even if they are stored as text."""
-        if all(map(is_number, column.values[:20])) or numbers.plain_floats(column) is not None:
+        head = column.values[:20]
+        filled = [cell for cell in head if str(cell) not in self._gaps]
+        if 2 * len(filled) > len(head) and all(map(is_number, filled)):
+            return True
+        if numbers.plain_floats(column) is not None:
             return True
         is_other_type = isinstance(self.origin, pa.Table) and not self.is_text(column)
         return not is_other_type and numbers.are_mostly_numbers(self.text(column))
@@ -243,7 +250,7 @@ class DataFile:
     def _plain_floats(self, column: pd.Series) -> np.ndarray | None:
         """Let Arrow read a column, unless all its fractions are like 1.234, which may be 1234."""
         for mark in self.options.decimal or ".,":
-            if (values := numbers.plain_floats(column, mark)) is None:
+            if (values := numbers.plain_floats(column, mark, self._gaps)) is None:
                 continue
             is_settled = self.options.decimal or (mark, self.separator) == (".", ",")
             if is_settled or not self.is_text(column):
@@ -300,7 +307,10 @@ class DataFile:
         # A label that other rows have too is a category.
         if is_total and (self.text(self.columns[last.index(label)]) == label).sum() == 1:
             self._refuse_totals(self.cells.index[-1], f"says {label!r}")
-        first = self.text(next((each for each in self.columns if each.name), self.columns[0]))
+        column = next((each for each in self.columns if each.name), self.columns[0])
+        if numbers.plain_floats(column) is not None:
+            return
+        first = self.text(column)
         for line, label in first[matches(first, _TOTAL)].items():
             self._refuse_totals(line, f"says {label!r}")
 

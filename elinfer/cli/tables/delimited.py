@@ -87,8 +87,8 @@ def _read_text(source: str, name: str, encoding: str) -> str:
             while chunk := file.read(2**24):  # A small file may unpack to more than fits.
                 raw += chunk
                 # In bytes: the copies of the text, and Python's objects for each cell and line.
-                size += 3 * len(chunk) + 70 * sum(map(chunk.count, b"\t;|, "))
-                size += 500 * max(map(chunk.count, b"\r\n"))
+                cells = len(chunk) - len(chunk.translate(None, b"\t;|, "))
+                size += 3 * len(chunk) + 70 * cells + 500 * max(map(chunk.count, b"\r\n"))
                 require_memory(size // 8, 1, f"reading {name}", copies=1)
         return raw.decode(encoding)
     except _UNREADABLE as error:

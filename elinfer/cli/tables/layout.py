@@ -42,6 +42,7 @@ def find_table(
         raise InputError(f"{name} has no data rows")
     width = max(map(filled.__getitem__, lines))
     names = _texts(rows[header]) if header else [f"x{place + 1}" for place in range(width)]
+    names = list(map(clean, names))
     allowed = len(rows[header]) if header else width
     if separator in ("\t", " ") and all(len(rows[line]) == allowed + 1 for line in lines):
         # R's write.table gives its row names no cell in the header.
@@ -74,7 +75,7 @@ def _filled_width(row: Sequence[Any]) -> int:
 
 
 def _texts(row: Sequence[Any]) -> list[str]:
-    return [clean(str(cell)) for cell in row[: _filled_width(row)]]
+    return [str(cell).strip() for cell in row[: _filled_width(row)]]
 
 
 def _find_header(sample: dict[int, list[str]]) -> int:

@@ -1,6 +1,7 @@
 """Numbers as people write them: with a decimal point or comma, and with marks between thousands."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -60,14 +61,17 @@ def proven_marks(text: pd.Series) -> list[str]:
     return list(pd.unique(np.where(point, ".", ",")[point != comma]).astype(object))
 
 
-def plain_floats(cells: pd.Series, decimal: str = ".") -> np.ndarray | None:
-    """Return the values if every cell is a number, or is written as programs write one."""
+def plain_floats(
+    cells: pd.Series, decimal: str = ".", gaps: Collection[str] = ()
+) -> np.ndarray | None:
+    """Return the values if every cell is a number as programs write one, or is among `gaps`."""
 
     def cast(part: Any) -> np.ndarray:
         array = pa.array(part, from_pandas=True)
-        if decimal == "," and array.type in (pa.string(), pa.large_string()):
-            # A point marks thousands then, and must fail to parse.
-            array = pc.replace_substring(pc.replace_substring(array, ".", "_"), ",", ".")
+        if array.type in (pa.string(), pa.large_string()):
+            array = pc.if_else(pc.is_in(array, pa.array(gaps, array.type)), None, array)
+            if decimal == ",":  # A point marks thousands then, and must fail to parse.
+                array = pc.replace_substring(pc.replace_substring(array, ".", "_"), ",", ".")
         return np.array(array.cast(pa.float64(), safe=False))
 
     try:
