@@ -112,10 +112,9 @@ class DataFile:
         for name, cells in values.items() if missing == "raise" else ():
             problem = "is a missing value; --missing drop leaves such rows out"
             self.refuse(self.column(name), pd.isna(cells), problem)
-        frame = pd.DataFrame(values, index=self.cells.index)
         if not self.options.keep_totals:
-            self._refuse_sums(frame.select_dtypes("float").to_numpy())
-        return frame
+            self._refuse_sums([each for each in values.values() if each.dtype == float])
+        return pd.DataFrame(values, index=self.cells.index)
 
     def text(self, column: pd.Series) -> pd.Series:
         """Return a column's cells as trimmed text, which is NA where they are missing."""
@@ -314,12 +313,15 @@ class DataFile:
         for line, label in first[matches(first, _TOTAL)].items():
             self._refuse_totals(line, f"says {label!r}")
 
-    def _refuse_sums(self, values: np.ndarray) -> None:
+    def _refuse_sums(self, columns: list[np.ndarray]) -> None:
         """Refuse a last row of sums that has no label to give it away."""
-        if not np.allclose(np.nansum(values[:-1], axis=0), values[-1], rtol=1e-6, atol=0):
-            return
-        rest, last = np.nan_to_num(values[:-1]), values[-1]
-        if any((np.count_nonzero(rest, axis=0) >= 4) & (abs(last) > abs(rest)).all(axis=0)):
+
+        def stands_out(values: np.ndarray) -> bool:
+            rest = np.nan_to_num(values[:-1])
+            return bool(np.count_nonzero(rest) >= 4 and abs(values[-1]) > abs(rest).max())
+
+        are_sums = (np.isclose(np.nansum(x[:-1]), x[-1], rtol=1e-6, atol=0) for x in columns)
+        if all(are_sums) and any(map(stands_out, columns)):
             self._refuse_totals(self.cells.index[-1], "holds the sums of the others")
 
     def _refuse_totals(self, line: int, evidence: str) -> NoReturn:

@@ -64,7 +64,9 @@ def find_table(
     require_memory(len(lines), len(names), f"reading {name}", copies=4)
     index = pd.Index(np.array(lines), name=unit)
     cells = pd.DataFrame([rows[line] for line in lines], index, dtype=object)
-    return header or None, cells.iloc[:, : len(names)].set_axis(names, axis=1)
+    cells = cells.iloc[:, : len(names)]
+    cells.columns = names
+    return header or None, cells
 
 
 def _filled_width(row: Sequence[Any]) -> int:

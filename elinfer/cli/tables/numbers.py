@@ -40,9 +40,11 @@ def matches(text: pd.Series, pattern: str) -> np.ndarray:
 
 def are_mostly_numbers(text: pd.Series) -> bool:
     """Say whether most cells hold a number, perhaps with a symbol or a unit beside it."""
-    found = matches(text, NUMBER) | matches(text, _AMOUNT) & ~matches(text, _DOTTED_DATE)
-    are_booleans = 0 < matches(text, "(?i)^(true|false)$").sum() == text.count()
-    return are_booleans or 2 * found.sum() > text.count()
+    counts = text.value_counts()
+    cells = counts.index.to_series()
+    found = matches(cells, NUMBER) | matches(cells, _AMOUNT) & ~matches(cells, _DOTTED_DATE)
+    are_booleans = len(cells) > 0 and matches(cells, "(?i)^(true|false)$").all()
+    return bool(are_booleans or 2 * counts[found].sum() > counts.sum())
 
 
 def are_codes(text: pd.Series) -> bool:
