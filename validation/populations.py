@@ -41,25 +41,93 @@ TUNING = [
     Case("two samples", "wage1", "wage ~ female", 60, ("female",)),
     Case("two samples", "401ksubs", "nettfa ~ e401k", 200, ("e401k",)),
     Case("lm", "wage1", _WAGE, 40, ("educ", "tenure")),
-    Case("lm", "wage1", _WIDE, 200, ("educ", "tenure", "expersq", "tenursq", "northcen", "west", "trade", "services", "profocc", "clerocc")),
+    Case(
+        "lm",
+        "wage1",
+        _WIDE,
+        200,
+        (
+            "educ",
+            "tenure",
+            "expersq",
+            "tenursq",
+            "northcen",
+            "west",
+            "trade",
+            "services",
+            "profocc",
+            "clerocc",
+        ),
+    ),
     Case("lm", "401ksubs", "nettfa ~ inc + age + e401k + marr + fsize", 100, ("inc", "e401k")),
     Case("lm", "hprice2", "lprice ~ lnox + dist + rooms + stratio + crime", 60, ("rooms", "lnox")),
-    Case("glm", "mroz", "inlf ~ nwifeinc + educ + exper + age + kidslt6", 150, ("educ", "exper"), "binomial"),
-    Case("glm", "crime1", "narr86 ~ pcnv + qemp86 + inc86 + black", 200, ("pcnv", "inc86"), "poisson"),
-    Case("clusters", "wagepan", "lwage ~ educ + exper + union + married", 20, ("educ", "union"), clusters="nr"),
-    Case("clusters", "prison", "lcriv ~ lpris + unem + metro", 15, ("lpris", "unem"), clusters="state"),
-    Case("clusters", "driving", "totfatrte ~ unem + perc14_24 + sl70plus", 30, ("unem", "sl70plus"), clusters="state"),
-]  # fmt: skip
+    Case(
+        "glm",
+        "mroz",
+        "inlf ~ nwifeinc + educ + exper + age + kidslt6",
+        150,
+        ("educ", "exper"),
+        "binomial",
+    ),
+    Case(
+        "glm", "crime1", "narr86 ~ pcnv + qemp86 + inc86 + black", 200, ("pcnv", "inc86"), "poisson"
+    ),
+    Case(
+        "clusters",
+        "wagepan",
+        "lwage ~ educ + exper + union + married",
+        20,
+        ("educ", "union"),
+        clusters="nr",
+    ),
+    Case(
+        "clusters",
+        "prison",
+        "lcriv ~ lpris + unem + metro",
+        15,
+        ("lpris", "unem"),
+        clusters="state",
+    ),
+    Case(
+        "clusters",
+        "driving",
+        "totfatrte ~ unem + perc14_24 + sl70plus",
+        30,
+        ("unem", "sl70plus"),
+        clusters="state",
+    ),
+]
 #: These were first run when the method was fixed.
 HELD_OUT = [
     Case("mean", "ceosal2", "salary ~ 1", 30, ("Intercept",)),
     Case("two samples", "jtrain2", "re78 ~ train", 80, ("train",)),
     Case("lm", "card", "wage ~ educ + exper + black + south + smsa", 60, ("educ", "exper")),
     Case("lm", "smoke", "cigs ~ lincome + educ + age + restaurn", 80, ("educ", "age")),
-    Case("glm", "fertil2", "children ~ educ + age + urban + evermarr", 100, ("educ", "age"), "poisson"),
-    Case("glm", "affairs", "affair ~ male + yrsmarr + relig + ratemarr", 150, ("relig", "ratemarr"), "binomial"),
-    Case("clusters", "airfare", "lfare ~ concen + ldist + lpassen", 25, ("concen", "ldist"), clusters="id"),
-]  # fmt: skip
+    Case(
+        "glm",
+        "fertil2",
+        "children ~ educ + age + urban + evermarr",
+        100,
+        ("educ", "age"),
+        "poisson",
+    ),
+    Case(
+        "glm",
+        "affairs",
+        "affair ~ male + yrsmarr + relig + ratemarr",
+        150,
+        ("relig", "ratemarr"),
+        "binomial",
+    ),
+    Case(
+        "clusters",
+        "airfare",
+        "lfare ~ concen + ldist + lpassen",
+        25,
+        ("concen", "ldist"),
+        clusters="id",
+    ),
+]
 
 
 def family_of(case):
