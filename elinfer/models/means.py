@@ -50,9 +50,9 @@ def mean(
         ``"auto"`` is none, unless the calibration in use needs a ridge.
     calibration : str or Calibration
         Where p-values and critical values come from. ``"auto"`` picks the cheapest way that holds
-        its level. The others are ``"chi2"``, ``"f"``, ``"bartlett"``, ``"bootstrap"``,
-        ``"studentized"`` and ``"subsampling"``, and for penalized tests ``"leave-two-out"``,
-        ``"normal"``, ``"sign-flip"`` and ``"bound"``.
+        its level. The others are ``"chi2"``, ``"f"``, ``"bartlett"``, ``"influence"``,
+        ``"bootstrap"``, ``"studentized"`` and ``"subsampling"``, and for penalized tests
+        ``"leave-two-out"``, ``"normal"``, ``"sign-flip"`` and ``"bound"``.
     augment : {None, "adjusted", "balanced"}
         Add pseudo-rows that keep every hypothesis inside the convex hull.
     solver : {"auto", "newton", "cvxpy-dual", "cvxpy-primal"}
