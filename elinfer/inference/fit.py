@@ -122,13 +122,13 @@ class Fit(Frozen):
             own = [chosen[place] for place in places]
             rows, estimate = selector(own, size), self._profile.estimate[own]
             laws, values = [self._part(row[None]).law for row in rows], np.zeros(len(own))
+            ceilings = np.full(len(own), np.inf)
             if floor and all(law and law.resolution < floor for law in laws):
                 # A far hypothesis is slow to reach, and the p-value only falls on the way.
-                reach = (
-                    1.5 * np.sqrt([law.critical(floor) for law in laws if law]) * self._errors[own]
-                )
+                ceilings = 1.001 * np.array([law.critical(floor) for law in laws if law])
+                reach = 1.5 * np.sqrt(ceilings) * self._errors[own]
                 values = estimate - np.clip(estimate, -reach, reach)
-            statistics = self._statistics(rows, values)
+            statistics = self._statistics(rows, values, ceilings)
             for place, row, law, value, statistic in zip(
                 places, rows, laws, values, statistics, strict=True
             ):
@@ -138,10 +138,10 @@ class Fit(Frozen):
                 found[place] = pvalue
         return found
 
-    def _statistics(self, rows: Array, values: Array) -> Array:
+    def _statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         """Return the deciding statistics of many hypotheses, or NaN where that is no quicker."""
         if len(rows) and (deciding := self._whole.deciding).searches_jointly:
-            return deciding.statistics(rows, values)
+            return deciding.statistics(rows, values, ceilings)
         parts = (self._part(row[None]) for row in rows)
         pairs = zip(parts, values[:, None], strict=True)
         return np.array([part.score(value) if part.law else np.nan for part, value in pairs])
@@ -305,10 +305,17 @@ class Fit(Frozen):
         return self._table(ends, [self.names[j] for j in chosen], ["lower", "upper"])
 
     def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
-        size, ends = self._profile.size, np.empty((len(chosen), 2))
-        for span in spans(len(chosen), _AT_ONCE):
-            ends[span] = self._checked_intervals(selector(chosen[span], size), alpha)
-        return ends
+        size, known = self._profile.size, self._ends
+        wanted = [j for j in chosen if (j, alpha) not in known]
+        for span in spans(len(wanted), _AT_ONCE):
+            ends = self._checked_intervals(selector(wanted[span], size), alpha)
+            known.update(((j, alpha), pair) for j, pair in zip(wanted[span], ends, strict=True))
+        return np.array([known[j, alpha] for j in chosen]).reshape(-1, 2)
+
+    @cached_property
+    def _ends(self) -> dict[tuple[int, float], Array]:
+        """The intervals found so far, by parameter and level."""
+        return {}
 
     def _checked_intervals(self, rows: Array, alpha: float) -> Array:
         ends = np.full((len(rows), 2), np.nan)

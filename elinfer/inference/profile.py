@@ -145,8 +145,11 @@ class Profile(ABC):
                 end[:] = -np.inf, np.inf
         return ends
 
-    def statistics(self, rows: Array, values: Array) -> Array:
-        """Return the statistic for each hypothesis ``row @ θ = value``, or NaN if it is hard."""
+    def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
+        """Return the statistic for each hypothesis ``row @ θ = value``, or NaN if it is hard.
+
+        A search may stop where it passes its ceiling, and return that.
+        """
         pairs = zip(rows[:, None], values[:, None], strict=True)
         return np.array([self.restrict(Linear(row)).at(value).statistic for row, value in pairs])
 

@@ -158,9 +158,10 @@ class SurveyProfile(Profile):
             ends[varies] = self.working.intervals(rows[varies], scaled)
         return ends
 
-    def statistics(self, rows: Array, values: Array) -> Array:
+    def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         own, working = self._variances(rows)
-        return self.working.statistics(rows, values) * working / np.where(own > 0, own, np.nan)
+        factors = working / np.where(own > 0, own, np.nan)
+        return factors * self.working.statistics(rows, values, ceilings / factors)
 
     def _variances(self, rows: Array) -> list[Array]:
         return [np.sum((each.root @ rows.T) ** 2, axis=0) for each in (self, self.working)]

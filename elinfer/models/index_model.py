@@ -1,13 +1,25 @@
 """Conditions z·r(y, x′b): the common form of linear, generalized linear and instrumental models."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.inference.equations.model import Derivatives, Model, Stencil
+from elinfer.inference.equations.model import (
+    ALL,
+    TILE_CELLS,
+    Derivatives,
+    Model,
+    PooledAffine,
+    Stencil,
+    Tile,
+)
 from elinfer.program.batch import solve_batch
 from elinfer.program.divergences import EL
+from elinfer.resources import spans
+from elinfer.sampling.design import Pooling
 
 #: Checking every sign pattern takes time in proportion to the square of the rows.
 _MOST_ROWS_FOR_PROOF = 5000
@@ -24,6 +36,9 @@ class Residual(ABC):
     @abstractmethod
     def slopes(self, y: Array, eta: Array) -> tuple[Array | float, Array | None]:
         """Return the first and second derivatives in η; the second is None if it is zero."""
+
+    def value_and_slope(self, y: Array, eta: Array) -> tuple[Array, Array | float]:
+        return self.value(y, eta), self.slopes(y, eta)[0]
 
     def roots(self, y: Array) -> Array | None:
         """Return the η at which each r changes sign (infinite if never), or None if unknown."""
@@ -64,6 +79,27 @@ class IndexModel(Model):
         else:
             curvature = self.x @ ((weights * second * projected)[:, None] * self.x).mT
         return Derivatives((first * projected)[:, None] * self.x, jacobian, curvature)
+
+    def tiles(self, thetas: Array, multipliers: Array, stencil: Stencil) -> Iterator[Tile]:
+        def sums(rows: slice, values: Array, slopes: Array, weights: Array) -> tuple[Array, Array]:
+            return (weights * values) @ self.z[:, rows].T, (weights * slopes) @ self.x[:, rows].T
+
+        for rows in spans(len(self.y), TILE_CELLS // len(thetas)):
+            eta = thetas @ self.x[:, rows]
+            eta += self.offset if len(self.offset) == 1 else self.offset[rows]
+            values, first = self.residual.value_and_slope(self.y[rows], eta)
+            projected = multipliers @ self.z[:, rows]
+            scores = values * projected
+            projected *= first
+            yield Tile(ALL, rows, scores, partial(sums, rows, values, projected))
+
+    def pooled(self, pooling: Pooling) -> Model:
+        """A linear model needs only each unit's cross products, if those are the fewer values."""
+        size = len(self.x)
+        if not isinstance(self.residual, Difference) or pooling.count * size > 2 * len(self.y):
+            return super().pooled(pooling)
+        levels = pooling.pool(self.moments(np.zeros((1, size)))[0])
+        return PooledAffine(self, levels, -np.array([pooling.pool(self.z * x) for x in self.x]))
 
     def regressors(self, theta: Array, mass: Array) -> Array:
         slopes = self.residual.slopes(self.y, theta @ self.x + self.offset)[0]

@@ -1,7 +1,8 @@
 """What the engine asks of a model, and the wrappers that pool, extend or rotate one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -9,7 +10,12 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.inference.augmentation import augment
+from elinfer.resources import spans
 from elinfer.sampling.design import Pooling
+
+#: Arrays of so many values stay in the processor's cache.
+TILE_CELLS = 2**15
+ALL = slice(None)
 
 
 class Derivatives(NamedTuple):
@@ -21,6 +27,17 @@ class Derivatives(NamedTuple):
     jacobian: Array
     #: Σ w ∇²(λ′g): B×p×p.
     curvature: Array
+
+
+class Tile(NamedTuple):
+    """Some members of a batch, on some rows."""
+
+    members: slice
+    rows: slice
+    #: λ′g: members×rows.
+    scores: Array
+    #: Takes weights of that shape, and returns Σ w g and Σ w J′λ for each member.
+    sums: Callable[[Array], tuple[Array, Array]]
 
 
 class Stencil(NamedTuple):
@@ -52,6 +69,25 @@ class Model(ABC):
         return _differences(
             self.moments, stencil.centres(thetas), multipliers, weights, stencil.steps
         )
+
+    def tiles(self, thetas: Array, multipliers: Array, stencil: Stencil) -> Iterator[Tile]:
+        """Cover a batch and the rows, for first-order sums. Most models need not form g for it."""
+
+        def sums(own: slice, conditions: Array, weights: Array) -> tuple[Array, Array]:
+            lambdas = multipliers[own]
+            jacobian = self.derivatives(thetas[own], 0 * lambdas, weights, stencil).jacobian
+            return (conditions @ weights[..., None])[..., 0], (lambdas[:, None] @ jacobian)[:, 0]
+
+        own = slice(0, 1)
+        while own.start < len(thetas):
+            conditions = self.moments(thetas[own])
+            scores = (multipliers[own, None] @ conditions)[:, 0]
+            yield Tile(own, ALL, scores, partial(sums, own, conditions))
+            own = slice(own.stop, own.stop + max(4 * TILE_CELLS // conditions[0].size, 1))
+
+    def pooled(self, pooling: Pooling) -> "Model":
+        """Return the model of a design's units."""
+        return Pooled(self, pooling)
 
     def check(self, theta: Array, stencil: Stencil) -> None:  # noqa: B027
         """Raise if the model's own derivatives are wrong near the estimate."""
@@ -132,6 +168,45 @@ class Pooled(_Wrapper):
         inner = self.inner.derivatives(thetas, multipliers, self.pooling.spread(weights), stencil)
         return inner._replace(slopes=self.pooling.pool(inner.slopes))
 
+    def tiles(self, thetas: Array, multipliers: Array, stencil: Stencil) -> Iterator[Tile]:
+        def sums(own: slice, inner: list[Tile], weights: Array) -> tuple[Array, Array]:
+            weights, totals = self.pooling.spread(weights), (0 * multipliers[own], 0 * thetas[own])
+            for tile in inner:
+                parts = tile.sums(weights[tile.members, tile.rows])
+                for total, part in zip(totals, parts, strict=True):
+                    total[tile.members] += part
+            return totals
+
+        # A unit's weight needs the scores of all its rows.
+        n = len(self.pooling.spread(np.ones((1, self.pooling.count)))[0])
+        for own in spans(len(thetas), 4 * TILE_CELLS // n):
+            inner = list(self.inner.tiles(thetas[own], multipliers[own], stencil))
+            scores = np.empty((len(thetas[own]), n))
+            for tile in inner:
+                scores[tile.members, tile.rows] = tile.scores
+            yield Tile(own, ALL, self.pooling.pool(scores), partial(sums, own, inner))
+
+
+class PooledAffine(_Wrapper):
+    """Pooled conditions that are affine in θ: d×Q `levels` at zero, and p×d×Q `slopes`."""
+
+    def __init__(self, inner: Model, levels: Array, slopes: Array) -> None:
+        super().__init__(inner)
+        self.levels, self.slopes = levels, slopes
+
+    def moments(self, thetas: Array) -> Array:
+        changes = thetas @ self.slopes.reshape(len(self.slopes), -1)
+        return self.levels + changes.reshape(len(thetas), *self.levels.shape)
+
+    def derivatives(
+        self, thetas: Array, multipliers: Array, weights: Array, stencil: Stencil
+    ) -> Derivatives:
+        return Derivatives(
+            (multipliers @ self.slopes).swapaxes(0, 1),
+            (self.slopes @ weights.T).T,
+            np.zeros((*thetas.shape, thetas.shape[1])),
+        )
+
 
 class Extended(_Wrapper):
     """A model with further conditions, k×n, that involve no parameter."""
@@ -151,6 +226,16 @@ class Extended(_Wrapper):
         inner = self.inner.derivatives(thetas, multipliers[:, :-count], weights, stencil)
         return inner._replace(jacobian=np.pad(inner.jacobian, ((0, 0), (0, count), (0, 0))))
 
+    def tiles(self, thetas: Array, multipliers: Array, stencil: Stencil) -> Iterator[Tile]:
+        def sums(tile: Tile, weights: Array) -> tuple[Array, Array]:
+            conditions, slopes = tile.sums(weights)
+            return np.hstack([conditions, weights @ self.known[:, tile.rows].T]), slopes
+
+        count = len(self.known)
+        for tile in self.inner.tiles(thetas, multipliers[:, :-count], stencil):
+            scores = tile.scores + multipliers[tile.members, -count:] @ self.known[:, tile.rows]
+            yield tile._replace(scores=scores, sums=partial(sums, tile))
+
 
 class Rotated(_Wrapper):
     """Conditions in another basis, which changes no statistic."""
@@ -167,6 +252,14 @@ class Rotated(_Wrapper):
     ) -> Derivatives:
         inner = self.inner.derivatives(thetas, multipliers @ self.basis.T, weights, stencil)
         return inner._replace(jacobian=self.basis.T @ inner.jacobian)
+
+    def tiles(self, thetas: Array, multipliers: Array, stencil: Stencil) -> Iterator[Tile]:
+        def sums(tile: Tile, weights: Array) -> tuple[Array, Array]:
+            conditions, slopes = tile.sums(weights)
+            return conditions @ self.basis, slopes
+
+        for tile in self.inner.tiles(thetas, multipliers @ self.basis.T, stencil):
+            yield tile._replace(sums=partial(sums, tile))
 
 
 class Confined(_Wrapper):
@@ -185,6 +278,14 @@ class Confined(_Wrapper):
         axes, full = self.axes, self.anchor + thetas @ self.axes.T
         slopes, jacobian, curvature = self.inner.derivatives(full, multipliers, weights, stencil)
         return Derivatives(axes.T @ slopes, jacobian @ axes, axes.T @ curvature @ axes)
+
+    def tiles(self, thetas: Array, multipliers: Array, stencil: Stencil) -> Iterator[Tile]:
+        def sums(tile: Tile, weights: Array) -> tuple[Array, Array]:
+            conditions, slopes = tile.sums(weights)
+            return conditions, slopes @ self.axes
+
+        for tile in self.inner.tiles(self.anchor + thetas @ self.axes.T, multipliers, stencil):
+            yield tile._replace(sums=partial(sums, tile))
 
     def feasible_starts(self, anchor: Array, basis: Array) -> Array | None:
         return None

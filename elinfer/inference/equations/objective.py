@@ -11,7 +11,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.sources import SUBSAMPLE_SIZE, Mapped, Source
 from elinfer.inference.augmentation import extended_masses
-from elinfer.inference.equations.model import Augmented, Model, Pooled, Rotated, Stencil
+from elinfer.inference.equations.model import Augmented, Model, PooledAffine, Rotated, Stencil
 from elinfer.inference.options import Options
 from elinfer.program.batch import Batch, solve_batch
 from elinfer.program.dispatch import solve_program
@@ -55,6 +55,8 @@ class Objective(ABC):
     n: float
     n_rows: int
     n_conditions: int
+    #: How many rows of data there are to each of those rows, if they are pooled.
+    pooled_rows = 1.0
 
     @abstractmethod
     def fold(self, task: ModelTask, masses: Array | None = None) -> tuple[Any, ...]:
@@ -88,7 +90,9 @@ class Objective(ABC):
         """Return the objective whose rows are the design's independent units."""
         if not isinstance(design, Pooling):
             return self
-        other = self.local().wrapped(partial(Pooled, pooling=design), self.n_conditions)
+        other = self.local().wrapped(lambda model: model.pooled(design), self.n_conditions)
+        if not isinstance(other.model, PooledAffine):
+            other.pooled_rows = self.n_rows / design.count
         other.mass, other.n_rows = design.mass, design.count
         other.n = float(design.count if design.mass is None else design.mass.sum())
         return other
@@ -103,12 +107,23 @@ class Objective(ABC):
             thetas.copy(), np.zeros((count, d)), np.empty(count),
             np.zeros((count, p)), np.zeros((count, p, p)), np.zeros((count, d, p)),
         )  # fmt: skip
-        size = max(_CELLS_PER_BATCH // (self.n_rows * d), 1)
+        size = max(int(_CELLS_PER_BATCH / (self.n_rows * self.pooled_rows * d)), 1)
         with np.errstate(all="ignore"):
             for start in range(0, count, size):
                 part = slice(start, start + size)
                 self._fill(state.take(part), starts[part], take_masses(masses, part))
         return state
+
+    def multiplier_curvature(self, state: State) -> Array:
+        """Return the dual's negated second derivative in λ, at a batch of one."""
+        divergence = self.options.divergence
+
+        def sums(model: Model, masses: Array | None) -> tuple[Array]:
+            conditions = model.moments(state.thetas)
+            curvatures = _weigh(conditions, state.multipliers, masses, divergence)[1]
+            return ((conditions[0] * curvatures) @ conditions[0].T,)
+
+        return self.fold(sums)[0]
 
     def _fill(self, state: State, starts: Array, masses: Array | None) -> None:
         batch = self.solve(state.thetas, starts, masses)
@@ -151,6 +166,31 @@ def _weigh(
         return divergence.weight(scores), divergence.curvature(scores)
     scores = np.where(masses > 0, scores, 0.0)  # A row without mass may lie outside φ's domain.
     return masses * divergence.weight(scores), masses * divergence.curvature(scores)
+
+
+def first_order_sums(
+    model: Model,
+    masses: Array | None,
+    thetas: Array,
+    multipliers: Array,
+    divergence: Divergence,
+    stencil: Stencil,
+) -> tuple[Array, ...]:
+    """Return the dual's value, and its negated derivatives in λ and in θ."""
+    gains, imbalances, pulls = np.zeros(len(thetas)), 0 * multipliers, 0 * thetas
+    with np.errstate(all="ignore"):
+        for members, rows, scores, sums in model.tiles(thetas, multipliers, stencil):
+            if masses is None:
+                gain, weights = divergence.gain(scores).sum(axis=1), divergence.weight(scores)
+            else:
+                mass = masses[0, rows]
+                scores = scores if mass.all() else np.where(mass > 0, scores, 0.0)
+                gain, weights = divergence.gain(scores) @ mass, divergence.weight(scores) * mass
+            imbalance, pull = sums(weights)
+            gains[members] += gain
+            imbalances[members] += imbalance
+            pulls[members] += pull
+    return gains, imbalances, pulls
 
 
 def _second_order_sums(

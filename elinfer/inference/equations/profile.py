@@ -10,6 +10,7 @@ from elinfer.arrays import Array
 from elinfer.data.sources import Source
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.equations.chord import Chord
 from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.estimation import Estimate, enter
 from elinfer.inference.equations.objective import MemoryObjective, State
@@ -49,6 +50,15 @@ class Setting:
     blind: Array | None = None
     #: The rows, before any pooling.
     source: Source | None = None
+
+    @cached_property
+    def chord(self) -> Chord | None:
+        return Chord.of(self.fitted)
+
+    @cached_property
+    def row_leverage(self) -> Array:
+        assert self.regressors is not None
+        return np.einsum("ij,ij->j", self.regressors[0], self.regressors[0])[:, None]
 
     @cached_property
     def regressors(self) -> tuple[Array, Array] | None:
@@ -146,10 +156,17 @@ class ModelProfile(Profile):
         rows = np.eye(self.size) if rows is None else rows
         return np.any(np.abs(rows @ blind.T) > 1e-6 * np.abs(rows) @ np.abs(blind.T), axis=1)
 
-    def statistics(self, rows: Array, values: Array) -> Array:
-        hypotheses = self._hypotheses(values[:, None], rows[:, None])
-        minima = self.continuation.follow(self.fitted.copies(len(rows)), hypotheses)
-        return np.maximum(minima - self.fitted.minimum, 0.0)
+    def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
+        found = np.full(len(rows), np.nan)
+        if isinstance(self.contrast, Linear) and (chord := self.setting.chord):
+            rises = values - rows @ self.estimate
+            found = chord.statistics(rows @ self.contrast.matrix, rises, ceilings)
+        if (hard := np.flatnonzero(np.isnan(found))).size:
+            hypotheses = self._hypotheses(values[hard, None], rows[hard, None])
+            state, lowest = self.fitted.copies(len(hard)), self.fitted.minimum
+            minima = self.continuation.follow(state, hypotheses, lowest + ceilings[hard])
+            found[hard] = np.clip(minima - lowest, 0.0, ceilings[hard])
+        return found
 
     def _hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:
         rows = np.tile(np.eye(self.size), (len(values), 1, 1)) if rows is None else rows
@@ -238,6 +255,18 @@ class ModelProfile(Profile):
         return Rays(self.fitted, origins, directions, criticals).ends()
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
+        ends = np.full((len(rows), 2), np.nan)
+        if isinstance(self.contrast, Linear) and (chord := self.setting.chord):
+            slopes = rows @ self.contrast.matrix
+            below, above = np.split(
+                chord.reach(np.vstack([-slopes, slopes]), np.tile(criticals, 2)), 2
+            )
+            ends = (rows @ self.estimate)[:, None] + np.column_stack([-below, above])
+        if (is_hard := np.isnan(ends).any(axis=1)).any():
+            ends[is_hard] = self._followed_intervals(rows[is_hard], criticals[is_hard])
+        return ends
+
+    def _followed_intervals(self, rows: Array, criticals: Array) -> Array:
         """Search all ends as one batch. Rays 2k and 2k + 1 are opposites."""
         errors = np.hypot.reduce(self._spread @ rows.T, axis=0, initial=0.0)
         directions = np.column_stack([-errors, errors]).reshape(-1, 1)
@@ -342,7 +371,7 @@ class ModelProfile(Profile):
             return own[:, None]
         regressors, whitening = self.setting.regressors
         if clusters is None:
-            return np.einsum("ij,ij->j", regressors, regressors)[:, None]
+            return self.setting.row_leverage
         slopes = self.contrast.jacobian(self.fitted.state.thetas)[0] @ whitening
         return cluster_leverage(regressors, slopes, clusters)
 

@@ -1,6 +1,6 @@
 """Means and ratios of means, as estimating equations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ from elinfer.data.sources import Source
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.equations.assembly import Equations, objective_of, profile_of
-from elinfer.inference.equations.model import Derivatives, Model, Stencil
+from elinfer.inference.equations.model import ALL, TILE_CELLS, Derivatives, Model, Stencil, Tile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Profile
 from elinfer.program.basis import whiten
@@ -19,6 +19,7 @@ from elinfer.program.divergences import EL
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.status import Status
+from elinfer.resources import spans
 from elinfer.sampling.design import INDEPENDENT, Design
 
 
@@ -45,6 +46,15 @@ class Ratios(Model):
     ) -> Derivatives:
         jacobian = -(weights @ self.b.T)[..., None] * np.eye(len(self.b))
         return Derivatives(-multipliers[..., None] * self.b, jacobian, 0 * jacobian)
+
+    def tiles(self, thetas: Array, multipliers: Array, stencil: Stencil) -> Iterator[Tile]:
+        def sums(rows: slice, weights: Array) -> tuple[Array, Array]:
+            totals = weights @ self.b[:, rows].T
+            return weights @ self.a[:, rows].T - thetas * totals, -multipliers * totals
+
+        for rows in spans(self.a.shape[1], TILE_CELLS // len(thetas)):
+            scores = multipliers @ self.a[:, rows] - (multipliers * thetas) @ self.b[:, rows]
+            yield Tile(ALL, rows, scores, partial(sums, rows))
 
     def regressors(self, theta: Array, mass: Array) -> Array:
         return np.sqrt(np.abs(self.b) * mass)
