@@ -93,6 +93,8 @@ def glm(
     *,
     link: Any = None,
     offset: Any = None,
+    weights: Any = None,
+    trials: Any = None,
     **options: Unpack[Keywords],
 ) -> RegressionFit:
     """Fit a generalized linear model, with inference that needs only its mean to be right.
@@ -110,6 +112,11 @@ def glm(
         Such as ``"probit"`` or ``"log"``; the family's default otherwise.
     offset : str or array_like, optional
         Added to the linear predictor: a column, a term such as ``"log(exposure)"``, or values.
+    weights : str or array_like, optional
+        As in `lm`.
+    trials : str or array_like, optional
+        For the binomial family: the number of trials in each row, of which the response counts
+        the cases. The rows are still the independent units.
     **options
         Those of `mean`.
 
@@ -128,13 +135,15 @@ def glm(
     family = _as_family(family, link)
     kinds = type(family).__name__, type(family.link).__name__
     score = _CANONICAL.get(kinds, Score)(family)
-    matrix = model_matrix(formula, data, Call.of(options), offset=offset)
+    if trials is not None and kinds[0] != "Binomial":
+        raise InputError("trials belong to family='binomial'; for a rate, pass offset='log(n)'")
+    matrix = model_matrix(formula, data, Call.of(options), None, offset, weights, trials)
     own, source = matrix.regressors, source_of(matrix.sample)
     basis = matrix.whitening(own, "regressors").basis
 
     def build(block: Array) -> IndexModel:
-        x = basis.T @ block[:, own].T
-        return IndexModel(block[:, RESPONSE], block[:, OFFSET], x, x, score)
+        x, scales = basis.T @ block[:, own].T, matrix.weights_of(block)
+        return IndexModel(block[:, RESPONSE], block[:, OFFSET], x, x, score, scales)
 
     _check_response(matrix, score)
     theta, is_extreme = _fisher_scoring(source, build, score)
@@ -215,6 +224,7 @@ def _fisher_scoring(
 
     def sums(block: Array, mass: Array | None, theta: Array | None) -> tuple[Array, ...]:
         model = build(block)
+        mass = model.weights * (np.ones(len(block)) if mass is None else mass)
         with np.errstate(all="ignore"):
             eta = (
                 family.link((model.y + centre) / 2)
@@ -222,7 +232,7 @@ def _fisher_scoring(
                 else theta @ model.x + model.offset
             )
             mean, slope = score.mean_and_slope(eta)
-            weights = slope / family.variance(mean) * (1.0 if mass is None else mass)
+            weights = slope / family.variance(mean) * mass
             working = weights * (slope * (eta - model.offset) + model.y - mean)
             room = np.minimum(mean - score.low, score.high - mean)
             return (
@@ -261,6 +271,7 @@ def _check_separation(matrix: ModelMatrix, basis: Array, score: Score) -> None:
 
     def signed_rows(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
         block = block if mass is None else block[mass > 0]
+        block = block if (scales := matrix.weights_of(block)) is None else block[scales > 0]
         x, y = block[:, own] @ basis, block[:, RESPONSE]
         return np.vstack([x[y < score.high], -x[y > score.low]]), None
 

@@ -61,9 +61,20 @@ class Difference(Residual):
 class IndexModel(Model):
     """Regressors (p×n) and instruments (d×n) are stored as rows, and should be whitened."""
 
-    def __init__(self, y: Array, offset: Array, x: Array, z: Array, residual: Residual) -> None:
+    def __init__(
+        self,
+        y: Array,
+        offset: Array,
+        x: Array,
+        z: Array,
+        residual: Residual,
+        weights: Array | None = None,
+    ) -> None:
         self.y, self.offset = np.ascontiguousarray(y), np.ascontiguousarray(offset)
-        self.x, self.z, self.residual = x, z, residual
+        self.x, self.instruments, self.residual = x, z, residual
+        #: Weights multiply a row's conditions, and so are part of what multiplies its residual.
+        self.z = z if weights is None else z * weights
+        self.weights = 1.0 if weights is None else weights
 
     def moments(self, thetas: Array) -> Array:
         return self.residual.value(self.y, thetas @ self.x + self.offset)[:, None] * self.z
@@ -103,10 +114,10 @@ class IndexModel(Model):
 
     def regressors(self, theta: Array, mass: Array) -> Array:
         slopes = self.residual.slopes(self.y, theta @ self.x + self.offset)[0]
-        scales = np.sqrt(mass * np.abs(slopes))
-        if self.z is self.x:
+        scales = np.sqrt(mass * self.weights * np.abs(slopes))
+        if self.instruments is self.x:
             return self.x * scales
-        z = self.z * scales
+        z = self.instruments * scales
         return np.linalg.lstsq(z @ z.T, z @ (self.x * scales).T)[0].T @ z
 
     def feasible_starts(self, anchor: Array, basis: Array) -> Array | None:

@@ -19,7 +19,12 @@ from elinfer.program.rows import Rows
 
 
 def lm(
-    formula: Any, data: Any = None, *, offset: Any = None, **options: Unpack[Keywords]
+    formula: Any,
+    data: Any = None,
+    *,
+    offset: Any = None,
+    weights: Any = None,
+    **options: Unpack[Keywords],
 ) -> RegressionFit:
     """Fit a linear regression, with inference that allows any error distribution and variance.
 
@@ -31,6 +36,9 @@ def lm(
         The formula's table, or the regressors, to which no intercept is added.
     offset : str or array_like, optional
         A term whose coefficient is fixed at one.
+    weights : str or array_like, optional
+        They multiply each row's conditions, as in weighted least squares. They are neither
+        counts (`freq_weights`) nor a survey's weights (`design`).
     **options
         Those of `mean`.
 
@@ -47,11 +55,17 @@ def lm(
     >>> round(fit.test("ACIDCONC = 0").statistic, 3)
     3.537
     """
-    return _fit("Linear regression", model_matrix(formula, data, Call.of(options), offset=offset))
+    matrix = model_matrix(formula, data, Call.of(options), offset=offset, weights=weights)
+    return _fit("Linear regression", matrix)
 
 
 def iv(
-    formula: Any, data: Any = None, instruments: Any = None, **options: Unpack[Keywords]
+    formula: Any,
+    data: Any = None,
+    instruments: Any = None,
+    *,
+    weights: Any = None,
+    **options: Unpack[Keywords],
 ) -> RegressionFit:
     """Fit a linear regression with instrumental variables.
 
@@ -63,6 +77,8 @@ def iv(
         The formula's table, or the regressors, to which no intercept is added.
     instruments : str or array_like
         All instruments, the exogenous regressors among them: ``"b + z1 + z2"``, or a matrix.
+    weights : str or array_like, optional
+        As in `lm`.
     **options
         Those of `mean`.
 
@@ -83,7 +99,7 @@ def iv(
     """
     if instruments is None:
         raise TypeError("iv needs instruments, such as instruments='b + z1 + z2'")
-    matrix = model_matrix(formula, data, Call.of(options), instruments)
+    matrix = model_matrix(formula, data, Call.of(options), instruments, weights=weights)
     p, d = len(matrix.names[matrix.regressors]), len(matrix.names[matrix.instruments])
     if d < p:
         raise InputError(
@@ -100,9 +116,8 @@ def _fit(title: str, matrix: ModelMatrix) -> RegressionFit:
 
     def cross_products(block: Block) -> Array:
         response = block.dense[:, RESPONSE] - block.dense[:, OFFSET]
-        return np.append(
-            (block.mass * response) @ block.dense[:, own] @ x_basis, block.mass @ response**2
-        )
+        mass = block.mass * (1.0 if (w := matrix.weights_of(block.dense)) is None else w)
+        return np.append((mass * response) @ block.dense[:, own] @ x_basis, mass @ response**2)
 
     *fitted, square = Rows(source).average(cross_products)
     # Working on the least-squares residuals keeps a large mean from costing digits.
@@ -112,11 +127,11 @@ def _fit(title: str, matrix: ModelMatrix) -> RegressionFit:
         x = x_basis.T @ block[:, own].T
         z = x if others == own else z_basis.T @ block[:, others].T
         residuals = block[:, RESPONSE] - block[:, OFFSET] - block[:, own] @ anchor
-        return IndexModel(residuals, np.zeros(1), x, z, Difference())
+        return IndexModel(residuals, np.zeros(1), x, z, Difference(), matrix.weights_of(block))
 
     def columns(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
         model = build(block)
-        return np.vstack([model.y, model.x, model.z]).T, mass
+        return (np.vstack([model.y, model.x, model.instruments]) * np.sqrt(model.weights)).T, mass
 
     p = len(anchor)
     products = Rows(Mapped(source, columns, 1 + p + z_basis.shape[1])).second_moment()

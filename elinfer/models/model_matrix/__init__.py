@@ -11,11 +11,17 @@ __all__ = ["OFFSET", "RESPONSE", "Encoding", "ModelMatrix", "model_matrix"]
 
 
 def model_matrix(
-    model: Any, data: Any, call: Call, instruments: Any = None, offset: Any = None
+    model: Any,
+    data: Any,
+    call: Call,
+    instruments: Any = None,
+    offset: Any = None,
+    weights: Any = None,
+    trials: Any = None,
 ) -> ModelMatrix:
     """Read a formula with its table, or a response with its regressors."""
     if data is None:
         raise TypeError("give a formula and a table, or a response and a matrix of regressors")
     if isinstance(model, str):
-        return matrix_from_table(model, data, instruments, offset, call)
-    return matrix_from_arrays([model, offset, data, instruments], call)
+        return matrix_from_table(model, data, instruments, [offset, weights, trials], call)
+    return matrix_from_arrays([model, offset, data, instruments, weights, trials], call)

@@ -16,6 +16,7 @@ from elinfer.models.model_matrix.matrix import (
     OFFSET,
     REGRESSORS,
     RESPONSE,
+    SINGLE,
     Encoding,
     ModelMatrix,
     Parts,
@@ -23,12 +24,15 @@ from elinfer.models.model_matrix.matrix import (
 )
 from elinfer.resources import require_memory
 
-_ROLES = ("y", "offset", "x", "z")
+_ROLES = ("y", "offset", "x", "z", "weights", "trials")
 
 
 def matrix_from_arrays(arrays: list[Any], call: Call) -> ModelMatrix:
-    """Join the response, offset, regressors and instruments, of which some may be None."""
+    """Join the response, offset, regressors, instruments, weights and trials; some may be None."""
     regressors = arrays[REGRESSORS]
+    for part, role in SINGLE.items():
+        if isinstance(arrays[part], str):
+            raise InputError(f"without a formula, give the {role} as values and not by name")
     has_labels = hasattr(regressors, "columns") or hasattr(regressors, "to_frame")
     has_offset = arrays[OFFSET] is not None
     if is_chunked(regressors):
@@ -65,7 +69,8 @@ def _aligned(arrays: list[Any]) -> tuple[list[Matrix], Parts, Any]:
 
 
 def _default_names(role: str, count: int) -> list[str]:
-    return [role] if role in _ROLES[:2] and count == 1 else [f"{role}{j}" for j in range(count)]
+    is_single = role not in ("x", "z") and count == 1
+    return [role] if is_single else [f"{role}{j}" for j in range(count)]
 
 
 def _in_memory(matrices: list[Matrix], names: list[Any], index: Any, call: Call) -> Sample:

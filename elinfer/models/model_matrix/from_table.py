@@ -17,6 +17,7 @@ from elinfer.models.calls import Call, complete_rows, margin_columns
 from elinfer.models.model_matrix.matrix import (
     OFFSET,
     REGRESSORS,
+    SINGLE,
     Encoding,
     ModelMatrix,
     Parts,
@@ -24,41 +25,50 @@ from elinfer.models.model_matrix.matrix import (
 )
 from elinfer.resources import require_memory
 
-#: The column under which an offset's values go through the check for missing values.
-_OFFSET_LABEL = "offset="
-
 
 def matrix_from_table(
-    formula: str, data: Any, instruments: Any, offset: Any, call: Call
+    formula: str, data: Any, instruments: Any, singles: list[Any], call: Call
 ) -> ModelMatrix:
+    """`singles` holds the offset, the weights and the trials: each a term, values or None."""
     if not is_chunked(data):
         data = as_frame(data, "data")
     elif not hasattr(data, "columns"):
         raise TypeError("a formula needs named columns; pass Dask arrays as (y, X)")
-    sides = _parse(formula, instruments, offset, list(data.columns))
-    offset_values = None if isinstance(offset, str) else offset
+    sides, offset = _parse(formula, instruments, list(data.columns)), singles[0]
+    for (part, role), given in zip(SINGLE.items(), singles, strict=True):
+        if given is not None:
+            data, sides[part] = _single(data, given, role)
     if is_chunked(data):
-        sample, encoders = _in_chunks(sides, data, offset_values, call)
+        sample, encoders = _in_chunks(sides, data, call)
     else:
         known, call = margin_columns(call.margins), call.with_columns_of(data)
-        sample, encoders = _in_memory(sides, data, offset_values, known, call)
+        sample, encoders = _in_memory(sides, data, known, call)
     own, shift = encoders[REGRESSORS], encoders[OFFSET] if isinstance(offset, str) else None
     encoding = Encoding(own.names, True, offset is not None, own, shift)
     return ModelMatrix.of(sample, _names(encoders), call, encoding)
 
 
-def _parse(formula: str, instruments: Any, offset: Any, columns: list[Any]) -> list[Terms]:
-    """Return the terms of the response, the offset, the regressors and the instruments."""
+def _parse(formula: str, instruments: Any, columns: list[Any]) -> list[Terms]:
+    """Return the terms of each part, of which the single columns are still empty."""
     if instruments is not None and not isinstance(instruments, str):
         raise TypeError("with a formula, instruments must be one too, such as 'b + z1 + z2'")
     response, regressors = parse_model(formula, columns)
-    shift: Terms = ()
-    if isinstance(offset, str):
-        shift = parse_side(f"0 + {identifier(offset) if offset in columns else offset}", columns)
     others = () if instruments is None else parse_side(instruments, columns)
     if instruments is not None and not others:
         raise InputError(f"instruments={instruments!r} has no terms")
-    return [response, shift, regressors, others]
+    return [response, (), regressors, others, (), ()]
+
+
+def _single(frame: Any, given: Any, role: str) -> tuple[Any, Terms]:
+    """Return the term of one column. Values join the table, to be checked like its own."""
+    if not isinstance(given, str):
+        if is_chunked(frame):
+            raise InputError(f"on a Dask frame, give the {role} as a column's name")
+        check_aligned(given, role, len(frame), frame.index)
+        frame, values, given = frame.copy(deep=False), as_matrix(given, role)[0], f"{role}="
+        frame[given] = values[:, 0]
+    columns = list(frame.columns)
+    return frame, parse_side(f"0 + {identifier(given) if given in columns else given}", columns)
 
 
 def _names(encoders: list[Encoder]) -> Parts:
@@ -76,32 +86,20 @@ def _matrix(encoders: list[Encoder], frame: Any) -> Array:
 
 
 def _in_memory(
-    sides: list[Terms], frame: Any, offset: Any, known: list[Any], call: Call
+    sides: list[Terms], frame: Any, known: list[Any], call: Call
 ) -> tuple[Sample, list[Encoder]]:
     used = columns_of(sum(sides, ())) + known
-    if offset is not None:
-        check_aligned(offset, "offset", len(frame), frame.index)
-        frame = frame.copy(deep=False)
-        frame[_OFFSET_LABEL] = as_matrix(offset, "offset")[0][:, 0]
-        used.append(_OFFSET_LABEL)
     complete, sample = complete_rows(frame, used, call)
     encoders = [Encoder(side, complete, len(complete)) for side in sides]
-    matrix = _matrix(encoders, complete)
-    if offset is not None:
-        matrix[:, OFFSET] = complete[_OFFSET_LABEL]
-    return replace(sample, matrix=matrix), encoders
+    return replace(sample, matrix=_matrix(encoders, complete)), encoders
 
 
-def _in_chunks(
-    sides: list[Terms], frame: Any, offset: Any, call: Call
-) -> tuple[Sample, list[Encoder]]:
+def _in_chunks(sides: list[Terms], frame: Any, call: Call) -> tuple[Sample, list[Encoder]]:
     import pandas as pd
 
     from elinfer.data.dask_source import DaskSource
 
     call.refuse("a Dask frame", "it is read in chunks", "clusters", "blocks", "margins", "design")
-    if offset is not None:
-        raise InputError("on a Dask frame, give the offset as a column's name")
     factors, used = factors_of(sum(sides, ())), columns_of(sum(sides, ()))
     if any(factor.is_stateful for factor in factors):
         raise InputError(

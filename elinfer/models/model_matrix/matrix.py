@@ -1,4 +1,4 @@
-"""One checked matrix with four parts: response, offset, regressors and instruments."""
+"""One checked matrix with a response, an offset, regressors, instruments and weights."""
 
 from typing import Any, NamedTuple
 
@@ -11,10 +11,13 @@ from elinfer.data.sample import Sample, as_matrix
 from elinfer.data.sources import Mapped, source_of
 from elinfer.errors import InputError
 from elinfer.models.calls import Call
+from elinfer.models.model_matrix.weighting import weighted
 from elinfer.program.basis import Whitening, whiten
 from elinfer.program.rows import Rows
 
-RESPONSE, OFFSET, REGRESSORS, INSTRUMENTS = range(4)
+RESPONSE, OFFSET, REGRESSORS, INSTRUMENTS, WEIGHTS, TRIALS = range(6)
+#: The parts that are one column, given as a term or as values.
+SINGLE = {OFFSET: "offset", WEIGHTS: "weights", TRIALS: "trials"}
 
 #: The names of each part's columns.
 Parts = list[list[Any]]
@@ -82,11 +85,13 @@ class ModelMatrix(NamedTuple):
     regressors: slice
     instruments: slice
     encoding: Encoding
+    #: Whether the last column multiplies each row's conditions.
+    is_weighted: bool = False
 
     @classmethod
     def of(cls, sample: Sample, parts: Parts, call: Call, encoding: Encoding) -> "ModelMatrix":
-        for role, names in (("response", parts[RESPONSE]), ("offset", parts[OFFSET])):
-            if len(names) != 1:
+        for part, role in ({RESPONSE: "response"} | SINGLE).items():
+            if len(names := parts[part]) != 1 and (names or part < WEIGHTS):
                 raise InputError(
                     f"the {role} must be one numeric column, but has {len(names)} "
                     f"({', '.join(map(str, names[:3]))}). If it is text, code it as 0 and 1"
@@ -95,11 +100,23 @@ class ModelMatrix(NamedTuple):
             raise InputError("the model has no regressors")
         own = slice(REGRESSORS, REGRESSORS + len(parts[REGRESSORS]))
         others = slice(own.stop, own.stop + len(parts[INSTRUMENTS])) if parts[INSTRUMENTS] else own
-        return cls(call.thinned(sample), call, joined(parts), own, others, encoding)
+        names, is_weighted = joined(parts[:WEIGHTS]), bool(parts[WEIGHTS] or parts[TRIALS])
+        if is_weighted:
+            sample = weighted(sample, names[RESPONSE], parts[WEIGHTS], parts[TRIALS])
+            names.append("weights")
+        return cls(call.thinned(sample), call, names, own, others, encoding, is_weighted)
+
+    def weights_of(self, block: Array) -> Array | None:
+        return block[:, -1] if self.is_weighted else None
 
     def rows(self, columns: slice) -> Rows:
-        width = len(self.names[columns])
-        return Rows(Mapped(source_of(self.sample), lambda x, mass: (x[:, columns], mass), width))
+        """Return some columns, times the root of the weights."""
+
+        def scaled(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
+            own = block[:, columns]
+            return own * np.sqrt(block[:, -1:]) if self.is_weighted else own, mass
+
+        return Rows(Mapped(source_of(self.sample), scaled, len(self.names[columns])))
 
     def whitening(self, columns: slice, role: str) -> Whitening:
         """Whiten some columns, or name those that are collinear."""

@@ -1,0 +1,56 @@
+"""A regression's weights and binomial trials, as one last column that multiplies the conditions."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.sample import Sample
+from elinfer.data.sources import Mapped, source_of
+from elinfer.errors import InputError
+
+
+def weighted(sample: Sample, response: Any, weights: list[Any], trials: list[Any]) -> Sample:
+    """Check the last columns, which have these names, and replace them by their product.
+
+    Cases become shares of their trials.
+    """
+    count, is_whole = len(weights) + len(trials), isinstance(sample.matrix, np.ndarray)
+
+    def where(is_bad: Array) -> str:
+        row = int(is_bad.argmax())
+        if not is_whole:
+            return "one row"
+        if sample.labels.index is None and sample.kept is not None:
+            row = int(np.flatnonzero(sample.kept)[row])
+        return sample.labels.row(row)
+
+    def merge(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
+        roles = ["weights"] * len(weights) + ["trials"] * len(trials)
+        for role, column in zip(roles, block[:, -count:].T, strict=True):
+            if (is_bad := column < 0).any():
+                raise InputError(
+                    f"{role} must not be negative, got {column[is_bad][0]:g} in {where(is_bad)}"
+                )
+        merged = np.array(block[:, : block.shape[1] - count + 1], dtype=float)
+        merged[:, -1] = block[:, -count:].prod(axis=1)
+        if trials:
+            cases, tried = block[:, 0], block[:, -1]
+            if (is_bad := (cases > tried) | (cases < 0)).any():
+                raise InputError(
+                    f"{response!r} counts cases, from 0 to the number of trials, but is "
+                    f"{cases[is_bad][0]:g} of {tried[is_bad][0]:g} trials in {where(is_bad)}"
+                )
+            merged[:, 0] = cases / np.where(tried > 0, tried, 1.0)
+        return merged, mass
+
+    if is_whole:
+        sample = replace(sample, matrix=merge(sample.matrix, None)[0])
+    else:
+        source = source_of(sample)
+        width = source.n_columns - count + 1
+        sample = replace(sample, matrix=Mapped(source, merge, width))
+    if not source_of(sample).fold(lambda block, _: (block[:, -1].sum(),))[0] > 0:
+        raise InputError(f"the {'weights' if weights else 'trials'} are zero in every row")
+    return sample
