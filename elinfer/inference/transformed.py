@@ -68,7 +68,7 @@ class TransformedFit(Fit):
                 return self._source._test(selector([j], profile.size), np.array([point]))
         return super()._test(lhs, value)
 
-    def _statistics(self, rows: Array, values: Array) -> Array:
+    def _statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         return np.full(len(rows), np.nan)  # A value may lie outside the function's range.
 
 
