@@ -1,0 +1,1 @@
+"""The likelihood ratio of any smooth function of the rows' weights."""

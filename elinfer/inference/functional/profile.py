@@ -1,0 +1,265 @@
+"""The profile of a functional, or of any function of its values."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import ConvergenceError, InputError
+from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.functional.search import Outcome, Search, Tangent
+from elinfer.inference.functional.weighting import Weighting
+from elinfer.inference.laws import Law
+from elinfer.inference.options import Options
+from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.program.problem import Program
+from elinfer.program.rows import Rows
+from elinfer.program.solution import Solution
+from elinfer.program.status import Status
+from elinfer.sampling.order import Distinct
+
+# In standard errors. The last is far below the Monte Carlo error of a bootstrap.
+_TOLERANCE, _DIFFERENCES_TOLERANCE, _RESAMPLE_TOLERANCE = 1e-9, 1e-6, 5e-3
+_ROUNDING = 1e-15
+# A value is a function of earlier ones if they leave less than this share of its error.
+_DEPENDENT = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A functional at the data's own weights."""
+
+    weighting: Weighting
+    value: Array
+    influence: Array
+    #: Numbers that tell different rows apart.
+    keys: Array
+
+    @classmethod
+    def of(cls, weighting: Weighting, keys: Array) -> "Fitted":
+        mass, step = weighting.mass, weighting.functional.step
+        if not np.isfinite(value := weighting.value(mass)).all():
+            raise InputError(f"the statistic is not finite on these data: it is {value}")
+        if not np.isfinite(influence := weighting.influence(mass, value)).all():
+            raise InputError("the statistic has no finite derivative in the weights of these rows")
+        spread = np.sqrt(mass @ influence**2 / mass.sum())
+        is_noise = spread <= 4 * _ROUNDING * np.abs(value) / (step or 0.1)
+        return cls(weighting, value, np.where(is_noise, 0.0, influence), keys)
+
+
+class FunctionalProfile(Profile):
+    """The least cost of weights under which a function of a functional has a given value."""
+
+    has_influence = True
+
+    def __init__(self, fitted: Fitted, options: Options, contrast: Contrast | None = None) -> None:
+        self.fitted, self.options, self.weighting = fitted, options, fitted.weighting
+        self.contrast = contrast or Linear(np.eye(len(fitted.value)))
+        self.design, self.mass = self.weighting.design, self.weighting.mass
+        self.size, self.n = len(self.estimate), float(self.mass.sum())
+        if not np.isfinite(self._slopes).all():
+            raise InputError("the function's derivative at the estimate is not finite")
+
+    @cached_property
+    def estimate(self) -> Array:
+        return self.contrast.value(self.fitted.value[None])[0]
+
+    @cached_property
+    def _slopes(self) -> Array:
+        return self.contrast.jacobian(self.fitted.value[None])[0]
+
+    @cached_property
+    def _influence(self) -> Array:
+        return self.fitted.influence @ self._slopes.T
+
+    @cached_property
+    def _factor(self) -> tuple[Array, list[int]]:
+        """The influence's Cholesky factor, and the parameters that earlier ones do not fix."""
+        scaled = self._influence * np.sqrt(self.mass / self.n)[:, None]
+        covariance = scaled.T @ scaled
+        left, rows, free = covariance.copy(), [], []
+        for j in range(self.size):
+            if left[j, j] > _DEPENDENT**2 * covariance[j, j]:
+                rows.append(left[j] / math.sqrt(left[j, j]))
+                left -= np.outer(rows[-1], rows[-1])
+                free.append(j)
+        return np.reshape(rows, (len(free), self.size)), free
+
+    @cached_property
+    def root(self) -> Array:
+        return self._factor[0] / math.sqrt(self.n)
+
+    @cached_property
+    def _basis(self) -> Array:
+        """Takes offsets from the estimate to the coordinates of a search."""
+        (factor, free), basis = self._factor, np.zeros((self.size, self.df))
+        basis[free] = np.linalg.inv(np.triu(factor[:, free]))
+        return basis
+
+    @property
+    def calibrations(self) -> tuple[str, ...] | None:
+        return self.design.calibrations or ("influence",)
+
+    def fisher_law(self) -> Law:
+        if (strata := self.weighting.strata) is None:
+            return super().fisher_law()
+        smallest = float(np.bincount(strata, self.mass).min())
+        return self._hotelling(smallest, smallest - self.df)
+
+    def restrict(self, contrast: Contrast) -> Profile:
+        return FunctionalProfile(self.fitted, self.options, self.contrast.then(contrast))
+
+    def _touch(self, mass: Array, near: Array) -> Tangent | None:
+        try:
+            with np.errstate(all="ignore"):
+                value = self.weighting.value(mass, near)
+                position = (self.contrast.value(value[None])[0] - self.estimate) @ self._basis
+                if not np.isfinite(position).all():
+                    return None
+                slopes = self._basis.T @ self.contrast.jacobian(value[None])[0]
+                rows = self.weighting.influence(mass, value, slopes) + position
+        except (InputError, ConvergenceError, np.linalg.LinAlgError):
+            return None
+        return Tangent(np.ascontiguousarray(rows), position, value) if _is_finite(rows) else None
+
+    @cached_property
+    def _origin(self) -> Tangent:
+        return Tangent(self._influence @ self._basis, np.zeros(self.df), self.fitted.value)
+
+    @cached_property
+    def _tolerance(self) -> float:
+        is_exact = self.weighting.functional.step is None and "cvxpy" not in self.options.solver
+        sizes = np.abs(self._slopes) @ np.abs(self.fitted.value) + np.abs(self.estimate)
+        rounding = 10 * _ROUNDING * math.sqrt(self.n) * np.max(sizes @ np.abs(self._basis))
+        return max(_TOLERANCE if is_exact else _DIFFERENCES_TOLERANCE, float(rounding))
+
+    def _search(self, offset: Array, goal: float | None = None) -> tuple[Outcome, float]:
+        """Search for an offset or, along it, for an end. Also return its length in errors."""
+        white = offset @ self._basis
+        length = math.sqrt(self.n * white @ white)
+        search = Search(
+            self._touch, self._origin, self.mass, self.options, white / length, goal is not None,
+            self._tolerance,
+        )  # fmt: skip
+        return search.run(length if goal is None else goal), length
+
+    def _is_beyond_bounds(self, value: Array) -> bool:
+        if not isinstance(self.contrast, Linear) or self.options.divergence.weight_range[0] < 0:
+            return False
+        matrix, (low, high) = self.contrast.matrix, self.weighting.functional.bounds
+        with np.errstate(invalid="ignore"):
+            ends = np.where(matrix == 0, 0.0, np.sort([matrix * low, matrix * high], axis=0))
+        lowest, highest = ends.sum(axis=2) + self.contrast.offset
+        return bool(np.any(((value <= lowest) | (value >= highest)) & (value != self.estimate)))
+
+    def at(self, value: Array) -> Evaluation:
+        if self._is_beyond_bounds(value):
+            return Evaluation(np.inf, Status.OUTSIDE_HULL, self.df)
+        offset = value - self.estimate
+        rows, mass = self._origin.rows, self.mass
+        statistic, multiplier = 0.0, np.zeros(self.df)
+        if (offset @ self._basis).any():
+            (trial, is_reached), _ = self._search(offset)
+            if trial is None or not is_reached:
+                bound = 0.0 if trial is None else trial.statistic
+                return Evaluation(np.nan, Status.NO_FEASIBLE_POINT_FOUND, self.df, None, bound)
+            rows, mass = trial.rows, trial.mass
+            statistic, multiplier = trial.statistic, trial.multiplier
+        if self.df < self.size:  # The free parameters have fixed the others.
+            slack = 1e-4 * self.errors + 1e-12 * np.abs(value)
+            if np.any(np.abs(self.refit(mass) - value) > slack):
+                return Evaluation(np.inf, Status.INFEASIBLE, self.df)
+        conditions = Rows.of(
+            rows @ self._factor[0] - offset @ self._basis @ self._factor[0], self.mass
+        )
+        solution = Solution(
+            statistic, Status.OPTIMAL, "newton", self.df,
+            Program(conditions, self.options.divergence), self._basis @ multiplier,
+        )  # fmt: skip
+        return Evaluation(statistic, Status.OPTIMAL, self.df, solution)
+
+    def reach(self, directions: Array, criticals: Array) -> Array:
+        ends = np.where(criticals > 0, np.inf, 0.0)
+        for ray in np.flatnonzero(np.isfinite(criticals) & (criticals > 0)):
+            (trial, is_reached), length = self._search(directions[ray], math.sqrt(criticals[ray]))
+            if trial is not None and is_reached:
+                ends[ray] = trial.answer / length
+            else:  # The statistic may jump over its critical value, at a bound.
+                ends[ray] = super().reach(directions[[ray]], criticals[[ray]])[0]
+        return ends
+
+    def refit(self, mass: Array) -> Array:
+        value = self.weighting.value(mass, self.fitted.value)
+        if not _is_finite(value):
+            raise InputError(f"the statistic is not finite: it is {value}")
+        return self.contrast.value(value[None])[0]
+
+    def influence(self) -> tuple[Array, Array | None]:
+        return self._influence, None if np.all(self.mass == 1) else self.mass
+
+    def leverage(self, clusters: Array | None) -> Array | None:
+        functional, weights = self.weighting.functional, self.weighting.weights(self.mass)
+        if (own := functional.leverage(weights, self.fitted.value)) is None:
+            if functional.samples is None:
+                return None
+            own = weights
+        if clusters is not None:
+            own = np.bincount(clusters[clusters >= 0], own[clusters >= 0])
+            own = np.minimum(own, 0.75)  # A sum of rows' leverages overstates their cluster's.
+        elif self.weighting.pooling is not None:
+            return None
+        return own[:, None]
+
+    def units(self) -> Units | None:
+        return self._units
+
+    @cached_property
+    def _units(self) -> Units:
+        strata, ranks = self.weighting.strata, np.arange(len(self.mass))
+        if not self.design.is_ordered:
+            keys = [_rounded(self.weighting.pooled(self.fitted.keys), 11)]
+            keys += [_rounded(self.fitted.influence, 5)]
+            keys += [] if strata is None else [strata[:, None]]
+            ranks = np.unique(np.hstack(keys), axis=0, return_inverse=True)[1].ravel()
+        positions, mass = Distinct.of(ranks, self.mass)
+
+        def statistics(masses: Array) -> Array:
+            spread = np.zeros((len(masses), len(self.mass)))
+            spread[:, positions] = masses
+            return np.array([self._resampled(each) for each in spread])
+
+        is_safe = self.weighting.functional.is_thread_safe and isinstance(self.contrast, Linear)
+        return Units(statistics, mass, None if strata is None else strata[positions], is_safe)
+
+    def _resampled(self, mass: Array) -> float:
+        """Return the statistic of the estimate in a resample; infinite if no weights are found."""
+        if not self.df:
+            return 0.0
+        if (own := self._touch(mass, self.fitted.value)) is None:
+            return np.inf
+        if not (length := math.sqrt(self.n * own.position @ own.position)):
+            return 0.0
+
+        def touch(moved: Array, near: Array) -> Tangent | None:
+            return _seen_from(own.position, self._touch(moved, near))
+
+        origin = _seen_from(own.position, own)
+        assert origin is not None
+        trial, is_reached = Search(
+            touch, origin, mass, self.options, -own.position / length, False, _RESAMPLE_TOLERANCE
+        ).run(length)
+        return trial.statistic if trial is not None and is_reached else np.inf
+
+
+def _seen_from(position: Array, tangent: Tangent | None) -> Tangent | None:
+    return tangent and Tangent(tangent.rows - position, tangent.position - position, tangent.value)
+
+
+def _is_finite(values: Array) -> bool:
+    return bool(np.isfinite(values).all())
+
+
+def _rounded(columns: Array, digits: int) -> Array:
+    return np.round(columns / np.abs(columns).max(axis=0, initial=1e-300), digits)

@@ -1,0 +1,168 @@
+"""The weights that give a functional a value at least cost, or its extreme at a given cost.
+
+Near some weights a functional is the weighted mean of its *tangent*: the units' influence plus its
+value. The program for that mean gives new weights, and so a new tangent. At the fixed point the
+conditions of optimality hold exactly. Everything here is measured from the estimate, in
+coordinates in which the influence values have the identity as their covariance.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.inference.options import Options
+from elinfer.program.batch import solve_batch
+
+_STEPS_PER_STAGE, _STEPS_IN_ALL = 40, 400
+_SHORTEST_STAGE = 1e-3
+# While the error falls this fast, acceleration is not worth its extra solve.
+_FAST = 0.05
+_MEMORY = 5
+
+
+class Tangent(NamedTuple):
+    """A linear version of the functional."""
+
+    #: One row for each unit.
+    rows: Array
+    #: The value where it touches: in the search's coordinates, and as the functional gives it.
+    position: Array
+    value: Array
+
+
+class Trial(NamedTuple):
+    """The solved program of a linear version."""
+
+    rows: Array
+    #: How far along the ray the hypothesis lies, in standard errors.
+    distance: float
+    statistic: float
+    multiplier: Array
+    #: The units' masses under the hypothesis.
+    mass: Array
+    #: What is sought, in standard errors: the root of the statistic, or the end's distance.
+    answer: float
+
+
+class Outcome(NamedTuple):
+    """The last point that a search settled on, and whether that is its goal."""
+
+    trial: Trial | None
+    is_reached: bool
+
+
+@dataclass
+class Search:
+    """A search along one ray from the estimate."""
+
+    #: Takes the units' masses and a nearby value. Returns None where the functional is undefined.
+    touch: Callable[[Array, Array], Tangent | None]
+    origin: Tangent
+    mass: Array
+    options: Options
+    #: One standard error along the ray.
+    direction: Array
+    #: Whether the goal is the root of a critical value, and not a distance.
+    seeks_end: bool
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        self._steps_left, self._near = _STEPS_IN_ALL, self.origin.value
+        self._masses = None if np.all(self.mass == 1) else self.mass[None]
+
+    def run(self, goal: float) -> Outcome:
+        """Go straight for the goal or, if that fails, in stages that each start from the last."""
+        settled, done, stride = None, 0.0, goal
+        while self._steps_left > 0 and stride > _SHORTEST_STAGE * min(goal, max(done, 1.0)):
+            stage = min(done + stride, goal)
+            tolerance = self.tolerance if stage == goal else max(self.tolerance, 1e-4)
+            if (found := self._settle(stage, settled, tolerance)) is None:
+                stride = (stage - done) / 3
+            elif stage == goal:
+                return Outcome(found, True)
+            else:
+                settled, done, stride = found, stage, 1.5 * stride
+        return Outcome(settled, False)
+
+    def _settle(self, goal: float, start: Trial | None, tolerance: float) -> Trial | None:
+        """Iterate to the fixed point. Return None unless it is reached."""
+        trial = self._solve(self.origin.rows if start is None else start.rows, goal, start)
+        history: list[tuple[Array, Array]] = []
+        last_error, is_plain = math.inf, False
+        for _ in range(_STEPS_PER_STAGE):
+            self._steps_left -= 1
+            if trial is None or (tangent := self.touch(trial.mass, self._near)) is None:
+                return None
+            self._near, following = tangent.value, self._solve(tangent.rows, goal, trial)
+            error = math.inf
+            if following is not None:
+                error = max(self._miss(trial, tangent), abs(following.answer - trial.answer))
+                # The step just taken has shrunk the error again, about as the one before did.
+                left = error * min(3 * error / last_error, 1.0) if is_plain else error
+                if left <= tolerance * max(following.answer, 1.0):
+                    return following
+            history = [*history[-_MEMORY:], (trial.rows, tangent.rows)]
+            is_plain, last_error = error < _FAST * last_error, error
+            if not is_plain:
+                following = (
+                    self._solve(_accelerated(history, trial.mass), goal, trial)
+                    or self._solve(0.7 * trial.rows + 0.3 * tangent.rows, goal, trial)
+                )  # fmt: skip
+            trial = following
+        return None
+
+    def _miss(self, trial: Trial, tangent: Tangent) -> float:
+        """Return by how many standard errors the weights miss their hypothesis."""
+        offset = tangent.position - trial.distance * self.direction
+        return math.sqrt(offset @ offset / (self.direction @ self.direction))
+
+    def _solve(self, rows: Array, goal: float, near: Trial | None) -> Trial | None:
+        """Solve the linear problem, by Newton's method in the distance if an end is sought."""
+        if not self.seeks_end:
+            return self._program(rows, goal, near)
+        distance, inner, outer = goal if near is None else near.distance, 0.0, math.inf
+        for _ in range(60):
+            trial = self._program(rows, distance, near)
+            if trial is None:
+                outer, distance = distance, (inner + distance) / 2
+                continue
+            # By the envelope theorem, this is the derivative of the statistic's root.
+            slope = trial.multiplier @ self.direction * trial.mass.sum() / max(trial.answer, 1e-300)
+            miss = goal - trial.answer
+            if slope > 0 and abs(miss) <= 0.1 * math.sqrt(self.tolerance) * goal:
+                return trial._replace(answer=distance + miss / slope)
+            inner, outer = (distance, outer) if miss > 0 or slope <= 0 else (inner, distance)
+            near, step = trial, distance + (miss / slope if slope > 0 else goal)
+            distance = step if inner < step < outer else (inner + outer) / 2
+        return None
+
+    def _program(self, rows: Array, distance: float, near: Trial | None) -> Trial | None:
+        divergence, shift = self.options.divergence, distance * self.direction
+        batch = solve_batch(
+            rows[None], divergence, shifts=shift[None], masses=self._masses,
+            starts=None if near is None else near.multiplier[None], solver=self.options.solver,
+            is_careful=False,
+        )  # fmt: skip
+        if not batch.has_weights[0]:
+            return None
+        multiplier, statistic = batch.points[0], max(float(batch.statistics[0]), 0.0)
+        weights = divergence.weight(np.where(self.mass > 0, (rows - shift).dot(multiplier), 0.0))
+        mass = self.mass * weights
+        return Trial(rows, distance, statistic, multiplier, mass, math.sqrt(statistic))
+
+
+def _accelerated(history: list[tuple[Array, Array]], mass: Array) -> Array:
+    """Return Anderson's mixture of the latest tangents: the one that should lead back to itself."""
+    before, after = history[-1]
+    if len(history) == 1:
+        return (before + after) / 2
+    scale = np.sqrt(np.abs(mass))[:, None]
+    residuals = np.array([(scale * (new - old)).ravel() for old, new in history])
+    shares = np.linalg.lstsq((residuals[-1] - residuals[:-1]).T, residuals[-1], rcond=1e-8)[0]
+    mixed = after + sum(s * (new - after) for s, (_, new) in zip(shares, history, strict=False))
+    # A step against the plain one heads for a fixed point that repels, which is no optimum.
+    return mixed if (scale * (mixed - before)).ravel() @ residuals[-1] > 0 else after

@@ -1,0 +1,43 @@
+"""From a functional and checked data to a fit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array, to_dense
+from elinfer.data.sample import Labels, Sample
+from elinfer.inference.fit import Fit, describe
+from elinfer.inference.functional.base import Functional
+from elinfer.inference.functional.profile import Fitted, FunctionalProfile
+from elinfer.inference.functional.weighting import Weighting
+from elinfer.inference.survey_profile import under_design
+from elinfer.models.calls import Call
+from elinfer.sampling.design import INDEPENDENT, Design
+
+
+def fit_functional(
+    title: str,
+    functional: Functional,
+    sample: Sample,
+    call: Call,
+    names: Sequence[Any] | None,
+    design: Design | None = None,
+) -> Fit:
+    """Fit a functional of the sample's rows, under the call's design unless another is given.
+
+    The sample's matrix must be in memory. It serves only to tell rows apart in a bootstrap.
+    """
+    reason = "they change the conditions of a model, and a function of the weights has none"
+    call.refuse("this statistic", reason, "penalty", "augment", "margins")
+    keys = np.asarray(to_dense(sample.matrix), dtype=float)
+    mass = np.ones(len(keys)) if sample.mass is None else sample.mass
+
+    def influence() -> Array:
+        return Fitted.of(Weighting(functional, mass, INDEPENDENT), keys).influence
+
+    design = design or call.design_of(sample, influence)
+    fitted = Fitted.of(Weighting(functional, mass, design), keys)
+    profile = under_design(FunctionalProfile(fitted, call.options), design)
+    labels = Labels(None if names is None else tuple(names), sample.labels.index)
+    return Fit(profile, describe(title, sample, float(mass.sum()), design, labels))
