@@ -86,6 +86,12 @@ class Calibrated:
 
         return find_crossings(scores, thresholds, may_jump=True)
 
+    def gaps(self, alpha: float) -> Array:
+        """Return the rejected stretches inside the interval of one parameter."""
+        if self.law is None:
+            return np.empty((0, 2))
+        return self.deciding.gaps(np.eye(1), np.array([self.threshold(alpha)]))[0]
+
     def interval(self, alpha: float) -> Array:
         """Return the ends of the accepted values of one parameter."""
         line = self.deciding

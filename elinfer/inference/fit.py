@@ -96,6 +96,7 @@ class Fit(Frozen):
     @property
     def bse(self) -> Any:
         """The standard errors; NaN where the data cannot show one."""
+        self._profile.confirm()
         return self._description.labels.by_column(self._errors.copy())
 
     @cached_property
@@ -178,6 +179,7 @@ class Fit(Frozen):
 
     def cov_params(self) -> Any:
         """Return the estimates' covariance matrix."""
+        self._profile.confirm()
         require_memory(self._profile.size, self._profile.size, "the covariance", copies=2)
         root = np.where(self._is_blind(), np.nan, self._profile.root)
         return self._table(root.T @ root, self.names, self.names)
@@ -288,8 +290,8 @@ class Fit(Frozen):
         Returns
         -------
         array or data frame
-            An end is infinite if no value on that side is rejected. Both are NaN if the data
-            cannot show the parameter's error.
+            No value outside an interval is accepted; `conf_set` leaves out the rejected ones
+            inside it. Both ends are NaN if the data cannot show the parameter's error.
         """
         alpha, chosen = check_level(alpha), self._chosen(params)
         if side := _side(alternative):
@@ -304,7 +306,47 @@ class Fit(Frozen):
             ends[~np.isnan(ends[:, 0]), int(side > 0)] = side * np.inf
         return self._table(ends, [self.names[j] for j in chosen], ["lower", "upper"])
 
+    def conf_set(self, param: Any, alpha: float = 0.05) -> list[tuple[float, float]]:
+        """Return the values of one parameter that `test` accepts, as intervals in order.
+
+        Weak instruments, a ratio whose denominator may be zero, and a second minimum can give
+        several pieces. `conf_int` spans them.
+
+        Parameters
+        ----------
+        param : name or position
+            The parameter.
+        alpha : float
+            One minus the confidence level.
+
+        Returns
+        -------
+        list of (lower, upper)
+
+        Examples
+        --------
+        >>> import numpy as np, elinfer
+        >>> x = np.random.default_rng(0).normal([1, 0], size=(100, 2))
+        >>> ratio = elinfer.mean(x, calibration="chi2").transform(lambda m: m[0] / m[1])
+        >>> len(ratio.conf_set(0))
+        2
+        """
+        if len(chosen := self._chosen(param)) != 1 or param is None:
+            raise InputError(f"conf_set takes the name or position of one parameter, got {param!r}")
+        ends = np.asarray(self.conf_int(alpha, param))[0]
+        rows = selector(chosen, self._profile.size)
+        gaps = [] if np.isnan(ends).any() else self._gaps(rows, alpha)[0].ravel().tolist()
+        cuts = [float(ends[0]), *gaps, float(ends[1])]
+        return list(zip(cuts[::2], cuts[1::2], strict=True))
+
+    def _gaps(self, rows: Array, alpha: float) -> list[Array]:
+        parts = [self._part(row[None]) for row in rows]
+        if not self._whole.deciding.searches_jointly or any(part.law is None for part in parts):
+            return [part.gaps(alpha) for part in parts]
+        return self._whole.deciding.gaps(rows, np.array([part.threshold(alpha) for part in parts]))
+
     def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
+        self._profile.confirm()
         size, known = self._profile.size, self._ends
         wanted = [j for j in chosen if (j, alpha) not in known]
         for span in spans(len(wanted), _AT_ONCE):
@@ -522,6 +564,14 @@ class Fit(Frozen):
             facts["over-identification"] = (
                 f"statistic {test.statistic:.4g} on {test.df:.4g} df, p-value {test.pvalue:.4g}"
             )
+        known = np.flatnonzero(~np.isnan(ends[:, 0]))
+        for j, gaps in zip(known, self._gaps(rows[known], alpha), strict=True):
+            if len(gaps):
+                inside = " and ".join(f"from {low:.4g} to {high:.4g}" for low, high in gaps)
+                notes.append(
+                    f"The accepted values of {self.names[j]!r} form {len(gaps) + 1} pieces: those "
+                    f"{inside} are rejected. See conf_set."
+                )
         if np.isinf(ends).any():
             notes.append("An infinite end means that the interval is unbounded on that side.")
         return Report(self._description.title, facts, [Table(self.names, columns)], notes)

@@ -145,6 +145,13 @@ class Profile(ABC):
                 end[:] = -np.inf, np.inf
         return ends
 
+    def gaps(self, rows: Array, criticals: Array) -> list[Array]:
+        """Return the rejected stretches inside each of the `intervals`, as rows in order."""
+        return [np.empty((0, 2))] * len(rows)
+
+    def confirm(self) -> None:  # noqa: B027
+        """Raise if a search has shown that the estimate is not the minimum."""
+
     def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         """Return the statistic for each hypothesis ``row @ θ = value``, or NaN if it is hard.
 

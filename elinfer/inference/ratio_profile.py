@@ -108,3 +108,6 @@ class RatioProfile(Profile):
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
         return (super().intervals if self._is_plain else self._model.intervals)(rows, criticals)
+
+    def gaps(self, rows: Array, criticals: Array) -> list[Array]:
+        return (super().gaps if self._is_plain else self._model.gaps)(rows, criticals)

@@ -148,15 +148,27 @@ class SurveyProfile(Profile):
         return np.sqrt(factors) * self._shape.reach(steps, criticals / factors)
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
+        varies, scaled = self._scaled(rows, criticals)
+        ends = np.repeat((rows @ self.estimate)[:, None], 2, axis=1)
+        if varies.any():
+            ends[varies] = self.working.intervals(rows[varies], scaled)
+        return ends
+
+    def gaps(self, rows: Array, criticals: Array) -> list[Array]:
+        varies, scaled = self._scaled(rows, criticals)
+        found = iter(self.working.gaps(rows[varies], scaled))
+        return [next(found) if each else np.empty((0, 2)) for each in varies]
+
+    def _scaled(self, rows: Array, criticals: Array) -> tuple[Array, Array]:
+        """Say which functions vary, and return their critical values for the working profile."""
         own, working = self._variances(rows)
         varies = np.sqrt(own) > np.abs(rows) @ (
             self._noise + 1e-7 * self.errors * (self.df < self.size)
         )
-        ends = np.repeat((rows @ self.estimate)[:, None], 2, axis=1)
-        if varies.any():
-            scaled = (criticals * own)[varies] / working[varies]
-            ends[varies] = self.working.intervals(rows[varies], scaled)
-        return ends
+        return varies, (criticals * own)[varies] / working[varies]
+
+    def confirm(self) -> None:
+        self.working.confirm()
 
     def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         own, working = self._variances(rows)

@@ -15,6 +15,7 @@ from elinfer.inference.profile import involves
 from elinfer.inference.results import Test
 
 _POINTS_CHECKED = 65
+_REACH = 20.0
 
 
 class TransformedFit(Fit):
@@ -49,16 +50,36 @@ class TransformedFit(Fit):
 
         return int(used[0]), curve
 
-    def _intervals(self, rows: Array, alpha: float) -> Array:
+    def _mapped(self, rows: Array, alpha: float) -> dict[int, Array]:
+        """Return the accepted pieces of the functions that are monotone in one parameter."""
         curves = {k: found for k, row in enumerate(rows) if (found := self._curve(row))}
+        source, chosen, mapped = self._source, [j for j, _ in curves.values()], {}
+        ends = source._own_intervals(chosen, alpha)
+        for (k, (j, curve)), (low, high) in zip(curves.items(), ends, strict=True):
+            centre, error = source._profile.estimate[j], source._errors[j]
+            # Infinite ends are approached in steps that grow, and stand for the curve's limits.
+            span = np.clip(np.arcsinh((np.array([low, high]) - centre) / error), -_REACH, _REACH)
+            values = curve(centre + error * np.sinh(_between(*span)))
+            if np.all(values[1:] >= values[:-1]) or np.all(values[1:] <= values[:-1]):
+                gaps = source._gaps(selector([j], source._profile.size), alpha)[0]
+                cuts = curve(np.array([low, *gaps.ravel(), high]))
+                cuts[[0, -1]] = np.where(np.isnan(cuts[[0, -1]]), values[[0, -1]], cuts[[0, -1]])
+                mapped[k] = np.sort(cuts)
+        return mapped
+
+    def _intervals(self, rows: Array, alpha: float) -> Array:
         ends, is_open = np.empty((len(rows), 2)), np.ones(len(rows), dtype=bool)
-        sources = self._source._own_intervals([j for j, _ in curves.values()], alpha)
-        for (k, (_, curve)), (low, high) in zip(curves.items(), sources, strict=True):
-            if np.isfinite(high - low) and _is_monotone(values := curve(_between(low, high))):
-                ends[k], is_open[k] = np.sort(values[[0, -1]]), False
+        for k, cuts in self._mapped(rows, alpha).items():
+            ends[k], is_open[k] = cuts[[0, -1]], False
         if is_open.any():
             ends[is_open] = super()._intervals(rows[is_open], alpha)
         return ends
+
+    def _gaps(self, rows: Array, alpha: float) -> list[Array]:
+        gaps = {k: cuts[1:-1].reshape(-1, 2) for k, cuts in self._mapped(rows, alpha).items()}
+        if rest := [k for k in range(len(rows)) if k not in gaps]:
+            gaps.update(zip(rest, super()._gaps(rows[rest], alpha), strict=True))
+        return [gaps[k] for k in range(len(rows))]
 
     def _test(self, lhs: Array | None, value: Array) -> Test:
         if len(value) == 1 and (found := self._curve(np.ones(1) if lhs is None else lhs[0])):

@@ -1,10 +1,12 @@
 """Generalized linear models, through the score equations of a statsmodels family."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
+from scipy import special
 
 from elinfer.arrays import Array
 from elinfer.data.sources import SUBSAMPLE_SIZE, Mapped, Source, source_of
@@ -15,6 +17,7 @@ from elinfer.models.calls import Call, Keywords
 from elinfer.models.index_model import IndexModel, Residual
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.models.regression_fit import RegressionFit, fit_regression
+from elinfer.program.basis import whiten
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import EL
 from elinfer.program.problem import Program
@@ -50,18 +53,30 @@ class Score(Residual):
         mean, slope = self.mean_and_slope(eta)
         return (y - mean) * slope / self.family.variance(mean)
 
+    def information(self, y: Array, eta: Array) -> Array:
+        """Return the weight of each row in a scoring step."""
+        mean, slope = self.mean_and_slope(eta)
+        return slope**2 / self.family.variance(mean)
+
     def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
         step = 1e-4 * np.maximum(np.abs(eta), np.abs(eta).mean() + 1e-300)
         ahead, behind = self.value(y, eta + step), self.value(y, eta - step)
         return (ahead - behind) / (2 * step), (ahead - 2 * self.value(y, eta) + behind) / step**2
 
 
-class Logistic(Score):
+class Concave(Score):
+    """A score in closed form, which stays exact where the mean rounds to a limit of its range."""
+
+    def information(self, y: Array, eta: Array) -> Array:
+        return -self.slopes(y, eta)[0]
+
+
+class Logistic(Concave):
     def value(self, y: Array, eta: Array) -> Array:
-        return y - 1 / (1 + np.exp(-eta))
+        return y - special.expit(eta)
 
     def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        mean = 1 / (1 + np.exp(-eta))
+        mean = special.expit(eta)
         first = mean * (mean - 1)
         return first, first * (1 - 2 * mean)
 
@@ -70,7 +85,54 @@ class Logistic(Score):
             return np.log(y) - np.log1p(-y)
 
 
-class LogLinear(Score):
+class Binary(Concave):
+    """y (log μ)′ + (1 − y) (log(1 − μ))′."""
+
+    @abstractmethod
+    def sides(self, eta: Array) -> tuple[Array, Array]:
+        """Return the first three derivatives of log μ, and those of log(1 − μ)."""
+
+    def _derivatives(self, y: Array, eta: Array) -> Array:
+        with np.errstate(all="ignore"):
+            success, failure = self.sides(eta)
+            return np.where(y > 0, y * success, 0.0) + np.where(y < 1, (1 - y) * failure, 0.0)
+
+    def value(self, y: Array, eta: Array) -> Array:
+        return self._derivatives(y, eta)[0]
+
+    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        _, first, second = self._derivatives(y, eta)
+        return first, second
+
+
+class Probit(Binary):
+    def sides(self, eta: Array) -> tuple[Array, Array]:
+        def side(sign: int) -> Array:
+            mills = sign * np.sqrt(2 / np.pi) / special.erfcx(-sign * eta / np.sqrt(2))
+            slope = -mills * (eta + mills)
+            return np.array([mills, slope, -slope * (eta + 2 * mills) - mills])
+
+        return side(1), side(-1)
+
+
+class CLogLog(Binary):
+    def sides(self, eta: Array) -> tuple[Array, Array]:
+        hazard = np.exp(eta)
+        capped = np.minimum(hazard, 1e3)  # From here on the derivatives of log μ round to zero.
+        first = 1 / special.exprel(capped)
+        second = first * (1 - capped - first)
+        third = second * (1 - capped - 2 * first) - first * capped
+        return np.array([first, second, third]), -np.array([hazard] * 3)
+
+
+class LogLog(CLogLog):
+    def sides(self, eta: Array) -> tuple[Array, Array]:
+        signs = np.reshape([-1, 1, -1], (3,) + (1,) * eta.ndim)
+        success, failure = super().sides(-eta)
+        return signs * failure, signs * success
+
+
+class LogLinear(Concave):
     def value(self, y: Array, eta: Array) -> Array:
         return y - np.exp(eta)
 
@@ -83,7 +145,13 @@ class LogLinear(Score):
             return np.log(y)
 
 
-_CANONICAL = {("Binomial", "Logit"): Logistic, ("Poisson", "Log"): LogLinear}
+_CLOSED_FORMS: dict[tuple[str, str], type[Score]] = {
+    ("Binomial", "Logit"): Logistic,
+    ("Binomial", "Probit"): Probit,
+    ("Binomial", "CLogLog"): CLogLog,
+    ("Binomial", "LogLog"): LogLog,
+    ("Poisson", "Log"): LogLinear,
+}
 
 
 def glm(
@@ -134,7 +202,7 @@ def glm(
     """
     family = _as_family(family, link)
     kinds = type(family).__name__, type(family.link).__name__
-    score = _CANONICAL.get(kinds, Score)(family)
+    score = _CLOSED_FORMS.get(kinds, Score)(family)
     if trials is not None and kinds[0] != "Binomial":
         raise InputError("trials belong to family='binomial'; for a rate, pass offset='log(n)'")
     matrix = model_matrix(formula, data, Call.of(options), None, offset, weights, trials)
@@ -154,6 +222,14 @@ def glm(
             f"Fisher scoring found no estimate for the {kinds[0]} family with the {kinds[1]} link; "
             "a link that keeps the mean in its range, such as log or logit, may"
         )
+    if is_extreme:
+        # A far row that is fitted exactly has set the regressors' scale, but carries no weight.
+        def weighted(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
+            return build(block).regressors(theta, np.ones(len(block))).T, mass
+
+        rescaling, root = whiten(Rows(Mapped(source, weighted, len(theta))))
+        if len(root) == len(theta):
+            basis, theta = basis @ rescaling, root @ theta
     names = matrix.names[own]
     equations = Equations(
         source, build, theta[None], Linear(basis), names=names, condition_basis=basis
@@ -231,15 +307,13 @@ def _fisher_scoring(
                 if theta is None
                 else theta @ model.x + model.offset
             )
-            mean, slope = score.mean_and_slope(eta)
-            weights = slope / family.variance(mean) * mass
-            working = weights * (slope * (eta - model.offset) + model.y - mean)
+            mean = family.link.inverse(eta)
+            weights = mass * score.information(model.y, eta)
+            working = mass * score.value(model.y, eta)
+            if theta is None:  # Later steps are solved for as changes, which keeps their digits.
+                working = working + weights * (eta - model.offset)
             room = np.minimum(mean - score.low, score.high - mean)
-            return (
-                (model.x * weights * slope) @ model.x.T,
-                model.x @ working,
-                np.sum(room < 1e-7 * centre),
-            )
+            return (model.x * weights) @ model.x.T, model.x @ working, np.sum(room < 1e-7 * centre)
 
     theta = last = None
     for _ in range(_MAX_SCORING_STEPS):
@@ -255,7 +329,8 @@ def _fisher_scoring(
                 )
             theta = (theta + last) / 2
             continue
-        last, theta = theta, np.linalg.lstsq(information, weighted_response)[0]
+        step = np.linalg.lstsq(information, weighted_response)[0]
+        last, theta = theta, step if theta is None else theta + step
         if last is not None and np.abs(theta - last).max() <= 1e-8 * np.abs(theta).max() + 1e-14:
             return theta, bool(n_extreme)
     return None, True

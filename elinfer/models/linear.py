@@ -9,6 +9,7 @@ from elinfer.data.sources import Mapped, source_of
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.equations.assembly import Equations
+from elinfer.inference.equations.model import LinearForm
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import takes_penalty
 from elinfer.models.index_model import Difference, IndexModel
@@ -16,6 +17,15 @@ from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_mat
 from elinfer.models.regression_fit import RegressionFit, fit_regression
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
+
+
+class Instrumented(IndexModel):
+    """A linear model whose instruments are not its regressors."""
+
+    def linear_form(self) -> LinearForm:
+        columns = np.vstack([self.y, -self.x]).T
+        explained = np.linalg.qr(self.z.T).Q.T @ columns
+        return LinearForm(np.linalg.qr(columns, mode="r"), explained)
 
 
 def lm(
@@ -85,7 +95,7 @@ def iv(
     Returns
     -------
     RegressionFit
-        Weak instruments give unbounded intervals.
+        Weak instruments give unbounded intervals, whose pieces `conf_set` returns.
 
     Examples
     --------
@@ -127,7 +137,8 @@ def _fit(title: str, matrix: ModelMatrix) -> RegressionFit:
         x = x_basis.T @ block[:, own].T
         z = x if others == own else z_basis.T @ block[:, others].T
         residuals = block[:, RESPONSE] - block[:, OFFSET] - block[:, own] @ anchor
-        return IndexModel(residuals, np.zeros(1), x, z, Difference(), matrix.weights_of(block))
+        kind = IndexModel if others == own else Instrumented
+        return kind(residuals, np.zeros(1), x, z, Difference(), matrix.weights_of(block))
 
     def columns(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
         model = build(block)

@@ -13,7 +13,7 @@ from elinfer.data.reading import checked_blocks
 from elinfer.data.sample import Labels, Sample, as_vector
 from elinfer.data.sources import source_of, take_rows
 from elinfer.display import read_only
-from elinfer.errors import InputError
+from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import by_name, positions
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import Derivatives, Model, Stencil
@@ -47,8 +47,14 @@ class UserModel(Model):
 
     def conditions(self, theta: Array) -> Array:
         """Return the n×d conditions of all rows."""
-        with np.errstate(all="ignore"):
-            values = self._g(theta.copy())
+        try:
+            with np.errstate(all="ignore"):
+                values = self._g(theta.copy())
+        except (ArithmeticError, ValueError) as error:
+            # Searches go far, and where NumPy gives NaN, math.log or a Cholesky factor raises.
+            if self._shape is None or isinstance(error, InputError):
+                raise
+            values = np.full(self._shape, np.nan)
         try:
             matrix = np.asarray(values, dtype=float)
         except (TypeError, ValueError):
@@ -205,7 +211,14 @@ def moments(
         source_of(sample), model, theta[None], is_guess=True, names=known_as, bounds=box,
         is_rowwise=is_rowwise,
     )  # fmt: skip
-    return fit_equations("Estimating equations", equations, sample, call, names)
+    try:
+        with np.errstate(all="ignore"):
+            return fit_equations("Estimating equations", equations, sample, call, names)
+    except np.linalg.LinAlgError as error:
+        raise ConvergenceError(
+            f"the search from the start {theta} reached parameters at which g overflows or stops "
+            "changing; give a start nearer to the estimate, or bounds"
+        ) from error
 
 
 def _protected(data: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.inference.contrasts import Contrast
+from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.equations.objective import Objective, State, take_masses
 
 # Lengths are in standard errors.
@@ -37,6 +37,10 @@ class Hypotheses(NamedTuple):
 
     def unconstrained(self) -> "Hypotheses":
         return Hypotheses(self.contrast, self.rows[:, :0], self.values[:, :0])
+
+
+def no_hypotheses(count: int, size: int) -> Hypotheses:
+    return Hypotheses(Linear(np.eye(size)), np.empty((count, 0, size)), np.empty((count, 0)))
 
 
 class Continuation:
@@ -126,12 +130,13 @@ class Continuation:
         hypotheses: Hypotheses,
         masses: Array | None = None,
         tolerance: Array | float = _TOLERANCE,
+        steps: int = _MAX_DESCENTS,
     ) -> Array:
         """Minimize on the hypotheses, in place, from points on them. Return the minima, or NaN."""
         minima = np.where(np.isfinite(state.statistics), np.nan, np.inf)
         tolerance = np.broadcast_to(tolerance, minima.shape)
         active = np.flatnonzero(np.isfinite(state.statistics))
-        for _ in range(_MAX_DESCENTS):
+        for _ in range(steps):
             if not active.size:
                 break
             current = state.take(active)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +11,17 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError, InputError
-from elinfer.inference.contrasts import Linear
-from elinfer.inference.equations.continuation import Continuation, Hypotheses
-from elinfer.inference.equations.objective import Objective, State, implied
+from elinfer.inference.contrasts import Contrast
+from elinfer.inference.equations import minima
+from elinfer.inference.equations.cold_starts import strength
+from elinfer.inference.equations.continuation import Continuation, Hypotheses, no_hypotheses
+from elinfer.inference.equations.model import LinearForm
+from elinfer.inference.equations.objective import MemoryObjective, Objective, State, implied
 from elinfer.program.divergences import CHI2, CressieRead
+
+# Instruments are weak if the statistic stays within this of its minimum infinitely far out.
+_WEAK = 40.0
+_MOST_SEARCHES = 4
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,41 @@ class Estimate:
 
     state: State
     continuation: Continuation
+    #: The other local minima that are known, lowest first.
+    rivals: State
+    #: Takes θ to the parameters as the user knows them.
+    contrast: Contrast
+    #: For a linear model with instruments: its form, and about how far the statistic rises.
+    form: LinearForm | None = None
+    strength: float = np.inf
+    _refutations: list[str] = field(default_factory=list)
+
+    @property
+    def is_weak(self) -> bool:
+        return self.strength < _WEAK
+
+    @property
+    def trusted(self) -> float:
+        """The statistic below which no other valley can undercut the estimate's own."""
+        return min(self.rivals.statistics.min(initial=np.inf) - self.minimum, self.strength / 2)
+
+    def excess(self, statistics: Array, thetas: Array) -> Array:
+        """Subtract the minimum. A statistic below it, beyond rounding, refutes the estimate."""
+        excess = statistics - self.minimum
+        if np.any(excess < -1e-5 * (1 + self.minimum)):
+            lowest = np.nanargmin(excess)
+            better = [float(f"{each:.10g}") for each in self.contrast.value(thetas[[lowest]])[0]]
+            self._refutations.append(
+                f"the estimate is not the lowest minimum: the statistic is {self.minimum:.6g} "
+                f"there, and {statistics[lowest]:.6g} at {better}. No number from this fit holds; "
+                "fit again with those parameters as the start"
+            )
+        self.confirm()
+        return np.maximum(excess, 0.0)
+
+    def confirm(self) -> None:
+        if self._refutations:
+            raise ConvergenceError(self._refutations[0])
 
     @property
     def theta(self) -> Array:
@@ -68,7 +110,7 @@ class Estimate:
         if objective.n_conditions > len(basis):
             if np.any(mass < 0):
                 raise InputError("an over-identified model cannot take negative weights")
-            return _minimum(Continuation(objective, self.theta, basis), self.state.thetas).thetas[0]
+            return _minima(Continuation(objective, self.theta, basis), self.state.thetas).thetas[0]
         zero = 0 * self.state.multipliers
         with suppress(np.linalg.LinAlgError):
             theta = _root(objective, self.theta, basis)
@@ -88,13 +130,16 @@ def covariance_basis(
     """Return W with WW′ the estimate's covariance, or name the parameters that have none."""
     _, (second_moment,), (jacobian,) = implied(objective, theta[None], multiplier[None])
     if not (np.isfinite(second_moment).all() and np.isfinite(jacobian).all()):
-        raise InputError("the conditions or their derivatives are not finite at the estimate")
+        raise InputError(
+            "the conditions or their derivatives are not finite at the estimate, as happens after "
+            "a poor start"
+        )
     values, vectors = np.linalg.eigh(second_moment)
     if values[0] <= 1e-13 * values[-1]:
         raise InputError(
             "the conditions are linearly dependent at the estimate, so some combination of the "
             "parameters has no error to measure. Look for a level, dummy or group that has one row "
-            "or no spread, or for too few rows or clusters"
+            "or no spread, for too few rows or clusters, or for a poor start"
         )
     whitened = (vectors / np.sqrt(values)).T @ jacobian
     sizes = np.hypot.reduce(whitened, axis=0)
@@ -106,13 +151,19 @@ def covariance_basis(
             repr(name) for name, share in zip(names, vectors[-1], strict=True) if abs(share) > 0.05
         ]
         raise InputError(
-            f"the conditions do not identify {', '.join(loose)}: their Jacobian is singular"
+            f"the conditions do not identify {', '.join(loose)}: their Jacobian is singular "
+            "at the estimate, or where a poor start has led"
         )
     return vectors.T / values / sizes[:, None] / np.sqrt(objective.n)
 
 
-def estimate(objective: Objective, starts: Array, names: Sequence[Any]) -> Estimate:
-    """Minimize the statistic from each of some consistent estimates, and keep the best."""
+def estimate(
+    objective: Objective, starts: Array, names: Sequence[Any], contrast: Contrast, is_guess: bool
+) -> Estimate:
+    """Minimize the statistic from some consistent estimates, and from wherever rivals may lie."""
+    is_local = isinstance(objective, MemoryObjective)
+    form = objective.local().model.linear_form() if is_local else None
+    height = np.inf if form is None else strength(form, objective, starts[0])
     plain, zero = objective.varied(augment=None), np.zeros(objective.n_conditions)
     theta, is_exact = starts[0], objective.n_conditions == starts.shape[1]
     basis = covariance_basis(plain, theta, zero, names)
@@ -126,7 +177,8 @@ def estimate(objective: Objective, starts: Array, names: Sequence[Any]) -> Estim
         )
         if state.statistics[0] < 1e-9:
             state.statistics[0] = 0.0
-            return Estimate(state, Continuation(objective, theta, basis))
+            continuation = Continuation(objective, theta, basis)
+            return Estimate(state, continuation, state.take([]), contrast, form, height)
         if not is_on_bound:
             raise ConvergenceError(
                 "no parameters were found at which the conditions average zero. They may have no "
@@ -135,7 +187,29 @@ def estimate(objective: Objective, starts: Array, names: Sequence[Any]) -> Estim
         starts = theta[None]
     continuation = Continuation(objective, theta, basis)
     # Starts within half a standard error of the first lie in its valley.
-    state = _minimum(continuation, np.vstack([theta, starts[continuation.distances(starts) > 0.5]]))
+    starts = np.vstack([theta, starts[continuation.distances(starts) > 0.5]])
+    if form is not None and height < _WEAK + 2 * objective.n_conditions:
+        starts = np.vstack(
+            [starts, minima.dips(form, continuation, no_hypotheses(1, len(theta)))[0]]
+        )
+    found = _minima(continuation, starts)
+    continuation = _centred(objective, found, names)
+    for _ in range(_MOST_SEARCHES if is_guess and is_local else 0):
+        others = minima.from_afar(continuation)
+        lowest, found = (
+            found.statistics[0],
+            State(*map(np.concatenate, zip(found, others, strict=True))),
+        )
+        if not np.any(others.statistics < lowest - 1e-6 * (1 + lowest)):
+            break
+        found = _minima(continuation, found.thetas)
+        continuation = _centred(objective, found, names)
+    rivals, height = minima.rivals_among(continuation, found), height - found.statistics[0]
+    return Estimate(found.take([0]), continuation, rivals, contrast, form, height)
+
+
+def _centred(objective: Objective, state: State, names: Sequence[Any]) -> Continuation:
+    """Return the continuation around the first of some states."""
     theta, multiplier = state.thetas[0], state.multipliers[0]
     try:
         basis = covariance_basis(objective, theta, multiplier, names)
@@ -143,8 +217,8 @@ def estimate(objective: Objective, starts: Array, names: Sequence[Any]) -> Estim
         if objective.options.divergence.weight_range[0] >= 0:
             raise
         # Negative weights can leave the implied second moment indefinite.
-        basis = covariance_basis(plain, theta, zero, names)
-    return Estimate(state, Continuation(objective, theta, basis))
+        basis = covariance_basis(objective.varied(augment=None), theta, 0 * multiplier, names)
+    return Continuation(objective, theta, basis)
 
 
 def _root(objective: Objective, theta: Array, basis: Array) -> Array:
@@ -160,10 +234,6 @@ def _root(objective: Objective, theta: Array, basis: Array) -> Array:
             break
         theta = moved
     return theta
-
-
-def no_hypotheses(count: int, size: int) -> Hypotheses:
-    return Hypotheses(Linear(np.eye(size)), np.empty((count, 0, size)), np.empty((count, 0)))
 
 
 def enter(
@@ -187,7 +257,8 @@ def enter(
     return state
 
 
-def _minimum(continuation: Continuation, starts: Array) -> State:
+def _minima(continuation: Continuation, starts: Array) -> State:
+    """Return the minima that the starts lead to, lowest first."""
     free = no_hypotheses(*starts.shape)
     state = enter(continuation, starts, free, None)
     if np.isinf(state.statistics).all():
@@ -195,13 +266,13 @@ def _minimum(continuation: Continuation, starts: Array) -> State:
         other = "" if divergence == CressieRead(2) else ", divergence='chi2'"
         raise ConvergenceError(
             "no parameters were found at which weights meet all the conditions. The data may "
-            "contradict them, or known margins may fix a parameter exactly. With many "
-            f"conditions, try a penalty{other} or augment='adjusted'"
+            "contradict them, a start may be too far off, or known margins may fix a parameter "
+            f"exactly. With many conditions, try a penalty{other} or augment='adjusted'"
         )
-    minima = continuation.descend(state, free, None, 1e-17)
-    if not np.isfinite(minima).any():
+    reached = continuation.descend(state, free, None, 1e-17)
+    if not np.isfinite(reached).any():
         raise ConvergenceError(
             "the statistic has no minimum near the start: it keeps falling as the parameters "
             "move away. They are barely identified, as with very weak instruments"
         )
-    return state.take([np.nanargmin(minima)])
+    return state.take(np.argsort(reached)[: np.isfinite(reached).sum()])

@@ -52,6 +52,14 @@ class Stencil(NamedTuple):
         return np.clip(thetas, self.lower + self.steps, self.upper - self.steps)
 
 
+class LinearForm(NamedTuple):
+    """Matrices that take (1, θ) to a vector as long as a linear model's residuals."""
+
+    total: Array
+    #: The same for the part of the residuals that the instruments explain.
+    explained: Array
+
+
 class Model(ABC):
     """Moment conditions g(θ) for the rows of one data set. Only `moments` is required."""
 
@@ -103,6 +111,10 @@ class Model(ABC):
         """Return p×n values whose Gram matrix is the information on θ, as in least squares."""
         return None
 
+    def linear_form(self) -> LinearForm | None:
+        """Describe a linear model with instruments, whose cold starts are closed forms."""
+        return None
+
 
 def _differences(
     moments: Callable[[Array], Array],
@@ -150,6 +162,9 @@ class _Wrapper(Model):
 
     def regressors(self, theta: Array, mass: Array) -> Array | None:
         return self.inner.regressors(theta, mass)
+
+    def linear_form(self) -> LinearForm | None:
+        return self.inner.linear_form()
 
 
 class Pooled(_Wrapper):
@@ -293,6 +308,11 @@ class Confined(_Wrapper):
     def regressors(self, theta: Array, mass: Array) -> Array | None:
         inner = self.inner.regressors(self.anchor + self.axes @ theta, mass)
         return None if inner is None else self.axes.T @ inner
+
+    def linear_form(self) -> LinearForm | None:
+        span = np.vstack([np.eye(1, self.axes.shape[1] + 1), np.c_[self.anchor, self.axes]])
+        inner = self.inner.linear_form()
+        return inner and LinearForm(inner.total @ span, inner.explained @ span)
 
 
 class Augmented(Model):

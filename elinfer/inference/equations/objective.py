@@ -125,6 +125,17 @@ class Objective(ABC):
 
         return self.fold(sums)[0]
 
+    def statistics(self, thetas: Array) -> Array:
+        """Return only the statistics, which take no derivatives."""
+        found, d = np.empty(len(thetas)), self.n_conditions
+        size = max(_CELLS_PER_BATCH // (self.n_rows * d), 1)
+        with np.errstate(all="ignore"):
+            for start in range(0, len(thetas), size):
+                own = thetas[start : start + size]
+                batch = self.solve(own, np.zeros((len(own), d)), None)
+                found[start : start + size] = np.where(batch.has_weights, batch.statistics, np.inf)
+        return found
+
     def _fill(self, state: State, starts: Array, masses: Array | None) -> None:
         batch = self.solve(state.thetas, starts, masses)
         state.statistics[:], found = np.inf, np.flatnonzero(batch.has_weights)

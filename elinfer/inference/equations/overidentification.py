@@ -6,7 +6,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.inference.contrasts import Contrast
-from elinfer.inference.equations.estimation import no_hypotheses
+from elinfer.inference.equations.continuation import no_hypotheses
 from elinfer.inference.equations.objective import State, implied, solve_each
 from elinfer.inference.equations.profile import ModelProfile
 from elinfer.inference.laws import Law

@@ -15,6 +15,7 @@ from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.estimation import Estimate, enter
 from elinfer.inference.equations.objective import MemoryObjective, State
 from elinfer.inference.equations.rays import Rays
+from elinfer.inference.equations.search import Search
 from elinfer.inference.laws import Law
 from elinfer.inference.profile import Evaluation, Profile, Units
 from elinfer.program.basis import whiten
@@ -90,6 +91,8 @@ class ModelProfile(Profile):
         self.design = setting.design
         #: The profile that this is a part of, and its place there.
         self._origin: tuple[ModelProfile, int] | None = None
+        self._search = Search(self.fitted, contrast)
+        self._sets: dict[tuple[bytes, str], Array] = {}
         if not isinstance(contrast, Linear) and setting.blind is None:
             self._check_derivative()
 
@@ -102,8 +105,16 @@ class ModelProfile(Profile):
                 "no likelihood-ratio test; drop outputs that the others determine"
             )
 
-    @cached_property
+    def confirm(self) -> None:
+        self.fitted.confirm()
+
+    @property
     def estimate(self) -> Array:
+        self.confirm()
+        return self._estimate
+
+    @cached_property
+    def _estimate(self) -> Array:
         return self.contrast.value(self.fitted.state.thetas)[0]
 
     @cached_property
@@ -158,6 +169,8 @@ class ModelProfile(Profile):
 
     def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         found = np.full(len(rows), np.nan)
+        if self.fitted.is_weak:
+            return found
         if isinstance(self.contrast, Linear) and (chord := self.setting.chord):
             rises = values - rows @ self.estimate
             found = chord.statistics(rows @ self.contrast.matrix, rises, ceilings)
@@ -165,8 +178,8 @@ class ModelProfile(Profile):
             hypotheses = self._hypotheses(values[hard, None], rows[hard, None])
             state, lowest = self.fitted.copies(len(hard)), self.fitted.minimum
             minima = self.continuation.follow(state, hypotheses, lowest + ceilings[hard])
-            found[hard] = np.clip(minima - lowest, 0.0, ceilings[hard])
-        return found
+            found[hard] = np.minimum(self.fitted.excess(minima, state.thetas), ceilings[hard])
+        return np.where(found < self.fitted.trusted, found, np.nan)
 
     def _hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:
         rows = np.tile(np.eye(self.size), (len(values), 1, 1)) if rows is None else rows
@@ -180,8 +193,8 @@ class ModelProfile(Profile):
             raise InputError(f"the hypothesis {value} lies outside the parameters' bounds")
         if is_linear and self.size == len(nearest[0]):
             return self._at_point(nearest[0])
-        minimum = self.continuation.follow(state, hypothesis)[0]
-        if not np.isfinite(minimum):
+        (statistic,), state = self._search.minima(hypothesis)
+        if not np.isfinite(statistic):
             reached = max(float(state.statistics[0]) - self.fitted.minimum, 0.0)
             starts = self._starts(nearest[0], hypothesis)
             if not len(starts):
@@ -189,8 +202,8 @@ class ModelProfile(Profile):
             minimum, state, status = self._best_of(starts, value)
             if not np.isfinite(minimum):
                 return Evaluation(np.nan, status, self.df, lower_bound=reached)
-        statistic = max(float(minimum) - self.fitted.minimum, 0.0)
-        return Evaluation(statistic, Status.OPTIMAL, self.df, self.solution(state))
+            (statistic,) = self.fitted.excess(np.array([minimum]), state.thetas)
+        return Evaluation(float(statistic), Status.OPTIMAL, self.df, self.solution(state))
 
     def _at_point(self, theta: Array) -> Evaluation:
         rows = self.objective.rows(theta)
@@ -199,7 +212,7 @@ class ModelProfile(Profile):
         if not is_defined:
             raise InputError("the conditions are not finite at the hypothesis")
         solution = solve_program(Program(rows, self.options.divergence), self.options.solver)
-        statistic = np.maximum(solution.statistic - self.fitted.minimum, 0.0)
+        (statistic,) = self.fitted.excess(np.array([solution.statistic]), theta[None])
         return Evaluation(float(statistic), solution.status, self.df, self._restated(solution))
 
     def _starts(self, nearest: Array, hypothesis: Hypotheses) -> Array:
@@ -255,7 +268,26 @@ class ModelProfile(Profile):
         return Rays(self.fitted, origins, directions, criticals).ends()
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
+        return np.array([(own[0, 0], own[-1, 1]) for own in self._pieces(rows, criticals)])
+
+    def gaps(self, rows: Array, criticals: Array) -> list[Array]:
+        return [own.ravel()[1:-1].reshape(-1, 2) for own in self._pieces(rows, criticals)]
+
+    def _pieces(self, rows: Array, criticals: Array) -> list[Array]:
+        """Return the accepted sets, which are kept because their ends and gaps are asked apart."""
+        keys = [(row.tobytes(), f"{each:.12g}") for row, each in zip(rows, criticals, strict=True)]
+        if new := [k for k, key in enumerate(keys) if key not in self._sets]:
+            rows, criticals = rows[new], criticals[new]
+            found = self._search.sets(rows, criticals, self._own_ends(rows, criticals))
+            self._sets.update(zip((keys[k] for k in new), found, strict=True))
+        self.confirm()
+        return [self._sets[key] for key in keys]
+
+    def _own_ends(self, rows: Array, criticals: Array) -> Array:
+        """Return the ends of the estimate's own valley, with NaN where a scan must find them."""
         ends = np.full((len(rows), 2), np.nan)
+        if self._search.is_cold:
+            return ends
         if isinstance(self.contrast, Linear) and (chord := self.setting.chord):
             slopes = rows @ self.contrast.matrix
             below, above = np.split(
@@ -263,22 +295,8 @@ class ModelProfile(Profile):
             )
             ends = (rows @ self.estimate)[:, None] + np.column_stack([-below, above])
         if (is_hard := np.isnan(ends).any(axis=1)).any():
-            ends[is_hard] = self._followed_intervals(rows[is_hard], criticals[is_hard])
+            ends[is_hard] = self._search.own_ends(rows[is_hard], criticals[is_hard])
         return ends
-
-    def _followed_intervals(self, rows: Array, criticals: Array) -> Array:
-        """Search all ends as one batch. Rays 2k and 2k + 1 are opposites."""
-        errors = np.hypot.reduce(self._spread @ rows.T, axis=0, initial=0.0)
-        directions = np.column_stack([-errors, errors]).reshape(-1, 1)
-        both = np.repeat(rows, 2, axis=0)[:, None]
-        origins = self._hypotheses(both @ self.estimate, both)
-        rays = Rays(self.fitted, origins, directions, np.repeat(criticals, 2))
-        distances = rays.ends()
-        # With weak identification the set can be two half-lines, joined through infinity.
-        for ray in np.flatnonzero(np.isinf(distances)).tolist():
-            if np.isfinite(distances[ray ^ 1]) and rays.returns_as(ray, ray ^ 1):
-                distances[ray ^ 1] = np.inf
-        return (origins.values + distances[:, None] * directions).reshape(-1, 2)
 
     def units(self) -> Units | None:
         return self._units if self._is_local else None
@@ -355,6 +373,7 @@ class ModelProfile(Profile):
         return self.objective.local().varied(augment=None).rows(self.fitted.theta).source.whole()
 
     def influence(self) -> tuple[Array, Array | None] | None:
+        self.confirm()
         if not self._is_local:
             return None
         slopes = self.contrast.jacobian(self.fitted.state.thetas)[0]
@@ -402,4 +421,5 @@ class ModelProfile(Profile):
     def overidentification(self, kind: str) -> Profile | None:
         from elinfer.inference.equations.overidentification import Overidentification
 
+        self.confirm()
         return Overidentification(self, kind) if self.n_overidentifying else None

@@ -13,20 +13,24 @@ from elinfer.inference.equations.objective import State
 _STEEP, _FLAT = 100.0, 1e-3
 # An end this near to its quadratic approximation, as a share, lies in the estimate's valley.
 _NEARLY_QUADRATIC = 0.15
-# In standard errors: far enough for the statistic to be near its limit.
-_FAR = 1e4
 
 
 class Rays:
-    """`origins` holds each ray's hypothesis at the estimate, and `directions` its unit step."""
+    """`origins` holds each ray's hypothesis at the minimum `start`, and `directions` its step."""
 
     def __init__(
-        self, fitted: Estimate, origins: Hypotheses, directions: Array, criticals: Array
+        self,
+        fitted: Estimate,
+        origins: Hypotheses,
+        directions: Array,
+        criticals: Array,
+        start: State | None = None,
     ) -> None:
         self.fitted, self.continuation, self.origins = fitted, fitted.continuation, origins
         self.directions, self.criticals = directions, criticals
         self._is_linear, count = isinstance(origins.contrast, Linear), len(directions)
-        self._last = fitted.copies(count)
+        self.start = fitted.state if start is None else start
+        self._last = self.start.take(np.zeros(count, dtype=int))
         # How far each ray can go before the function ends it, and the statistic from there on.
         self._limits, self._beyond = np.full(count, np.inf), np.full(count, np.inf)
 
@@ -47,20 +51,12 @@ class Rays:
         )
         return ends
 
-    def returns_as(self, ray: int, opposite: int) -> bool:
-        """Whether an endless ray comes back, through infinity, as the far end of its opposite."""
-        if not self._is_linear:
-            return self._pole(ray, self._last.take([ray])) < 0
-        far = self._hypotheses(np.array([opposite]), np.array([_FAR]))
-        minimum = self.continuation.follow(self.fitted.copies(1), far)[0]
-        return bool(minimum - self.fitted.minimum < self.criticals[opposite])
-
     def _hypotheses(self, rays: Array, distances: Array) -> Hypotheses:
         origins = self.origins.take(rays)
         return origins._replace(values=origins.values + distances[:, None] * self.directions[rays])
 
     def _cold(self, rays: Array, distances: Array) -> Array:
-        self._last.put(rays, self.fitted.copies(len(rays)))
+        self._last.put(rays, self.start.take(np.zeros_like(rays)))
         return self._warm(rays, distances)
 
     def _warm(self, rays: Array, distances: Array) -> Array:
@@ -73,7 +69,8 @@ class Rays:
 
     def _follow(self, rays: Array, hypotheses: Hypotheses) -> Array:
         state, criticals, minimum = self._last.take(rays), self.criticals[rays], self.fitted.minimum
-        statistics = self.continuation.follow(state, hypotheses, minimum + criticals) - minimum
+        minima = self.continuation.follow(state, hypotheses, minimum + criticals)
+        statistics = self.fitted.excess(minima, state.thetas)
         is_kept = statistics < 2 * criticals + 5
         if hypotheses.values.shape[1] == 1 and not self._is_linear:
             for k in np.flatnonzero(np.isnan(statistics)):
@@ -85,7 +82,7 @@ class Rays:
     def _explain_failure(self, ray: int, reached: State) -> float:
         """Return the statistic beyond a pole or an extreme at which a path stalled, or NaN."""
         rise, _, growth = self._shape(ray, reached)
-        if self._pole(ray, reached):
+        if self._is_at_pole(ray, reached):
             self._beyond[ray] = reached.statistics[0] - self.fitted.minimum
         elif not growth < _FLAT:
             return np.nan
@@ -97,21 +94,19 @@ class Rays:
         origin = self.origins.take([ray])
         slope, first = (
             (origin.rows @ origin.contrast.jacobian(thetas) @ self.continuation.basis)[0, 0]
-            for thetas in (state.thetas, self.fitted.state.thetas)
+            for thetas in (state.thetas, self.start.thetas)
         )
         growth = float(np.linalg.norm(slope) / np.linalg.norm(first))
         return -origin.misses(state.thetas)[0, 0], slope, growth
 
-    def _pole(self, ray: int, state: State) -> int:
-        """Return 0 unless the test accepts a pole close by; then −1 if the sign changes there."""
+    def _is_at_pole(self, ray: int, state: State) -> bool:
+        """Whether the test accepts a pole close by."""
         rise, slope, growth = self._shape(ray, state)
         if not growth > _STEEP:
-            return 0
+            return False
         # A ratio's pole is its value over its slope away, so a few times that is past it.
         onward = max(4 * abs(rise) / np.linalg.norm(slope), 1e-3)
         travel = (state.thetas - self.fitted.theta) / self.continuation.distances(state.thetas)
         past = state.thetas + onward * travel
         statistic = self.continuation.objective.evaluate(past).statistics[0] - self.fitted.minimum
-        if not statistic < self.criticals[ray]:
-            return 0
-        return -1 if rise * self.origins.take([ray]).misses(past)[0, 0] > 0 else 1
+        return bool(statistic < self.criticals[ray])
