@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,17 @@ from elinfer.resources import require_memory
 
 #: A factor, and whether it gives up one column because earlier terms span it.
 Coded = tuple[Factor, bool]
+
+
+class Product(NamedTuple):
+    """Some columns of a term. Those of the first factor vary fastest."""
+
+    term: tuple[Factor, ...]
+    coded: list[Coded]
+    places: range
+
+    def involves(self, column: Any) -> bool:
+        return any(column in factor.columns for factor, _ in self.coded)
 
 
 class Encoder:
@@ -33,25 +44,25 @@ class Encoder:
             values = factor.values(frame, self._states)
             if isinstance(values, dict):
                 fields[factor] = list(values)
-                if values.__formulaic_metadata__.spans_intercept:  # type: ignore[attr-defined]
+                if np.allclose(sum(values.values()), 1, rtol=0, atol=1e-9):
                     spanning.add(factor)
             elif factor.is_category(values):
                 fields[factor] = self._levels[factor] = _levels(factor, values, frame, n_rows)
                 spanning.add(factor)
-        self._products = _full_rank(terms, frozenset(spanning))
-        width = sum(
-            prod(len(fields.get(factor, [0])) - is_reduced for factor, is_reduced in each)
-            for each in self._products
-        )
+        self._spanning, self._products, width = frozenset(spanning), [], 0
+        self._widths = {factor: len(fields.get(factor, [0])) for factor in self._factors}
+        for term, each in _full_rank(terms, self._spanning):
+            count = prod(self._widths[factor] - is_reduced for factor, is_reduced in each)
+            self._products.append(Product(term, each, range(width, width := width + count)))
         sizes = ", ".join(f"{f.name} has {len(each):,} levels" for f, each in self._levels.items())
         self._purpose = f"the formula ({sizes})" if sizes else "the formula"
         require_memory(max(len(frame), width), width, self._purpose)
         self._contrasts: dict[Coded, Array] = {}
-        coded = dict.fromkeys(each for term in self._products for each in term)
+        coded = dict.fromkeys(each for part in self._products for each in part.coded)
         labels = {each: self._code(*each, fields.get(each[0])) for each in coded}
         self.names = [
             ":".join(reversed(parts)) if term else "Intercept"
-            for term in self._products
+            for _, term, _ in self._products
             for parts in product(*(labels[each] for each in reversed(term)))
         ]
         for name, count in Counter(self.names).items():
@@ -76,12 +87,15 @@ class Encoder:
         pattern = contrasts.get_factor_format(levels, reduced_rank=is_reduced)
         return [pattern.format(name=factor.name, field=name) for name in names]
 
-    def matrix(self, frame: Any) -> Array:
-        """Return the columns for complete rows."""
-        require_memory(len(frame), len(self.names), self._purpose)
-        values = {factor: factor.values(frame, self._states) for factor in self._factors}
-        matrix, start = np.empty((len(frame), len(self.names)), order="F"), 0
-        for term in self._products:
+    def matrix(self, frame: Any, column: Any = None) -> Array:
+        """Return the columns for complete rows: all, or those that depend on one of the frame."""
+        products = [each for each in self._products if column is None or each.involves(column)]
+        names = [self.names[place] for each in products for place in each.places]
+        require_memory(len(frame), len(names), self._purpose)
+        factors = dict.fromkeys(factor for each in products for factor, _ in each.coded)
+        values = {factor: factor.values(frame, self._states) for factor in factors}
+        matrix, start = np.empty((len(frame), len(names)), order="F"), 0
+        for _, term, _ in products:
             blocks = [self._block(*each, values[each[0]], frame) for each in term]
             block, *others = blocks or [np.ones((1, 1))]
             for other in others:
@@ -90,10 +104,65 @@ class Encoder:
             matrix[:, start : (start := start + block.shape[1])] = block
         if not np.isfinite(matrix).all():
             row, j = np.argwhere(~np.isfinite(matrix))[0]
-            raise InputError(
-                f"the term {self.names[j]!r} is {matrix[row, j]} in row {frame.index[row]}"
-            )
+            raise InputError(f"the term {names[j]!r} is {matrix[row, j]} in row {frame.index[row]}")
         return matrix
+
+    def _named(self, name: Any) -> list[Product]:
+        """Return the products that involve a column or a factor, or else those of a term."""
+        if name in self.columns:
+            return [each for each in self._products if each.involves(name)]
+        if not isinstance(name, str):
+            return []
+        wanted, products = _bare(name), self._products
+        found = [p for p in products if any(_bare(f.name) == wanted for f, _ in p.coded)]
+        parts = sorted(wanted.split(":"))
+        return found or [p for p in products if sorted(_bare(f.name) for f in p.term) == parts]
+
+    def places(self, name: Any) -> list[int]:
+        """Return which columns a table's column, a factor or a term gives rise to."""
+        return [place for each in self._named(name) for place in each.places]
+
+    def restrictions(self, name: Any) -> Array:
+        """Return L such that Lb = 0 says that a column, a factor or a term does not matter."""
+        blocks = [np.empty((0, len(self.names)))]
+        for each in self._named(name):
+            matrices = []
+            for factor, is_reduced in reversed(each.coded):
+                own = np.eye(self._widths[factor] - is_reduced)
+                is_meant = name in factor.columns or _bare(factor.name) == _bare(name)
+                # Columns that sum to one do not matter if their coefficients are equal.
+                is_whole = is_meant and factor in self._spanning and not is_reduced
+                matrices.append(np.diff(own, axis=0) if is_whole else own)
+            own = reduce(np.kron, matrices)
+            blocks.append(
+                np.pad(own, [(0, 0), (each.places[0], len(self.names) - each.places.stop)])
+            )
+        return np.vstack(blocks)
+
+    def category(self, column: Any) -> tuple[str, list[Any], Any] | None:
+        """Return the name, the levels and the base level of a column that is coded by levels."""
+        for (factor, is_reduced), contrasts in self._contrasts.items():
+            if factor.column == column:
+                levels = self._levels[factor].tolist()
+                return factor.name, levels, levels[int(contrasts.any(axis=1).argmin()) * is_reduced]
+        return None
+
+    def dummies(self, name: Any) -> dict[Any, int | None] | None:
+        """Return each level's column in a term of one category, and None for the base level."""
+        if len(products := self._named(name)) != 1:
+            return None
+        if len(coded := [each for each in products[0].coded if each in self._contrasts]) != 1:
+            return None
+        contrasts, places = self._contrasts[coded[0]], products[0].places
+        is_plain = np.isin(contrasts, (0, 1)).all() and np.all(contrasts.sum(axis=0) == 1)
+        if not is_plain or contrasts.shape[1] != len(places):
+            return None
+        pairs = zip(self._levels[coded[0][0]].tolist(), contrasts, strict=True)
+        return {level: places[row.argmax()] if row.any() else None for level, row in pairs}
+
+    def is_linear_in(self, column: Any) -> bool:
+        """Whether a column enters only as it stands, alone or in products."""
+        return all(f.name == column for f in self._factors if column in f.columns)
 
     def _block(self, factor: Factor, is_reduced: bool, values: Any, frame: Any) -> Array:
         if isinstance(values, dict):
@@ -110,6 +179,11 @@ class Encoder:
                 f"{listed(levels)}"
             )
         return self._contrasts[factor, is_reduced][codes]
+
+
+def _bare(name: str) -> str:
+    """Return a term's name without what may be typed in several ways."""
+    return "".join(name.split()).replace("`", "").replace('"', "'")
 
 
 def _levels(factor: Factor, values: Any, frame: Any, n_rows: int) -> Any:
@@ -137,10 +211,10 @@ def _levels(factor: Factor, values: Any, frame: Any, n_rows: int) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _full_rank(terms: Terms, spanning: frozenset[Factor]) -> list[list[Coded]]:
+def _full_rank(terms: Terms, spanning: frozenset[Factor]) -> list[tuple[Any, list[Coded]]]:
     """Ask formulaic which of the factors whose columns sum to one must drop a column, and where."""
     if not spanning:
-        return [[(factor, False) for factor in term] for term in terms]
+        return [(term, [(factor, False) for factor in term]) for term in terms]
     import pandas as pd
     from formulaic import Formula
 
@@ -150,10 +224,11 @@ def _full_rank(terms: Terms, spanning: frozenset[Factor]) -> list[list[Coded]]:
     for factor in spanning:
         stand_in[symbols[factor]] = pd.Categorical([0, 1])
     formula = Formula([":".join(map(symbols.__getitem__, term)) or "1" for term in terms])
+    structure = formula.get_model_matrix(stand_in, context={}).model_spec.structure
     return [
-        [(factors[each.factor.expr], each.reduced) for each in scoped.factors]
-        for term in formula.get_model_matrix(stand_in, context={}).model_spec.structure
-        for scoped in term.scoped_terms
+        (term, [(factors[each.factor.expr], each.reduced) for each in scoped.factors])
+        for term, found in zip(terms, structure, strict=True)
+        for scoped in found.scoped_terms
     ]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.errors import InputError, TooLargeError
+from elinfer.errors import InputError, TooLargeError, listed
 from elinfer.resources import require_memory
 
 _ELEMENTWISE: dict[str, Any] = {
@@ -21,8 +21,10 @@ _ELEMENTWISE: dict[str, Any] = {
 }
 _ELEMENTWISE |= {name: getattr(np, name) for name in ("abs", "exp", "exp2", "log", "log2", "sqrt")}
 _ELEMENTWISE |= {"log10": np.log10, "exp10": lambda x: 10**x, "np.clip": np.clip}
+_ANSWERS = dict.fromkeys(("yes", "y", "true", "t", "1"), 1.0)
+_ANSWERS |= dict.fromkeys(("no", "n", "false", "f", "0"), 0.0)
 _CONTRASTS = {"Treatment", "Sum", "Helmert", "Diff", "Poly"}
-_BASES = {"bs", "cc", "cr", "cs", "poly"}
+_BASES = {"bs", "cc", "cr", "cs", "ns", "poly"}
 #: These learn knots, a mean or a scale from the whole column, and keep them for new rows.
 _STATEFUL = _BASES | {"center", "scale", "standardize"}
 _FUNCTIONS = {"C", "I", "Q", "np.where", *_ELEMENTWISE, *_CONTRASTS, *_STATEFUL}
@@ -75,6 +77,8 @@ class Factor:
                     self._check(node)
         self._check(self._tree)
         self.is_stateful = bool(self.functions & _STATEFUL)
+        #: The column, if the factor is one or its levels.
+        self.column = _spelled_out(self._tree.id) if isinstance(self._tree, ast.Name) else None
 
     def _check(self, node: ast.AST) -> None:
         """Collect the columns and functions, and refuse any other syntax."""
@@ -139,6 +143,30 @@ class Factor:
             return C(*map(value, call.args), **{str(k.arg): value(k.value) for k in call.keywords})
 
 
+class Outcome(Factor):
+    """A response. Text such as yes and no stands for 1 and 0."""
+
+    def values(self, frame: Any, states: dict[str, Any]) -> Any:
+        values = super().values(frame, states)
+        is_text = self._coding is None and self.is_category(values)
+        return as_events(values, self.name) if is_text else values
+
+
+def as_events(values: Any, name: Any) -> Array:
+    """Return 1 for yes and 0 for no, in any letter case. Missing values stay missing."""
+    import pandas as pd
+
+    codes, labels = pd.Series(values).factorize()
+    events = [_ANSWERS.get(str(label).strip().lower()) for label in labels]
+    if None in events:
+        raise InputError(
+            f"the response {name!r} must be numbers, or yes and no, but holds "
+            f"{listed(sorted(labels, key=str))}. Say which value is the event, as in "
+            f"I({name} == {labels[events.index(None)]!r})"
+        )
+    return np.array([*events, np.nan])[codes]
+
+
 def _value(node: ast.expr, frame: Any, states: dict[str, Any]) -> Any:
     def value(child: ast.expr) -> Any:
         return _value(child, frame, states)
@@ -191,7 +219,8 @@ def _call(name: str, arguments: list[Any], options: dict[str, Any], state: dict[
         for size in (*others[:1], options.get("df"), options.get("degree")):
             if name in _BASES and isinstance(size, int):
                 require_memory(max(len(x), size), size, f"{name}()")
-        return as_columns(TRANSFORMS[name](as_numbers(x), *others, **options, _state=state))
+        transform = _natural_spline if name == "ns" else TRANSFORMS[name]
+        return as_columns(transform(as_numbers(x), *others, **options, _state=state))
     if name in ("C", "Q"):
         raise ValueError("C(column) must be a whole factor, and Q takes a name in quotes")
     # A further argument would be NumPy's `out`, and overwrite a column.
@@ -203,6 +232,23 @@ def _call(name: str, arguments: list[Any], options: dict[str, Any], state: dict[
     if name == "I":
         return arguments[0]
     return _ELEMENTWISE[name](*(each if each is None else as_numbers(each) for each in arguments))
+
+
+def _natural_spline(
+    x: Array, df: int | None = None, knots: Any = None, *, _state: dict[str, Any]
+) -> dict[int, Array]:
+    """Return a natural cubic spline without its constant. Knots lie at quantiles, as in R."""
+    from formulaic.transforms import TRANSFORMS
+
+    if (df is None) == (knots is None) or not (df is None or (isinstance(df, int) and df > 1)):
+        raise TypeError("ns takes a df of 2 or more, or else knots")
+    if "inner" not in _state:
+        inner = np.array(knots, float) if df is None else np.quantile(x, np.arange(1, df) / df)
+        if np.any(np.diff([x.min(), *np.sort(inner), x.max()]) <= 0):
+            raise ValueError("its knots must differ, and lie inside the range; use fewer")
+        _state.update(inner=list(inner), basis={})
+    columns = TRANSFORMS["cr"](x, knots=_state["inner"], _state=_state["basis"])
+    return dict(enumerate(list(columns.values())[1:], 1))
 
 
 def _is_numeric(values: Any) -> bool:

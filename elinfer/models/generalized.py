@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
+from numbers import Real
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,6 +15,7 @@ from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.equations.assembly import Equations
 from elinfer.models.calls import Call, Keywords
+from elinfer.models.dispersion import estimate_dispersion
 from elinfer.models.index_model import IndexModel, Residual
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.models.regression_fit import RegressionFit, fit_regression
@@ -163,6 +165,8 @@ def glm(
     offset: Any = None,
     weights: Any = None,
     trials: Any = None,
+    dispersion: float | None = None,
+    power: float | None = None,
     **options: Unpack[Keywords],
 ) -> RegressionFit:
     """Fit a generalized linear model, with inference that needs only its mean to be right.
@@ -185,6 +189,10 @@ def glm(
     trials : str or array_like, optional
         For the binomial family: the number of trials in each row, of which the response counts
         the cases. The rows are still the independent units.
+    dispersion : float, optional
+        For the negative binomial: α in the variance μ + αμ². By default it is estimated.
+    power : float, optional
+        For Tweedie's family, which needs it: the variance grows as μ to this power.
     **options
         Those of `mean`.
 
@@ -200,7 +208,8 @@ def glm(
     >>> fit.params.round(3).tolist()
     [-11.602, 3.063, 2.338]
     """
-    family = _as_family(family, link)
+    is_estimated = isinstance(family, str) and dispersion is None
+    family = _as_family(family, link, dispersion, power)
     kinds = type(family).__name__, type(family.link).__name__
     score = _CLOSED_FORMS.get(kinds, Score)(family)
     if trials is not None and kinds[0] != "Binomial":
@@ -214,14 +223,19 @@ def glm(
         return IndexModel(block[:, RESPONSE], block[:, OFFSET], x, x, score, scales)
 
     _check_response(matrix, score)
-    theta, is_extreme = _fisher_scoring(source, build, score)
-    if is_extreme:
-        _check_separation(matrix, basis, score)
-    if theta is None:
-        raise ConvergenceError(
-            f"Fisher scoring found no estimate for the {kinds[0]} family with the {kinds[1]} link; "
-            "a link that keeps the mean in its range, such as log or logit, may"
-        )
+
+    def fit_at(dispersion: float) -> Array:
+        family.alpha = family.variance.alpha = dispersion
+        return _estimate(matrix, basis, build, score)[0]
+
+    facts = {}
+    if kinds[0] == "NegativeBinomial":
+        if is_estimated:
+            estimate_dispersion(source, build, family.link.inverse, fit_at)
+        facts["dispersion"] = f"{family.alpha:.4g} ({'estimated' if is_estimated else 'given'})"
+    elif kinds[0] == "Tweedie":
+        facts["power"] = f"{family.var_power:g}"
+    theta, is_extreme = _estimate(matrix, basis, build, score)
     if is_extreme:
         # A far row that is fitted exactly has set the regressors' scale, but carries no weight.
         def weighted(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
@@ -235,7 +249,23 @@ def glm(
         source, build, theta[None], Linear(basis), names=names, condition_basis=basis
     )
     title = f"Generalized linear model: {kinds[0]} family, {kinds[1]} link"
-    return fit_regression(title, equations, matrix)
+    return fit_regression(title, equations, matrix, family, facts)
+
+
+def _estimate(
+    matrix: ModelMatrix, basis: Array, build: Callable[[Array], IndexModel], score: Score
+) -> tuple[Array, bool]:
+    """Return the estimate, and whether fitted means run to the family's limits."""
+    theta, is_extreme = _fisher_scoring(source_of(matrix.sample), build, score)
+    if is_extreme:
+        _check_separation(matrix, basis, score)
+    if theta is None:
+        kinds = type(score.family).__name__, type(score.family.link).__name__
+        raise ConvergenceError(
+            f"Fisher scoring found no estimate for the {kinds[0]} family with the {kinds[1]} link; "
+            "a link that keeps the mean in its range, such as log or logit, may"
+        )
+    return theta, is_extreme
 
 
 def _lookup(name: str, choices: tuple[str, ...], role: str) -> str:
@@ -246,13 +276,27 @@ def _lookup(name: str, choices: tuple[str, ...], role: str) -> str:
     raise InputError(f"{role} {name!r} is unknown: use one of {', '.join(choices).lower()}")
 
 
-def _as_family(family: Any, link: Any) -> Any:
+def _as_family(family: Any, link: Any, dispersion: Any = None, power: Any = None) -> Any:
     from statsmodels.genmod import families
 
+    name = _lookup(family, _FAMILIES, "family") if isinstance(family, str) else None
+    for role, value, owner in [
+        ("dispersion", dispersion, "negative-binomial"),
+        ("power", power, "tweedie"),
+    ]:
+        if value is not None and name != _lookup(owner, _FAMILIES, "family"):
+            raise InputError(f"{role} belongs to family={owner!r}; leave it out")
+        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+            raise InputError(f"{role} must be a number of 0 or more, got {value!r}")
+    if name == "Tweedie" and power is None:
+        raise InputError(
+            "Tweedie's family needs the power of the mean with which the variance grows: 1 is "
+            "Poisson's, 2 the gamma's, and 1.5 is usual for amounts with many zeros"
+        )
     if isinstance(link, str):
         link = getattr(families.links, _lookup(link, _LINKS, "link"))()
-    if isinstance(family, str):
-        kind = getattr(families, _lookup(family, _FAMILIES, "family"))
+    if name is not None:
+        kind = getattr(families, name)
         if link is not None and not isinstance(link, tuple(kind.links)):
             own = (
                 each
@@ -264,8 +308,8 @@ def _as_family(family: Any, link: Any) -> Any:
                 f"use one of {', '.join(own).lower()}"
             )
         if kind is families.NegativeBinomial:
-            return kind(link, alpha=1.0)  # The default, but statsmodels warns unless it is given.
-        return kind(link)
+            return kind(link, alpha=dispersion or 0.0)
+        return kind(link) if power is None else kind(link, var_power=power)
     if not isinstance(family, families.Family):
         raise TypeError(f"family must be a name or a statsmodels family, got {family!r}")
     if link is not None:

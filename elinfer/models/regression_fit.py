@@ -1,5 +1,6 @@
 """The fit of a regression, which can encode new rows as it encoded its own."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -7,7 +8,7 @@ from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.fit import Fit
 from elinfer.inference.results import Test
 from elinfer.models.fitting import fit_equations
-from elinfer.models.model_matrix import Encoding, ModelMatrix
+from elinfer.models.model_matrix import ModelMatrix
 
 
 class RegressionFit(Fit):
@@ -22,7 +23,9 @@ class RegressionFit(Fit):
     0        1.0        7.5     1.0
     """
 
-    _encoding: Encoding
+    _matrix: ModelMatrix
+    #: The family of statsmodels, or None for a linear model.
+    family: Any = None
     #: The fit of the estimating equations. With many instruments it has a test of its own.
     _equations: Fit
 
@@ -40,15 +43,24 @@ class RegressionFit(Fit):
             One column for each parameter. An absent column, a missing value and a level that
             the fit has not seen are refused.
         """
-        return self._encoding.regressors_of(new_rows)
+        return self._matrix.encoding.regressors_of(new_rows)
 
     def overid_test(self, kind: str = "lr") -> Test:
         """Test the over-identifying conditions with ``"lr"``, ``"lm"`` or ``"j"``."""
         return self._equations.overid_test(kind)
 
 
-def fit_regression(title: str, equations: Equations, matrix: ModelMatrix) -> RegressionFit:
+def fit_regression(
+    title: str,
+    equations: Equations,
+    matrix: ModelMatrix,
+    family: Any = None,
+    facts: Mapping[str, Any] | None = None,
+) -> RegressionFit:
     names = matrix.encoding.names if matrix.encoding.has_labels else None
     fit = fit_equations(title, equations, matrix.sample, matrix.call, names)
     shared = {each.name: getattr(fit, each.name) for each in fields(Fit)}
-    return RegressionFit(**shared, _encoding=matrix.encoding, _equations=fit)
+    shared["_description"] = fit._description._replace(
+        facts={**fit._description.facts, **(facts or {})}
+    )
+    return RegressionFit(**shared, _matrix=matrix, family=family, _equations=fit)

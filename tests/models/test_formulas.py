@@ -161,16 +161,16 @@ def test_an_offset_given_as_values_obeys_missing():
     expected = elinfer.glm("k ~ x", DATA.drop(5), "poisson", offset="log(t)")
     np.testing.assert_allclose(fit.params, expected.params)
     assert fit.n_dropped == 1
-    np.testing.assert_allclose(expected._encoding.offset_of(DATA), np.log(DATA.t))
+    np.testing.assert_allclose(expected._matrix.encoding.offset_of(DATA), np.log(DATA.t))
     with pytest.raises(elinfer.InputError, match="given as values"):
-        fit._encoding.offset_of(DATA)
+        fit._matrix.encoding.offset_of(DATA)
 
 
 def test_families_name_their_links_and_warn_of_nothing():
     with pytest.raises(elinfer.InputError, match=r"Poisson family has no Logit link.*sqrt"):
         elinfer.glm("k ~ x", DATA, "poisson", link="logit")
     with warnings.catch_warnings(action="error"):
-        for family in ("gamma", "negative-binomial", "tweedie", "inverse-gaussian"):
+        for family in ("gamma", "negative-binomial", "inverse-gaussian"):
             elinfer.glm("t ~ x", DATA, family)
 
 
@@ -212,6 +212,6 @@ def test_every_kind_of_regression_encodes_new_rows():
 
 
 def test_an_encoding_can_be_sent_to_another_process():
-    encoding = elinfer.lm("y ~ bs(x, df=4) * C(g, Sum)", DATA)._encoding
+    encoding = elinfer.lm("y ~ bs(x, df=4) * C(g, Sum)", DATA)._matrix.encoding
     copy = pickle.loads(pickle.dumps(encoding))
     pd.testing.assert_frame_equal(copy.regressors_of(DATA[:3]), encoding.regressors_of(DATA[:3]))

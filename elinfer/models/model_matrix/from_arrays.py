@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Matrix, is_chunked, to_dense
-from elinfer.data.columns import check_aligned, column_of
+from elinfer.data.columns import as_column, check_aligned, column_of, is_category
+from elinfer.data.factors import as_events
 from elinfer.data.reading import SideBySide, block_numbers, checked_blocks
 from elinfer.data.sample import NO_LABELS, Labels, Sample, as_matrix
 from elinfer.errors import InputError
@@ -52,7 +53,7 @@ def _aligned(arrays: list[Any]) -> tuple[list[Matrix], Parts, Any]:
     """Return the parts as matrices of one length, with their names and the rows' labels."""
     import pandas as pd
 
-    response, labels = as_matrix(arrays[RESPONSE], "y")
+    response, labels = as_matrix(_coded(arrays[RESPONSE]), "y")
     n, index = response.shape[0], labels.index
     matrices, parts = [response], [list(labels.columns or _default_names("y", response.shape[1]))]
     for array, role in zip(arrays[OFFSET:], _ROLES[OFFSET:], strict=True):
@@ -66,6 +67,22 @@ def _aligned(arrays: list[Any]) -> tuple[list[Matrix], Parts, Any]:
         matrices.append(matrix)
         parts.append(list(labels.columns or _default_names(role, matrix.shape[1])))
     return matrices, parts, index
+
+
+def _coded(response: Any) -> Any:
+    """Return a response of yes and no as 1 and 0."""
+    is_numeric = getattr(getattr(response, "dtype", None), "kind", "O") in "fiub"
+    if is_numeric or isinstance(response, str) or is_chunked(response):
+        return response
+    is_vector = np.ndim(np.asarray(response, dtype=object)) == 1
+    if not is_vector or not is_category(column := as_column(response)):
+        return response
+    events = as_events(column.array, column.name or "y")
+    return (
+        type(column)(events, column.index, name=column.name)
+        if hasattr(response, "iloc")
+        else events
+    )
 
 
 def _default_names(role: str, count: int) -> list[str]:

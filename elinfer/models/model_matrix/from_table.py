@@ -8,7 +8,7 @@ import numpy as np
 from elinfer.arrays import Array, is_chunked
 from elinfer.data.columns import as_frame, check_aligned, column_of
 from elinfer.data.encoding import Encoder, first_missing, first_of_each_level
-from elinfer.data.factors import identifier
+from elinfer.data.factors import Outcome, identifier
 from elinfer.data.formulas import Terms, columns_of, factors_of, parse_model, parse_side
 from elinfer.data.reading import checked_blocks
 from elinfer.data.sample import Sample, as_matrix, missing_message
@@ -39,12 +39,12 @@ def matrix_from_table(
         if given is not None:
             data, sides[part] = _single(data, given, role)
     if is_chunked(data):
-        sample, encoders = _in_chunks(sides, data, call)
+        (sample, encoders), rows = _in_chunks(sides, data, call), None
     else:
         known, call = margin_columns(call.margins), call.with_columns_of(data)
-        sample, encoders = _in_memory(sides, data, known, call)
+        sample, encoders, rows = _in_memory(sides, data, known, call)
     own, shift = encoders[REGRESSORS], encoders[OFFSET] if isinstance(offset, str) else None
-    encoding = Encoding(own.names, True, offset is not None, own, shift)
+    encoding = Encoding(own.names, True, offset is not None, own, shift, rows)
     return ModelMatrix.of(sample, _names(encoders), call, encoding)
 
 
@@ -56,6 +56,7 @@ def _parse(formula: str, instruments: Any, columns: list[Any]) -> list[Terms]:
     others = () if instruments is None else parse_side(instruments, columns)
     if instruments is not None and not others:
         raise InputError(f"instruments={instruments!r} has no terms")
+    response = tuple(tuple(Outcome(factor.code) for factor in term) for term in response)
     return [response, (), regressors, others, (), ()]
 
 
@@ -87,11 +88,12 @@ def _matrix(encoders: list[Encoder], frame: Any) -> Array:
 
 def _in_memory(
     sides: list[Terms], frame: Any, known: list[Any], call: Call
-) -> tuple[Sample, list[Encoder]]:
+) -> tuple[Sample, list[Encoder], Any]:
     used = columns_of(sum(sides, ())) + known
     complete, sample = complete_rows(frame, used, call)
     encoders = [Encoder(side, complete, len(complete)) for side in sides]
-    return replace(sample, matrix=_matrix(encoders, complete)), encoders
+    rows = complete[encoders[REGRESSORS].columns]
+    return replace(sample, matrix=_matrix(encoders, complete)), encoders, rows
 
 
 def _in_chunks(sides: list[Terms], frame: Any, call: Call) -> tuple[Sample, list[Encoder]]:

@@ -36,6 +36,8 @@ class Encoding(NamedTuple):
     #: None for what was given as numbers, and not as terms of a formula.
     regressors: Encoder | None = None
     offset: Encoder | None = None
+    #: The columns behind the regressors, if they came from a table in memory.
+    table: Any = None
 
     def regressors_of(self, rows: Any) -> Any:
         import pandas as pd
@@ -60,7 +62,7 @@ class Encoding(NamedTuple):
         if self.offset is not None:
             return self.offset.matrix(_complete(rows, self.offset.columns))[:, 0]
         if self.has_offset:
-            raise InputError("the fit's offset was given as values, so new rows need their own")
+            raise InputError("the fit's offset was given as values, so new rows need offset= too")
         return 0.0
 
 
@@ -94,7 +96,7 @@ class ModelMatrix(NamedTuple):
             if len(names := parts[part]) != 1 and (names or part < WEIGHTS):
                 raise InputError(
                     f"the {role} must be one numeric column, but has {len(names)} "
-                    f"({', '.join(map(str, names[:3]))}). If it is text, code it as 0 and 1"
+                    f"({', '.join(map(str, names[:3]))})"
                 )
         if not parts[REGRESSORS]:
             raise InputError("the model has no regressors")
