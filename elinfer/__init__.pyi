@@ -15,6 +15,9 @@ from .inference.penalized.fit import PenalizedFit as PenalizedFit
 from .inference.penalized.results import PenalizedTest as PenalizedTest
 from .inference.regions import Region as Region
 from .inference.results import Test as Test
+from .inference.side_by_side import SideBySide as SideBySide
+from .inference.side_by_side import table as table
+from .models.after_fit.predictions import Predictions as Predictions
 from .models.band import Band as Band
 from .models.band import cdf_band as cdf_band
 from .models.difference import two_sample as two_sample

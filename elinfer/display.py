@@ -79,11 +79,11 @@ class Table:
 
 
 def _html_row(cells: Sequence[str], tag: str) -> str:
-    rest = "".join(f"<{tag}>{_html_text(cell)}</{tag}>" for cell in cells[1:])
-    return f"<tr><th>{_html_text(cells[0])}</th>{rest}</tr>"
+    rest = "".join(f"<{tag}>{html_text(cell)}</{tag}>" for cell in cells[1:])
+    return f"<tr><th>{html_text(cells[0])}</th>{rest}</tr>"
 
 
-def _html_text(text: str) -> str:
+def html_text(text: str) -> str:
     # Notebooks would read the text between two dollar signs as mathematics.
     return escape(text).replace("$", "<span>$</span>")
 
@@ -113,8 +113,8 @@ class Report:
     def _repr_html_(self) -> str:
         facts = "".join(_html_row([k, format_value(v)], "td") for k, v in self.facts.items())
         tables = "".join(table.html() for table in self.tables)
-        notes = "".join(f"<p>Note: {_html_text(note)}</p>" for note in self.notes)
-        return f"<div><b>{_html_text(self.title)}</b><table>{facts}</table>{tables}{notes}</div>"
+        notes = "".join(f"<p>Note: {html_text(note)}</p>" for note in self.notes)
+        return f"<div><b>{html_text(self.title)}</b><table>{facts}</table>{tables}{notes}</div>"
 
 
 class Reported:

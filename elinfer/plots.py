@@ -97,6 +97,88 @@ def band(
     return ax
 
 
+def coefficients(names: Sequence[Any], bands: Array, null: float, label: str, ax: Any) -> Any:
+    """Draw rows of estimate, lower and upper end. Ratios, whose null is one, get a log scale."""
+    is_new, ax, places = ax is None, axes(ax), np.arange(len(names))
+    if is_new:
+        ax.figure.set_figheight(1.3 + 0.3 * len(names))
+    if null:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:g}")
+    ax.axvline(null, color=MUTED, lw=1)
+    _whiskers(ax, places, bands, ACCENT, is_upright=False)
+    ax.set_yticks(places, [plain(name) for name in names])
+    ax.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
+    return ax
+
+
+def event_study(times: Array, bands: Array, is_base: Array, name: Any, label: str, ax: Any) -> Any:
+    ax = axes(ax)
+    ax.axhline(0, color=MUTED, lw=1)
+    if times.min() < 0 <= times.max():
+        ax.axvline((times[times < 0].max() + times[times >= 0].min()) / 2, color=MUTED, ls=":")
+    _whiskers(ax, times[~is_base], bands[~is_base], ACCENT)
+    ax.plot(times[is_base], bands[is_base, 0], "o", color=ACCENT, mfc="white", ms=5)
+    ax.locator_params(axis="x", integer=not np.any(times % 1))
+    ax.set(xlabel=plain(name), ylabel=label)
+    return ax
+
+
+def curves(
+    groups: Sequence[tuple[Any, Array, Array]],
+    ticks: Any,
+    points: Array | None,
+    names: Sequence[Any],
+    level: str,
+    ax: Any,
+) -> Any:
+    """Draw each group's label, places and bands. `names` are of both axes and of the groups."""
+    ax, handles, labels = axes(ax), [], []
+    if points is not None:
+        points = points[:: len(points) // _MOST_MARKS + 1]
+        ax.scatter(*points.T, s=14 if len(points) < 500 else 4, color=MUTED, alpha=0.4, lw=0)
+    for k, (label, places, bands) in enumerate(groups):
+        color, order = (ACCENT, CONTRAST)[k] if k < 2 else f"C{k}", np.argsort(places)
+        if ticks is None and np.ptp(places) > 0:
+            (line,) = ax.plot(places[order], bands[order, 0], color=color)
+            ends = _in_view(ax, bands, True)[order, 1:]
+            ax.fill_between(places[order], *ends.T, color=color, alpha=0.2, lw=0)
+        else:
+            shift = 0 if ticks is None else (k - (len(groups) - 1) / 2) / (len(groups) + 4)
+            line = _whiskers(ax, places + shift, bands, color)
+        handles.append(line)
+        labels.append(plain(f"{names[2]} = {label}"))
+    if ticks is not None:
+        ax.set_xticks(range(len(ticks)), [plain(tick) for tick in ticks])
+        ax.set_xlim(-0.5, len(ticks) - 0.5)
+    if names[2] is not None:
+        ax.legend(handles, labels, frameon=False)
+    ax.set(xlabel=plain(names[0]), ylabel=plain(f"{names[1]}: mean and {level} interval"))
+    return ax
+
+
+def _whiskers(ax: Any, places: Array, bands: Array, color: str, is_upright: bool = True) -> Any:
+    """Draw points with intervals. An unbounded one runs to the edge and ends in an arrow."""
+    order = slice(None, None, 1 if is_upright else -1)
+    (marks,) = ax.plot(*(places, bands[:, 0])[order], "o", color=color, ms=5)
+    shown = _in_view(ax, bands, is_upright)
+    (ax.vlines if is_upright else ax.hlines)(places, *shown[:, 1:].T, color=color, lw=1.5)
+    for end, marker in enumerate("v^" if is_upright else "<>", 1):
+        if (is_open := np.isinf(bands[:, end])).any():
+            ax.plot(*(places[is_open], shown[is_open, end])[order], marker, color=color, ms=5)
+    return marks
+
+
+def _in_view(ax: Any, bands: Array, is_upright: bool) -> Array:
+    """Cut infinite ends off a little beyond the finite ones."""
+    finite = bands[np.isfinite(bands)]
+    limits = ax.get_ylim() if is_upright else ax.get_xlim()
+    margin = 0.1 * np.ptp(finite)
+    return np.clip(
+        bands, min(limits[0], finite.min() - margin), max(limits[1], finite.max() + margin)
+    )
+
+
 def _stems(ax: Any, values: Array, base: float) -> None:
     shown = np.sort(np.argsort(-np.abs(values - base))[:_MOST_MARKS])
     ax.vlines(shown, base, values[shown], color=ACCENT, alpha=0.35, lw=1)

@@ -14,7 +14,7 @@ from elinfer.arrays import Array
 from elinfer.data.sample import NO_LABELS, Labels, Sample, check_level
 from elinfer.display import Report, Table, plain_data
 from elinfer.errors import ElinferWarning, InputError, listed
-from elinfer.inference import contrasts
+from elinfer.inference import coefficients, contrasts
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.automatic import choose, requested
 from elinfer.inference.contrasts import Linear, as_hypothesis, selector
@@ -47,6 +47,13 @@ class Description(NamedTuple):
     n_dropped: int = 0
     facts: Mapping[str, Any] = {}
     notes: tuple[str, ...] = ()
+    #: The value of no effect, which p-values test.
+    null: float = 0.0
+
+    def about(self, title: str, names: Any) -> "Description":
+        """Describe other estimates from the same rows."""
+        labels = self.labels._replace(columns=None if names is None else tuple(names))
+        return self._replace(title=title, labels=labels)
 
 
 def describe(
@@ -117,26 +124,31 @@ class Fit(Frozen):
 
     def _pvalues(self, chosen: list[int], floor: float = 0.0) -> Array:
         """Return p-values against zero. One below `floor` may come from a nearer value."""
-        found, size = np.full(len(chosen), np.nan), self._profile.size
-        for start in range(0, len(chosen), _AT_ONCE):
-            places = start + np.flatnonzero(np.isfinite(self._errors[chosen[start:][:_AT_ONCE]]))
-            own = [chosen[place] for place in places]
-            rows, estimate = selector(own, size), self._profile.estimate[own]
-            laws, values = [self._part(row[None]).law for row in rows], np.zeros(len(own))
-            ceilings = np.full(len(own), np.inf)
-            if floor and all(law and law.resolution < floor for law in laws):
-                # A far hypothesis is slow to reach, and the p-value only falls on the way.
-                ceilings = 1.001 * np.array([law.critical(floor) for law in laws if law])
-                reach = 1.5 * np.sqrt(ceilings) * self._errors[own]
-                values = estimate - np.clip(estimate, -reach, reach)
-            statistics = self._statistics(rows, values, ceilings)
-            for place, row, law, value, statistic in zip(
-                places, rows, laws, values, statistics, strict=True
-            ):
-                pvalue = law.pvalue(statistic) if law else np.nan
-                if np.isnan(pvalue) or (value != 0 and pvalue >= floor):
-                    pvalue = self._pvalue_at_zero(row[None], law)
-                found[place] = pvalue
+        found = np.full(len(chosen), np.nan)
+        for span in spans(len(chosen), _AT_ONCE):
+            rows, errors = selector(chosen[span], self._profile.size), self._errors[chosen[span]]
+            found[span] = self._pvalues_at(rows, np.zeros(len(rows)), errors, floor)
+        return found
+
+    def _pvalues_at(self, rows: Array, goals: Array, errors: Array, floor: float) -> Array:
+        """Test ``row @ θ = goal`` for each linear function whose standard error is not NaN."""
+        found, places = np.full(len(rows), np.nan), np.flatnonzero(np.isfinite(errors))
+        rows, values = rows[places], goals[places]
+        laws, ceilings = [self._part(row[None]).law for row in rows], np.full(len(rows), np.inf)
+        if floor and all(law and law.resolution < floor for law in laws):
+            # A far hypothesis is slow to reach, and the p-value only falls on the way.
+            ceilings = 1.001 * np.array([law.critical(floor) for law in laws if law])
+            estimate = rows @ self._profile.estimate
+            reach = 1.5 * np.sqrt(ceilings) * errors[places]
+            values = np.clip(values, estimate - reach, estimate + reach)
+        statistics = self._statistics(rows, values, ceilings)
+        for place, row, law, value, statistic in zip(
+            places, rows, laws, values, statistics, strict=True
+        ):
+            pvalue = law.pvalue(statistic) if law else np.nan
+            if np.isnan(pvalue) or (value != goals[place] and pvalue >= floor):
+                pvalue = self._far_pvalue(row[None], goals[[place]], law)
+            found[place] = pvalue
         return found
 
     def _statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
@@ -147,9 +159,9 @@ class Fit(Frozen):
         pairs = zip(parts, values[:, None], strict=True)
         return np.array([part.score(value) if part.law else np.nan for part, value in pairs])
 
-    def _pvalue_at_zero(self, row: Array, law: Law | None) -> float:
+    def _far_pvalue(self, row: Array, goal: Array, law: Law | None) -> float:
         try:
-            test = self._test(row, np.zeros(1))
+            test = self._test(row, goal)
         except InputError:  # Zero is outside the parameter's bounds, or the conditions' domain.
             return np.nan
         if test.lower_bound is None or law is None:
@@ -233,7 +245,9 @@ class Fit(Frozen):
         """
         if rhs is not None and value is not None:
             raise InputError("give value or rhs, not both")
-        matrix, vector = as_hypothesis(value if rhs is None else rhs, lhs, self.names)
+        if value is None and rhs is None and lhs is None:
+            value = np.full(self._profile.size, self._description.null)
+        matrix, vector = self._hypothesis(value if rhs is None else rhs, lhs)
         if (side := _side(alternative)) and len(vector) > 1:
             raise InputError(f"a one-sided test takes one equation, and this has {len(vector)}")
         test = self._checked_test(matrix, vector)
@@ -245,6 +259,9 @@ class Fit(Frozen):
         return replace(
             test, pvalue=pvalue, alternative=alternative, _resolution=test._resolution / 2
         )
+
+    def _hypothesis(self, value: Any, lhs: Any) -> tuple[Array | None, Array]:
+        return as_hypothesis(value, lhs, self.names)
 
     def _checked_test(self, lhs: Array | None, value: Array) -> Test:
         # A joint test of means counts a column without spread as known, and says so.
@@ -263,8 +280,10 @@ class Fit(Frozen):
         return part.test(value, labels, self._notes())
 
     def _chosen(self, params: Any) -> list[int]:
-        everything = list(range(self._profile.size))
-        return everything if params is None else contrasts.positions(params, self.names)
+        if params is None:
+            return list(range(self._profile.size))
+        given = [params] if np.ndim(params) == 0 else params
+        return contrasts.positions([x for k in given for x in self._term(k) or [k]], self.names)
 
     def conf_int(
         self,
@@ -449,12 +468,16 @@ class Fit(Frozen):
             alpha=alpha, calibration=tests[0].calibration,
         )  # fmt: skip
 
-    def pairwise(self, alpha: float = 0.05, params: Any = None) -> Comparisons:
-        """Compare all pairs of parameters, with the family-wise error held at alpha."""
+    def pairwise(self, alpha: float = 0.05, params: Any = None, control: Any = None) -> Comparisons:
+        """Compare all pairs of parameters, or each with a control, at a family-wise alpha."""
         chosen = self._chosen(params)
+        if control is not None:
+            base = contrasts.positions([control], self.names)
+            chosen = base + [j for j in chosen if j not in base]
         if not 2 <= len(chosen) <= 100:
             raise InputError(f"pairwise compares 2 to 100 parameters, got {len(chosen)}")
-        first, second = zip(*combinations(chosen, 2), strict=True)
+        pairs = [pair for pair in combinations(chosen, 2) if control is None or chosen[0] in pair]
+        first, second = zip(*pairs, strict=True)
         names = [f"{self.names[b]} - {self.names[a]}" for a, b in zip(first, second, strict=True)]
         size = self._profile.size
         return self.compare(selector(second, size) - selector(first, size), None, alpha, names)
@@ -500,6 +523,28 @@ class Fit(Frozen):
         """Return how far each row moves the estimate."""
         return Influence.of(self._profile, self.names, self._description.labels)
 
+    def tidy(self, alpha: float = 0.05, params: Any = None) -> Any:
+        """Return a data frame of `estimate`, `std_err`, `pvalue`, `lower` and `upper`."""
+        return coefficients.tidy(self, alpha, params)
+
+    def plot_coefficients(
+        self, params: Any = None, alpha: float = 0.05, simultaneous: bool = False, ax: Any = None
+    ) -> Any:
+        """Plot estimates with their intervals, and return the Matplotlib axes.
+
+        An intercept is left out unless `params` names it. If `params` is a regression's factor
+        whose levels are numbers, they form the horizontal axis, as in an event study.
+        """
+        return coefficients.plot_coefficients(self, params, alpha, simultaneous, ax)
+
+    def _term(self, name: Any) -> list[Any]:
+        """Return the parameters that a name stands for, if it is not that of one of them."""
+        return []
+
+    def _levels_of(self, term: Any) -> dict[Any, Any] | None:
+        """Return the parameter of each level of a factor, and None for the base level."""
+        return None
+
     def plot_profile(self, param: Any = 0, alpha: float = 0.05, ax: Any = None) -> Any:
         """Plot one parameter's statistic with its interval, and return the Matplotlib axes."""
         alpha, chosen = check_level(alpha), self._chosen([param])
@@ -531,6 +576,10 @@ class Fit(Frozen):
         blind = [self._blind_note()] if self._is_blind().any() else []
         return (*[said] * bool(dropped), *self._description.notes, *blind)
 
+    def _remarks(self) -> tuple[str, ...]:
+        """Return the notes that a summary shows, and that tests need not repeat."""
+        return ()
+
     def _blind_note(self) -> str:
         names = listed(self.names[j] for j in np.flatnonzero(self._is_blind()))
         return (
@@ -558,7 +607,7 @@ class Fit(Frozen):
         columns["p-value"] = list(map(_shown_pvalue, self._pvalues(shown, _SMALLEST_SHOWN), laws))
         columns |= {f"lower {level}": ends[:, 0], f"upper {level}": ends[:, 1]}
         facts = self._facts() | {"calibration": self.calibration}
-        notes = [*self._notes(), *self._whole.calibration.notes_on(self._profile)]
+        notes = [*self._notes(), *self._remarks(), *self._whole.calibration.notes_on(self._profile)]
         if self._profile.overidentification("lr"):
             test = self.overid_test()
             facts["over-identification"] = (
@@ -579,7 +628,9 @@ class Fit(Frozen):
     def report(self) -> Report:
         columns = {"estimate": self._profile.estimate, "std err": self._errors}
         table = Table(self.names, columns)
-        return Report(self._description.title, self._facts(), [table], self._notes())
+        return Report(
+            self._description.title, self._facts(), [table], self._notes() + self._remarks()
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"notes": plain_data(self._notes())}

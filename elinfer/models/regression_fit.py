@@ -1,18 +1,29 @@
-"""The fit of a regression, which can encode new rows as it encoded its own."""
+"""The fit of a regression, with all that can be asked of it beyond its coefficients."""
 
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import cached_property
 from typing import Any
 
+from elinfer.arrays import Array
+from elinfer.data.sources import source_of
+from elinfer.errors import InputError
+from elinfer.inference.contrasts import as_hypothesis
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.fit import Fit
+from elinfer.inference.links import IDENTITY, LOG, LOGIT, Link
 from elinfer.inference.results import Test
+from elinfer.models.after_fit import effects, predictions, ratios
+from elinfer.models.after_fit.first_stage import FirstStage, first_stage
+from elinfer.models.after_fit.predictions import Predictions
 from elinfer.models.fitting import fit_equations
-from elinfer.models.model_matrix import ModelMatrix
+from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix
 
 
 class RegressionFit(Fit):
-    """The `Fit` of `lm`, `glm` and `iv`. It keeps the encoding of its regressors.
+    """The `Fit` of `lm`, `glm` and `iv`. It predicts, and gives effects on the response's scale.
+
+    The name of a column, factor or term stands for all its coefficients, in `test` and in `params`.
 
     Examples
     --------
@@ -44,6 +55,202 @@ class RegressionFit(Fit):
             the fit has not seen are refused.
         """
         return self._matrix.encoding.regressors_of(new_rows)
+
+    @cached_property
+    def _link(self) -> Link:
+        return IDENTITY if self.family is None else Link.of(self.family.link)
+
+    @property
+    def fittedvalues(self) -> Any:
+        """The fitted mean of each row in use; with `trials`, that of one trial."""
+        return self._by_row(is_residual=False)
+
+    @property
+    def resid(self) -> Any:
+        """The response less its fitted mean, for each row in use."""
+        return self._by_row(is_residual=True)
+
+    def _by_row(self, is_residual: bool) -> Any:
+        own, link, estimate = self._matrix.regressors, self._link, self._profile.estimate
+        if self._matrix.call.subsample is not None:
+            raise InputError("a fit to a subsample has not kept the other rows; use predict")
+
+        def values(block: Array, mass: Array | None) -> Array:
+            means = link.mean(block[:, own] @ estimate + block[:, OFFSET])
+            return block[:, RESPONSE] - means if is_residual else means
+
+        return self._matrix.sample.labels.by_row(source_of(self._matrix.sample).rowwise(values))
+
+    def predict(
+        self, new_rows: Any = None, *, offset: Any = None, scale: str = "response"
+    ) -> Predictions:
+        """Return the fit of the mean at each of some rows.
+
+        Parameters
+        ----------
+        new_rows : data frame or array_like, optional
+            As for `model_matrix`; by default the fit's own rows.
+        offset : float or array_like, optional
+            Their offset. By default the fit's term is computed from them.
+        scale : {"response", "link"}
+            Whether to give the mean or the linear predictor.
+
+        Returns
+        -------
+        Predictions
+        """
+        return predictions.predict(self, new_rows, offset, scale)
+
+    def marginal_effects(self, columns: Any = None, *, at: Any = None) -> Fit:
+        """Return the fit of each column's effect on the mean, averaged over the rows.
+
+        A number's effect is the derivative, through every term that holds it. That of a category,
+        or of a column of 0 and 1, is the change from its base level. The average uses the fit's
+        weights and trials, and its intervals count the sampling of the rows.
+
+        Parameters
+        ----------
+        columns : str or list of str, optional
+            Columns of the table; by default all that the regressors use.
+        at : mapping, optional
+            Columns to set to one value in every row, as in ``{"age": 40}``.
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> import elinfer
+        >>> from statsmodels.datasets import spector
+        >>> fit = elinfer.glm("GRADE ~ GPA + PSI", spector.load_pandas().data, family="binomial")
+        >>> fit.marginal_effects().params.round(2).to_dict()
+        {'GPA': 0.4, 'PSI': 0.36}
+        """
+        return effects.marginal_effects(self, columns, at)
+
+    def adjusted_means(self, column: Any, values: Any = None, *, at: Any = None) -> Fit:
+        """Return the fit of the mean over the rows, had all of them one value of a column.
+
+        Parameters
+        ----------
+        column : str
+            A column of the table that the regressors use.
+        values : list, optional
+            The values to set it to; by default its levels.
+        at : mapping, optional
+            As for `marginal_effects`.
+
+        Returns
+        -------
+        Fit
+            One parameter for each value. Its `pairwise` compares them.
+        """
+        return effects.adjusted_means(self, column, values, at)
+
+    def contrast(
+        self,
+        column: Any,
+        values: Any = None,
+        *,
+        control: Any = None,
+        kind: str = "difference",
+        at: Any = None,
+    ) -> Fit:
+        """Return the fit of each level's adjusted mean against that of a control.
+
+        After a logistic regression these are adjusted risk differences or risk ratios.
+
+        Parameters
+        ----------
+        column, values, at
+            As for `adjusted_means`.
+        control : optional
+            The value to compare with; by default the base level, or the first of `values`.
+        kind : {"difference", "ratio"}
+            Ratios have p-values against one.
+
+        Returns
+        -------
+        Fit
+        """
+        return effects.contrast(self, column, values, control, kind, at)
+
+    def odds_ratios(self, params: Any = None) -> Fit:
+        """Return the fit of a logistic model's odds ratios, with p-values against one."""
+        return self._ratios(LOGIT, "Odds ratios", params)
+
+    def rate_ratios(self, params: Any = None) -> Fit:
+        """Return the fit of the ratios of means under a log link, with p-values against one."""
+        return self._ratios(LOG, "Rate ratios", params)
+
+    def _ratios(self, link: Link, title: str, params: Any) -> Fit:
+        if self._link is not link:
+            raise InputError(
+                f"{title.lower()} need the {link.name} link, and this fit has the "
+                f"{self._link.name} link; contrast(column, kind='ratio') works with any"
+            )
+        chosen = self._chosen(params)
+        if params is None and len(chosen) > 1:
+            chosen = [j for j in chosen if self.names[j] != "Intercept"]
+        description = self._description.about(title, [self.names[j] for j in chosen])
+        return ratios.exponentiated(self, chosen, description)
+
+    def test_term(self, name: str) -> Test:
+        """Test that a column, a factor or a term such as ``"a:b"`` does not matter.
+
+        A column or factor is tested in all terms that hold it. ``test(name)`` does the same,
+        unless a single coefficient has that name.
+        """
+        encoder = self._matrix.encoding.regressors
+        if encoder is None or not len(lhs := encoder.restrictions(name)):
+            raise InputError(f"the formula has no column, factor or term {name!r}")
+        return self.test(lhs=lhs)
+
+    def _term(self, name: Any) -> list[Any]:
+        encoder = self._matrix.encoding.regressors
+        if encoder is None or not isinstance(name, str) or name in self.names:
+            return []
+        return [encoder.names[j] for j in encoder.places(name)]
+
+    def _hypothesis(self, value: Any, lhs: Any) -> tuple[Array | None, Array]:
+        if lhs is None and self._term(value):
+            value, lhs = None, self._matrix.encoding.regressors.restrictions(value)  # type: ignore[union-attr]
+        return as_hypothesis(value, lhs, self.names)
+
+    def _levels_of(self, term: Any) -> dict[Any, Any] | None:
+        encoder = self._matrix.encoding.regressors
+        if encoder is None or not self._term(term) or not (places := encoder.dummies(term)):
+            return None
+        return {level: None if j is None else self.names[j] for level, j in places.items()}
+
+    @cached_property
+    def _first_stage(self) -> FirstStage | None:
+        has_instruments = self._matrix.instruments != self._matrix.regressors
+        return first_stage(self._within(), self._profile) if has_instruments else None
+
+    def _within(self) -> ModelMatrix:
+        """Return the matrix, free of whatever the fit has partialled out."""
+        return self._matrix
+
+    def first_stage(self) -> Any:
+        """Return a data frame of the instruments' strength for each endogenous regressor.
+
+        `F` is Wald's statistic for each excluded instrument, with the fit's own kind of standard
+        errors, and `partial_r2` the share that they explain of what the controls leave. Both
+        allow for the other endogenous regressors, as Sanderson and Windmeijer do.
+        """
+        import pandas as pd
+
+        if (stage := self._first_stage) is None:
+            raise InputError("this fit has no instruments, and so no first stage")
+        return pd.DataFrame({"F": stage.strengths, "partial_r2": stage.shares}, stage.endogenous)
+
+    def _facts(self) -> dict[str, Any]:
+        return super()._facts() | (self._first_stage.facts() if self._first_stage else {})
+
+    def _remarks(self) -> tuple[str, ...]:
+        return tuple(self._first_stage.notes()) if self._first_stage else ()
 
     def overid_test(self, kind: str = "lr") -> Test:
         """Test the over-identifying conditions with ``"lr"``, ``"lm"`` or ``"j"``."""

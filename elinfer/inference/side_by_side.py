@@ -1,0 +1,206 @@
+"""Several fits in one table, as a paper shows them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from elinfer.data.sample import check_level
+from elinfer.display import format_value, printable
+from elinfer.errors import InputError, TooLargeError, check_count, listed
+from elinfer.files import atomic_path
+from elinfer.inference.fit import Fit
+from elinfer.typesetting import Grid
+
+#: The method of `Grid` for each suffix of a file.
+FORMATS = {".txt": "text", ".html": "html", ".htm": "html", ".md": "markdown", ".tex": "latex"}
+_MOST_ROWS = 1000
+_STARS = (0.05, 0.01, 0.001)
+_SMALLEST_SHOWN = 1e-4
+_SHOWN = ("interval", "std_err", "pvalue")
+# Facts that only take up room when all fits have the default.
+_DEFAULTS = {"divergence": "el"}
+
+
+class SideBySide:
+    """The result of `table`. It prints as text, and as HTML in a notebook.
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> elinfer.table(elinfer.mean({"a_b": [1, 2, 4, 8]})).to_latex().splitlines()[4]
+    'a\\\\_b & 3.750 \\\\\\\\'
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+
+    def to_text(self) -> str:
+        """Return the table as aligned text."""
+        return self._grid.text()
+
+    def to_html(self) -> str:
+        """Return the table as a piece of HTML."""
+        return self._grid.html()
+
+    def to_markdown(self) -> str:
+        """Return the table as a Markdown table with pipes."""
+        return self._grid.markdown()
+
+    def to_latex(self) -> str:
+        """Return the table as a LaTeX ``tabular``, which needs no package."""
+        return self._grid.latex()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the table in the format that the suffix names: .txt, .html, .md or .tex."""
+        if (kind := FORMATS.get(Path(path).suffix.lower())) is None:
+            raise InputError(f"{os.fspath(path)} must end in one of {', '.join(FORMATS)}")
+        with atomic_path(path) as scratch:
+            scratch.write_text(getattr(self._grid, kind)() + "\n", encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return printable(self.to_text())
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+
+def table(
+    fits: Fit | Sequence[Fit] | Mapping[Any, Fit],
+    *,
+    params: Any = None,
+    labels: Mapping[Any, Any] | None = None,
+    show: str | Sequence[str] = "interval",
+    alpha: float = 0.05,
+    stars: bool = False,
+    digits: int = 3,
+) -> SideBySide:
+    """Put fits side by side, with one row for each parameter that any of them has.
+
+    Parameters
+    ----------
+    fits : Fit, list or mapping
+        Any fits. A mapping's keys head the columns, which are otherwise numbered.
+    params : name or list, optional
+        The rows, in order; all by default. A regression's factor stands for its coefficients.
+    labels : mapping, optional
+        Text to show in place of some parameters' names.
+    show : {"interval", "std_err", "pvalue"}, or a list of them
+        What stands below each estimate.
+    alpha : float
+        One minus the intervals' confidence level.
+    stars : bool
+        Mark p-values of at most 0.05, 0.01 and 0.001.
+    digits : int
+        The number of decimals. A small estimate gets more, to show two digits of its error.
+
+    Returns
+    -------
+    SideBySide
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> from statsmodels.datasets import stackloss
+    >>> fit = elinfer.lm("STACKLOSS ~ AIRFLOW", stackloss.load_pandas().data, calibration="chi2")
+    >>> elinfer.table({"loss": fit}, params="AIRFLOW", show="std_err")
+                    loss
+    --------------------
+    AIRFLOW        1.020
+                 (0.144)
+    --------------------
+    rows              21
+    calibration     chi2
+    <BLANKLINE>
+    Standard errors in parentheses.
+    """
+    named, alpha = _named(fits), check_level(alpha)
+    digits, show = check_count("digits", digits, 0, 15), [show] if isinstance(show, str) else show
+    if unknown := [each for each in show if each not in _SHOWN]:
+        raise InputError(f"show takes {listed(_SHOWN)}, got {unknown[0]!r}")
+    names, labels = _rows(list(named.values()), params), labels or {}
+    if unknown := [x for x in labels if all(x not in fit.names for fit in named.values())]:
+        raise InputError(f"labels: no fit has the parameter {unknown[0]!r}")
+    columns = [_cells(fit, names, show, alpha, stars, digits) for fit in named.values()]
+    body = [
+        ["" if line else format_value(labels.get(name, name))]
+        + [column[name][line] if name in column else "" for column in columns]
+        for name in names
+        for line in range(1 + len(show))
+    ]
+    said = {
+        "interval": f"{100 * (1 - alpha):g}% intervals in brackets.",
+        "std_err": "Standard errors in parentheses.",
+    }
+    notes = [said[each] for each in show if each in said]
+    notes += [", ".join(f"{'*' * k} p ≤ {p}" for k, p in enumerate(_STARS, 1)) + "."] * bool(stars)
+    header = ["", *map(format_value, named)]
+    return SideBySide(Grid(header, body, _footer(list(named.values())), " ".join(notes)))
+
+
+def _named(fits: Any) -> Mapping[Any, Fit]:
+    if not isinstance(fits, Mapping):
+        fits = fits if isinstance(fits, list | tuple) else [fits]
+        fits = {f"({k})": fit for k, fit in enumerate(fits, 1)}
+    if not fits:
+        raise InputError("a table needs one fit or more")
+    for fit in fits.values():
+        if not isinstance(fit, Fit):
+            raise TypeError(f"a table takes elinfer's fits, got {type(fit).__name__}")
+    return fits
+
+
+def _rows(fits: list[Fit], params: Any) -> list[Any]:
+    if any(len(set(fit.names)) < len(fit.names) for fit in fits):
+        raise InputError("a table matches parameters by name, and one fit has a name twice")
+    names = [name for fit in fits for name in fit.names] if params is None else []
+    for param in [] if params is None else [params] if np.ndim(params) == 0 else params:
+        found = [x for fit in fits for x in ([param] if param in fit.names else fit._term(param))]
+        if not found:
+            raise InputError(f"params: no fit has the parameter {param!r}")
+        names += found
+    if len(names := list(dict.fromkeys(names))) > _MOST_ROWS:
+        raise TooLargeError(f"a table holds {_MOST_ROWS:,} rows, not {len(names):,}; give params")
+    return names
+
+
+def _cells(
+    fit: Fit, names: list[Any], show: Sequence[str], alpha: float, stars: bool, digits: int
+) -> dict[Any, list[str]]:
+    """Return the lines of each parameter. Only what is shown is computed."""
+    wanted = set(names)
+    chosen = [j for j, name in enumerate(fit.names) if name in wanted]
+    pvalues, ends = np.full(len(chosen), np.nan), np.full((len(chosen), 2), np.nan)
+    if chosen and (stars or "pvalue" in show):
+        pvalues = fit._pvalues(chosen, _SMALLEST_SHOWN)
+    if chosen and "interval" in show:
+        ends = fit._own_intervals(chosen, alpha)
+    cells, errors = {}, np.asarray(fit.bse)
+    for j, pvalue, (lower, upper) in zip(chosen, pvalues, ends, strict=True):
+        places = max(digits, 1 - int(np.floor(np.log10(errors[j])))) if errors[j] > 0 else digits
+        marks = "*" * sum(pvalue <= level for level in _STARS)
+        lines = {
+            "interval": f"[{_number(lower, places)}, {_number(upper, places)}]",
+            "std_err": f"({_number(errors[j], places)})",
+            "pvalue": f"p < {_SMALLEST_SHOWN}" if pvalue < _SMALLEST_SHOWN else f"p = {pvalue:.4f}",
+        }
+        estimate = _number(fit._profile.estimate[j], places) + marks * bool(stars)
+        cells[fit.names[j]] = [estimate, *(lines[each] for each in show)]
+    return cells
+
+
+def _number(value: float, places: int) -> str:
+    if not np.isfinite(value):
+        return f"{value}".replace("inf", "∞")
+    return f"{value:.{places}f}" if places < 9 and abs(value) < 1e12 else f"{value:.3e}"
+
+
+def _footer(fits: list[Fit]) -> list[list[str]]:
+    facts = [fit._facts() | {"calibration": fit.calibration} for fit in fits]
+    for own, fit in zip(facts, fits, strict=True):
+        own |= {"rows dropped": f"{fit.n_dropped:,}"} if fit.n_dropped else {}
+    keys = dict.fromkeys(key for own in facts for key in own if own[key] != _DEFAULTS.get(key))
+    ordered = sorted(keys, key=lambda key: key == "calibration")
+    return [[key, *(format_value(own.get(key, "")) for own in facts)] for key in ordered]

@@ -1,0 +1,147 @@
+"""A regression's mean over its own rows, had one column held other values."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.columns import is_category
+from elinfer.data.sources import source_of
+from elinfer.errors import InputError, listed
+from elinfer.inference.averages import Averages
+from elinfer.models.model_matrix import OFFSET
+
+if TYPE_CHECKING:
+    from elinfer.models.regression_fit import RegressionFit
+
+
+class Counterfactuals:
+    """The rows of a fit, with the columns in `at` set to one value each."""
+
+    def __init__(self, fit: "RegressionFit", at: Mapping[Any, Any] | None) -> None:
+        import pandas as pd
+
+        matrix, source = fit._matrix, source_of(fit._matrix.sample)
+        if not source.is_local or matrix.call.subsample is not None:
+            raise InputError(
+                "an average over the rows needs all of them in memory, and no subsample=; fit a "
+                "sample of the table, or use predict"
+            )
+        block, mass = source.whole()
+        self.encoder, self.names = matrix.encoding.regressors, matrix.encoding.names
+        self.link, self.coefficients = fit._link, fit._profile.estimate
+        self.observed = self.x = block[:, matrix.regressors]
+        self.table = matrix.encoding.table
+        if self.encoder is None:
+            self.table = pd.DataFrame(self.x, columns=self.names)
+        self.is_alone = fit._is_blind(self.x) if fit._is_blind().any() else None
+        mass = np.ones(len(block)) if mass is None else mass
+        weights = np.ones(len(block)) if (own := matrix.weights_of(block)) is None else own
+        self.weights = weights / np.average(weights, weights=mass)
+        self.shares = self.weights * mass / mass.sum()
+        self.sampled, self.offset = self.table, block[:, OFFSET]
+        if at is not None and not isinstance(at, Mapping):
+            raise TypeError("at must map columns to values, as in at={'age': 40}")
+        for column, value in (at or {}).items():
+            self.table, self.x = self._with(column, _one(value, column)), self.x.copy()
+            self.x[:, self._places(column)] = self._encoded(self.table, column)
+        self.index = self.x @ self.coefficients + self.offset
+
+    @property
+    def columns(self) -> list[Any]:
+        """The columns that vary, which an intercept does not."""
+        table = self.sampled
+        return [name for name in table if (table[name] != table[name].iloc[0]).any()]
+
+    def check(self, column: Any) -> None:
+        if column not in list(self.table.columns):
+            raise InputError(
+                f"the regressors use no column {column!r}; they use {listed(self.table.columns)}"
+            )
+
+    def levels(self, column: Any) -> tuple[Any, list[Any], Any] | None:
+        """Return the name, levels and base level of a category or of a column of 0 and 1."""
+        self.check(column)
+        if self.encoder is not None and (found := self.encoder.category(column)):
+            return found
+        values = self.sampled[column]
+        if not is_category(values) and not ((values == 0) | (values == 1)).all():
+            return None
+        levels = values.drop_duplicates().sort_values().tolist()
+        return column, levels, levels[0]
+
+    def _with(self, column: Any, values: Any) -> Any:
+        self.check(column)
+        table = self.table.copy(deep=False)
+        table[column] = values
+        return table
+
+    def _places(self, column: Any) -> list[int]:
+        return [self.names.index(column)] if self.encoder is None else self.encoder.places(column)
+
+    def _encoded(self, table: Any, column: Any) -> Array:
+        if self.encoder is None:
+            return table[[column]].to_numpy(float)
+        return self.encoder.matrix(table, column)
+
+    def mean(self, column: Any, value: Any) -> Averages:
+        """Return the average mean, had every row held this value."""
+        places = self._places(column)
+        move = self._encoded(self._with(column, _one(value, column)), column) - self.x[:, places]
+        index = self.index + move @ self.coefficients[places]
+        slope = self.link.slope(index)
+        return self._average(self.link.mean(index), slope, places, self.shares * slope @ move)
+
+    def slope(self, column: Any) -> Averages | None:
+        """Return the average derivative of the mean in a column, or None if the mean jumps."""
+        places, (first, second) = self._places(column), self._derivatives
+        if self.encoder is None or self.encoder.is_linear_in(column):
+            one, zero = (self._encoded(self._with(column, end), column) for end in (1.0, 0.0))
+            move = one - zero
+        else:
+            try:
+                move, coarse = (self._quotients(column, step) for step in (1e-6, 1e-5))
+            except InputError:  # Such as the levels of C(round(x)).
+                return None
+            sizes = self.shares @ np.abs(move)
+            is_flat = (sizes == 0) & (np.ptp(self.x[:, places], axis=0) > 0)
+            is_flat &= self.table[column].nunique() > 1
+            if is_flat.any() or np.any(self.shares @ np.abs(move - coarse) > 1e-2 * sizes):
+                return None
+        speed = move @ self.coefficients[places]
+        return self._average(first * speed, second * speed, places, self.shares * first @ move)
+
+    @cached_property
+    def _derivatives(self) -> tuple[Array, Array]:
+        return self.link.slope(self.index), self.link.bend(self.index)
+
+    def _quotients(self, column: Any, step: float) -> Array:
+        """Differentiate the regressors, within the range on which a spline is defined."""
+        values, seen = (each[column].to_numpy(float) for each in (self.table, self.sampled))
+        steps = step * np.clip(np.abs(values), 1e-3 * seen.std(), seen.std())
+        low, high = np.minimum(values, seen.min()), np.maximum(values, seen.max())
+        behind, ahead = np.maximum(values - steps, low), np.minimum(values + steps, high)
+        first, second = (self._encoded(self._with(column, end), column) for end in (behind, ahead))
+        return (second - first) / (ahead - behind)[:, None]
+
+    def _average(self, values: Array, slopes: Array, places: list[int], direct: Array) -> Averages:
+        """`slopes` are the values' derivatives in the index, and `direct` is the rest, averaged."""
+        estimate = self.shares @ values
+        if not np.isfinite(estimate):
+            raise InputError(f"the {self.link.name} link gives some rows no mean at these values")
+        gradient = self.shares * slopes @ self.x
+        gradient[places] += direct
+        reliance = gradient
+        if self.is_alone is not None:
+            reliance = gradient - self.shares * slopes * self.is_alone @ self.observed
+            reliance[np.abs(reliance) < 1e-10 * np.abs(gradient)] = 0.0
+        spread = self.weights * (values - estimate)
+        return Averages(np.array([estimate]), spread[None], gradient[None], reliance[None])
+
+
+def _one(value: Any, column: Any) -> Any:
+    if np.ndim(value) != 0 or value is None or value != value:
+        raise InputError(f"{column!r} must be set to one value, got {value!r}")
+    return value

@@ -1,0 +1,120 @@
+"""Average marginal effects, adjusted means, and their differences and ratios."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from elinfer.errors import InputError, listed
+from elinfer.inference.averages import Averages, averaged
+from elinfer.inference.contrasts import selector
+from elinfer.inference.fit import Description, Fit
+from elinfer.inference.links import IDENTITY, LOG
+from elinfer.models.after_fit.counterfactuals import Counterfactuals
+from elinfer.models.after_fit.ratios import exponentiated
+from elinfer.resources import require_memory
+
+if TYPE_CHECKING:
+    from elinfer.models.regression_fit import RegressionFit
+
+
+def marginal_effects(fit: "RegressionFit", columns: Any, at: Any) -> Fit:
+    rows, parts, names, steps, rough = Counterfactuals(fit, at), [], [], [], []
+    for column in rows.columns if columns is None else _as_list(columns):
+        if (found := rows.levels(column)) is not None:
+            name, levels, base = found
+            parts.append(_means(rows, column, levels).times(_against(levels, base)))
+            is_number = levels == [0, 1] and name == column and column in [*fit.names]
+            names += [name] if is_number else [f"{name}[T.{x}]" for x in levels if x != base]
+            steps.append(column)
+        elif (slope := rows.slope(column)) is not None:
+            parts.append(slope)
+            names.append(column)
+        else:
+            rough.append(column)
+    notes = [f"The effects of {listed(steps)} are changes from the base level."] * bool(steps)
+    if rough:
+        notes.append(
+            f"The mean jumps with {listed(rough)}, and so has no slope there; compare chosen "
+            f"values, as in contrast({rough[0]!r}, [low, high])."
+        )
+    if not parts or (rough and columns is not None):
+        raise InputError(
+            notes[-1] if rough else "the model has no column that could have an effect"
+        )
+    description = _described(fit, "Average marginal effects", names, at, notes)
+    return averaged(fit, _stacked(parts), rows.link is IDENTITY, description)
+
+
+def adjusted_means(fit: "RegressionFit", column: Any, values: Any, at: Any) -> Fit:
+    rows = Counterfactuals(fit, at)
+    values = _values(rows, column, values)[0]
+    description = _described(fit, f"Adjusted means by {column}", values, at)
+    return averaged(fit, _means(rows, column, values), rows.link is IDENTITY, description)
+
+
+def contrast(
+    fit: "RegressionFit", column: Any, values: Any, control: Any, kind: str, at: Any
+) -> Fit:
+    if kind not in ("difference", "ratio"):
+        raise InputError(f"kind must be 'difference' or 'ratio', got {kind!r}")
+    rows = Counterfactuals(fit, at)
+    values, base = _values(rows, column, values)
+    if control is not None:
+        values, base = values if control in values else [control, *values], control
+    if len(values) < 2:
+        raise InputError(f"a contrast needs two values of {column!r} or more, got {values}")
+    means, against = _means(rows, column, values), _against(values, base)
+    sign = "-" if kind == "difference" else "/"
+    names = [f"{value} {sign} {base}" for value in values if value != base]
+    description = _described(fit, f"Adjusted {kind}s by {column}", names, at)
+    if kind == "difference":
+        return averaged(fit, means.times(against), rows.link is IDENTITY, description)
+    if means.estimate.min() <= 0:
+        low = int(means.estimate.argmin())
+        raise InputError(
+            f"a ratio needs positive means, but that at {column} = {values[low]!r} is "
+            f"{means.estimate[low]:.4g}; use kind='difference'"
+        )
+    logarithms = averaged(fit, means.log().times(against), rows.link is LOG, description)
+    return exponentiated(logarithms, list(range(len(names))), description)
+
+
+def _as_list(values: Any) -> list[Any]:
+    return [values] if np.ndim(values) == 0 else np.asarray(values, dtype=object).tolist()
+
+
+def _values(rows: Counterfactuals, column: Any, values: Any) -> tuple[list[Any], Any]:
+    """Return the values to set a column to, and the one that others are compared with."""
+    found = rows.levels(column)
+    if values is None:
+        if found is None:
+            raise InputError(f"{column!r} has no levels; give the values to set it to")
+        return found[1:]
+    if not (values := _as_list(values)) or len(set(values)) < len(values):
+        raise InputError(f"values must list one or more different values, got {values!r}")
+    return values, values[0]
+
+
+def _means(rows: Counterfactuals, column: Any, values: list[Any]) -> Averages:
+    require_memory(len(rows.x), len(values), f"{len(values):,} levels of {column!r}", copies=5)
+    return _stacked([rows.mean(column, value) for value in values])
+
+
+def _stacked(parts: list[Averages]) -> Averages:
+    return Averages(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _against(values: list[Any], base: Any) -> Any:
+    others = [k for k, value in enumerate(values) if value != base]
+    return selector(others, len(values)) - selector([values.index(base)], len(values))
+
+
+def _described(
+    fit: Fit, title: str, names: Sequence[Any], at: Any, notes: Sequence[str] = ()
+) -> Description:
+    description = fit._description.about(title, names)
+    fixed = {"at": ", ".join(f"{column} = {value}" for column, value in at.items())} if at else {}
+    return description._replace(
+        facts={**description.facts, **fixed}, notes=(*description.notes, *notes)
+    )

@@ -1,0 +1,127 @@
+"""The mean at new rows, and the plot of its curve."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from elinfer import plots
+from elinfer.data.columns import as_frame, check_aligned, column_of, is_category, is_table
+from elinfer.data.sample import as_vector, check_level
+from elinfer.data.sources import source_of
+from elinfer.errors import InputError, listed
+from elinfer.inference.combinations import Combinations, CombinationsFit, combined
+from elinfer.inference.links import IDENTITY
+from elinfer.models.model_matrix import OFFSET, RESPONSE
+
+if TYPE_CHECKING:
+    from elinfer.models.regression_fit import RegressionFit
+
+_MOST_CURVES = 10
+
+
+class Predictions(CombinationsFit):
+    """The `Fit` of a regression's mean at some rows, with one parameter for each row.
+
+    The intervals are for the mean, and not for a single new outcome. Where more than 200
+    different rows are asked about at once, intervals and p-values are Wald's, on the link's scale
+    and with the fit's calibration. `test`, and `conf_int` with fewer `params`, always profile.
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> from statsmodels.datasets import engel
+    >>> fit = elinfer.lm("foodexp ~ log(income)", engel.load_pandas().data)
+    >>> fit.predict({"income": [500, 2000]}).params.round().tolist()
+    [298.0, 1089.0]
+    """
+
+    _source: "RegressionFit"
+    #: The new rows' columns that the regressors use.
+    _table_of_rows: Any
+
+    def plot(
+        self, x: Any = None, by: Any = None, alpha: float = 0.05, ax: Any = None, data: bool = True
+    ) -> Any:
+        """Plot the mean against one column with its pointwise band, and return the axes.
+
+        Parameters
+        ----------
+        x, by : str, optional
+            The column on the axis, and one whose values each get a curve. By default they are
+            the columns that vary among the new rows.
+        alpha : float
+            One minus the confidence level.
+        ax : Matplotlib axes, optional
+            New ones by default.
+        data : bool
+            Also draw the fit's own rows, if they are on the curve's scale.
+        """
+        table, alpha = self._table_of_rows, check_level(alpha)
+        counts = table.nunique().sort_values(ascending=False, kind="stable")
+        varying = [name for name in counts.index[counts > 1] if name not in (x, by)]
+        x = (varying.pop(0) if varying else table.columns[0]) if x is None else x
+        values = column_of(table, x, "x")
+        if by is None and values.duplicated().any() and varying:
+            by = varying[0]
+        groups = [(None, np.arange(len(table)))]
+        if by is not None:
+            members, labels = column_of(table, by, "by").factorize()
+            groups = [(label, np.flatnonzero(members == k)) for k, label in enumerate(labels)]
+        # Columns that follow from these two, such as a square, are part of the curve.
+        keys = table[[x] if by is None else [x, by]]
+        if len(groups) > _MOST_CURVES or (~keys.duplicated()).sum() < (~table.duplicated()).sum():
+            raise InputError(
+                f"the new rows vary in {listed(counts.index[counts > 1])}, and a plot has one "
+                f"axis and up to {_MOST_CURVES} curves; hold the others at one value"
+            )
+        everything = list(range(len(table)))
+        bands = np.column_stack([self._profile.estimate, self._own_intervals(everything, alpha)])
+        ticks = None
+        if is_category(values) or values.dtype.kind == "b":
+            codes, ticks = values.factorize()
+        places = values.to_numpy(float) if ticks is None else codes.astype(float)
+        curves = [(label, places[rows], bands[rows]) for label, rows in groups]
+        points = self._points(x) if data and ticks is None else None
+        names = x, self._description.title.removeprefix("Predicted "), by
+        return plots.curves(curves, ticks, points, names, f"{100 * (1 - alpha):g}%", ax)
+
+    def _points(self, x: Any) -> Any:
+        matrix = self._source._matrix
+        is_same_scale = self._combinations.link.name == self._source._link.name
+        if matrix.encoding.has_offset or not is_same_scale or matrix.call.subsample is not None:
+            return None
+        if not (source := source_of(matrix.sample)).is_local:
+            return None
+        block, table = source.whole()[0], matrix.encoding.table
+        own = block[:, matrix.names.index(x, OFFSET + 1)] if table is None else table[x]
+        return np.column_stack([np.asarray(own, dtype=float), block[:, RESPONSE]])
+
+
+def predict(fit: "RegressionFit", new_rows: Any, offset: Any, scale: str) -> Predictions:
+    import pandas as pd
+
+    if scale not in ("response", "link"):
+        raise InputError(f"scale must be 'response' or 'link', got {scale!r}")
+    matrix, encoding = fit._matrix, fit._matrix.encoding
+    if new_rows is None:
+        if not (source := source_of(matrix.sample)).is_local or matrix.call.subsample is not None:
+            raise InputError("after a fit to chunks or to a subsample, predict needs new_rows")
+        block, table = source.whole()[0], encoding.table
+        x = pd.DataFrame(block[:, matrix.regressors], matrix.sample.labels.index, encoding.names)
+        offset = block[:, OFFSET] if offset is None else offset
+    else:
+        x, table = encoding.regressors_of(new_rows), None
+        if encoding.regressors is not None:
+            table = as_frame(new_rows, "new_rows")[encoding.regressors.columns]
+        offset = encoding.offset_of(new_rows) if offset is None else offset
+    if np.ndim(offset):
+        check_aligned(offset, "offset", len(x), x.index)
+    offset = as_vector(offset, "offset") + np.zeros(len(x))
+    link, name = fit._link if scale == "response" else IDENTITY, matrix.names[RESPONSE]
+    name = name if link is fit._link else f"{fit._link.name} of {name}"
+    is_labelled = encoding.has_labels or is_table(new_rows)
+    return combined(
+        fit, Combinations(x.to_numpy(), offset, link), Predictions,
+        description=fit._description.about(f"Predicted {name}", x.index if is_labelled else None),
+        _table_of_rows=x if table is None else table,
+    )  # fmt: skip
