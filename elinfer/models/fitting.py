@@ -49,9 +49,9 @@ def fit_equations(
         from elinfer.models.many_conditions import fit_many
 
         return fit_many(equations, objective, starts[0], design, description)
-    return Fit(
-        under_design(assembly.profile_of(equations, objective, starts, design), design), description
-    )
+    profile = assembly.profile_of(equations, objective, starts, design)
+    description = description._replace(notes=(*description.notes, *profile.fitted.notes()))
+    return Fit(under_design(profile, design), description)
 
 
 def takes_penalty(options: Options, n: float, d: int, p: int) -> bool:

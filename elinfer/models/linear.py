@@ -25,7 +25,7 @@ class Instrumented(IndexModel):
     def linear_form(self) -> LinearForm:
         columns = np.vstack([self.y, -self.x]).T
         explained = np.linalg.qr(self.z.T).Q.T @ columns
-        return LinearForm(np.linalg.qr(columns, mode="r"), explained)
+        return LinearForm(np.asarray(np.linalg.qr(columns, mode="r")), explained)
 
 
 def lm(

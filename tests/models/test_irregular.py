@@ -125,7 +125,7 @@ def test_a_lower_minimum_that_turns_up_later_ends_the_fit(monkeypatch):
             call()
 
 
-def test_an_euler_equation_has_one_estimate_from_every_start():
+def test_an_euler_equation_has_one_estimate_from_every_start(monkeypatch):
     us = sm.datasets.macrodata.load_pandas().data
     growth = (us.realcons / us["pop"]).pct_change().to_numpy() + 1
     interest = ((1 + us.tbilrate.shift() / 400) * us.cpi.shift() / us.cpi).to_numpy()
@@ -138,6 +138,14 @@ def test_an_euler_equation_has_one_estimate_from_every_start():
     fits = [elinfer.moments(g, rows, [1, gamma], blocks=11) for gamma in (0, 3)]
     assert_allclose(fits[0].params, fits[1].params, rtol=1e-5)
     assert all(fits[0].test({1: gamma}).statistic > 0 for gamma in (0.4, 2, 3, 5))
+    assert "several minima" in str(fits[0])
+    bounded = elinfer.moments(g, rows, [1, 0], bounds=[(0.5, 2), (0, 20)], blocks=11)
+    assert 2 < bounded.params[1] < 4
+
+    # The user's own start counts too, although the method of moments leads away from it.
+    monkeypatch.setattr(minima, "_DISTANCES", (0.1,))
+    again = elinfer.moments(g, rows, bounded.params, blocks=11)
+    assert_allclose(again.params, bounded.params, rtol=1e-5)
 
 
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "loglog", "log"])

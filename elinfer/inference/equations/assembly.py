@@ -127,7 +127,8 @@ def profile_of(
         raise InputError(
             f"too few conditions: {objective.n_conditions} independent ones for {size} parameters"
         )
-    fitted = estimation.estimate(objective, starts, names, contrast, equations.is_guess)
+    guesses = equations.starts if equations.is_guess else None
+    fitted = estimation.estimate(objective, starts, names, contrast, guesses)
     setting = Setting(fitted, basis, equations.strata, design, blind, equations.source)
     return ModelProfile(setting, contrast)
 

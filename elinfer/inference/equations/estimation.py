@@ -62,6 +62,17 @@ class Estimate:
         self.confirm()
         return np.maximum(excess, 0.0)
 
+    def notes(self) -> tuple[str, ...]:
+        """Name the next minimum, which may be the one that the user had in mind."""
+        if self.form is not None or not len(self.rivals.thetas):
+            return ()
+        place = ", ".join(f"{each:.4g}" for each in self.contrast.value(self.rivals.thetas[:1])[0])
+        return (
+            f"The statistic has several minima. The estimate has the lowest, {self.minimum:.4g}, "
+            f"and the next is {self.rivals.statistics[0]:.4g} at ({place}). Rule out values that "
+            "make no sense with bounds.",
+        )
+
     def confirm(self) -> None:
         if self._refutations:
             raise ConvergenceError(self._refutations[0])
@@ -158,9 +169,16 @@ def covariance_basis(
 
 
 def estimate(
-    objective: Objective, starts: Array, names: Sequence[Any], contrast: Contrast, is_guess: bool
+    objective: Objective,
+    starts: Array,
+    names: Sequence[Any],
+    contrast: Contrast,
+    guesses: Array | None,
 ) -> Estimate:
-    """Minimize the statistic from some consistent estimates, and from wherever rivals may lie."""
+    """Minimize the statistic from some consistent estimates, and from wherever rivals may lie.
+
+    A model that comes with a user's guess can have any shape, so it is searched from afar.
+    """
     is_local = isinstance(objective, MemoryObjective)
     form = objective.local().model.linear_form() if is_local else None
     height = np.inf if form is None else strength(form, objective, starts[0])
@@ -194,8 +212,9 @@ def estimate(
         )
     found = _minima(continuation, starts)
     continuation = _centred(objective, found, names)
-    for _ in range(_MOST_SEARCHES if is_guess and is_local else 0):
-        others = minima.from_afar(continuation)
+    for _ in range(_MOST_SEARCHES if guesses is not None and is_local else 0):
+        assert guesses is not None
+        others = minima.from_afar(continuation, guesses)
         lowest, found = (
             found.statistics[0],
             State(*map(np.concatenate, zip(found, others, strict=True))),

@@ -18,8 +18,8 @@ _FIRST_STEPS = 8
 _TALL = 10**5
 
 
-def from_afar(continuation: Continuation) -> State:
-    """Descend from far along each parameter's profile, and return the other minima reached."""
+def from_afar(continuation: Continuation, guesses: Array) -> State:
+    """Descend from guesses and from far along each parameter's profile. Return the other minima."""
     objective, basis, stencil = (
         continuation.objective,
         continuation.basis,
@@ -28,7 +28,7 @@ def from_afar(continuation: Continuation) -> State:
     directions = basis @ basis.T / np.linalg.norm(basis, axis=1)[:, None]
     relaxed = objective.varied(divergence=CHI2, solver="auto")
     count = _STARTS_PER_DISTANCE if objective.n_rows * objective.n_conditions < _TALL else 1
-    starts = []
+    starts = [guesses]
     for distance in _DISTANCES:
         points = continuation.centre + distance * np.vstack([directions, -directions])
         points = np.clip(points, stencil.lower, stencil.upper)

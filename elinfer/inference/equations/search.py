@@ -105,10 +105,10 @@ class Search:
         is_odd = ~np.isfinite(ends).all(axis=1) | (criticals >= fitted.strength / 2)
         is_odd |= fitted.is_weak
         odd = [k for k in np.flatnonzero(is_odd & np.isfinite(criticals)) if self.can_scan(rows[k])]
-        for k, found in zip(odd, self._scan(rows[odd], criticals[odd]), strict=True):
-            pieces[k].append(found)
-        for k in np.flatnonzero(np.isinf(criticals)):
-            pieces[k].append(np.array([[-np.inf, np.inf]]))
+        for place, own in zip(odd, self._scan(rows[odd], criticals[odd]), strict=True):
+            pieces[place].append(own)
+        for place in np.flatnonzero(np.isinf(criticals)):
+            pieces[place].append(np.array([[-np.inf, np.inf]]))
         return [union(np.vstack(own)) for own in pieces]
 
     def can_scan(self, row: Array) -> bool:
@@ -142,7 +142,7 @@ class Search:
             inverse = np.linalg.pinv(form.total[:, 1:])
             least_squares = -inverse @ form.total[:, 0]
             spread = np.linalg.norm(form.total @ np.append(1.0, least_squares))
-            scale = spread * np.linalg.norm(slopes @ inverse)
+            scale = float(spread * np.linalg.norm(slopes @ inverse))
             centre = self.contrast.value(least_squares[None])[0] @ row
             narrow = 3 * scale / np.sqrt(self.continuation.objective.n)
             values += [tangent_grid(centre, scale), tangent_grid(centre, narrow)]
