@@ -43,7 +43,7 @@ class Distance:
         if self.deviation == 0:
             return
         # Centring the metric adds the square of the sum to the sum, which skews it further.
-        feedback = pairs.slack.mean() ** 2 * axes.information * pairs.metric.strength
+        feedback = axes.information * pairs.metric.strength / np.mean(1 / pairs.slack) ** 2
         self.skewness = float(third / self.deviation**3 + 6 * feedback * self.deviation)
         influence = (axes.rows.signs / (axes.members @ axes.sizes))[axes.group]
         covariances = shares * influence @ axes.scores * pairs.metric.damping
@@ -117,6 +117,7 @@ def _null_moments(all_pairs: Sequence[Pairs]) -> tuple[Array, Array, Array]:
     """Return the estimates' covariance and third moments, and each row's share of a variance."""
     axes, blocks, k = all_pairs[0].axes, all_pairs[0].blocks, len(all_pairs)
     covariance, thirds, shares = np.zeros((k, k)), np.zeros(k), np.zeros((k, axes.n))
+    interactions = np.zeros(k)
     for block in blocks:
         noises = [pairs.noise(block) for pairs in all_pairs]
         covariance += [[2 * np.vdot(left, right) for left in noises] for right in noises]
@@ -126,6 +127,11 @@ def _null_moments(all_pairs: Sequence[Pairs]) -> tuple[Array, Array, Array]:
             cubes = max(np.vdot(squares, noise), 0.0) * len(block) / axes.n
             thirds[index] += 8 * np.vdot(noise @ noise.T, noise) + 4 * cubes
             shares[index, block] += squares.sum(axis=1)
+            interactions[index] += all_pairs[index].interaction(block, noise) / len(blocks)
+    # Products that share one row, or none, are correlated through the metric. The two terms that
+    # this adds are exact for a population of many distinct types, and vanish for symmetric rows.
+    x = np.maximum(interactions, 0.0)
+    covariance[np.diag_indices(k)] *= 1 + 2 * x + x**2 / 2
     totals = shares.sum(axis=1, keepdims=True)
     return covariance / len(blocks), thirds / len(blocks), shares / np.where(totals, totals, 1)
 

@@ -85,6 +85,21 @@ class Pairs:
             terms[y, x] = terms[x, y].T
         return terms
 
+    def interaction(self, block: Array, noise: Array) -> float:
+        """Return how much a third row, through the metric, ties two products together.
+
+        It is Σ O_ij r_ij² / Σ O_ii, where r is the correlation of two rows given the others. Its
+        mean is zero for symmetric rows, and large if rows have near copies or share rare features.
+        """
+        axes, metric = self.axes, self.metric
+        gram = metric.gram(block) if self._only_gram is None else self._only_gram
+        by_row = self.slack, self._own, axes.group
+        total = _sum_by_correlations(noise, gram, metric.strength, *(v[block] for v in by_row))
+        # `noise` is scaled for sums of squares, and this is a plain sum over a block's pairs.
+        total *= axes.n / len(block)
+        diagonal = np.diag(self.coefficients(slice(None)))[axes.group] / self.slack
+        return total / float(diagonal @ metric.squared_norms) if total else 0.0
+
 
 def _centre_within(products: Array, sizes: Array) -> Array:
     """Remove the best fit of r_i m_j + m_i r_j, m being the sizes, from all but the diagonal."""
@@ -102,6 +117,20 @@ def _centre_within(products: Array, sizes: Array) -> Array:
 def _centre_between(products: Array, left: Array, right: Array) -> Array:
     products = products - np.outer(left, left @ products) / (left @ left)
     return products - np.outer(products @ right, right) / (right @ right)
+
+
+@compiled
+def _sum_by_correlations(
+    terms: Array, gram: Array, strength: float, slack: Array, own: Array, group: Array
+) -> float:
+    """Sum terms times squared correlations, less the correlation that centring alone causes."""
+    total, inverse, centring = 0.0, 1 / np.sqrt(slack), own / np.sqrt(1 - own**2)
+    for i in range(len(gram)):
+        for j in range(i):
+            is_shared = group[i] == group[j]
+            r = (strength * gram[i, j] + is_shared * own[i] * own[j]) * inverse[i] * inverse[j]
+            total += 2 * terms[i, j] * (r - is_shared * centring[i] * centring[j]) ** 2
+    return total
 
 
 @compiled
