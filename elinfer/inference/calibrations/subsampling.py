@@ -106,7 +106,7 @@ class Subsampling(RandomMasses):
             lambda rng, count: np.array([rng.choice(n, size, replace=False) for _ in range(count)]),
             self.n_resamples, 16 * size, profile.options, is_threaded=False,
         )  # fmt: skip
-        return itertools.chain.from_iterable(batches)
+        return itertools.chain.from_iterable(profile.rows.order[batch] for batch in batches)
 
     def _zscores(self, profile: PenalizedProfile, rho: float) -> Array:
         """Return the leave-two-out z-scores of subsamples, at the whole sample's mean."""

@@ -11,7 +11,6 @@ from scipy import special
 from elinfer.arrays import Array
 from elinfer.inference.calibrations.penalized import Penalized, needs_one_sample
 from elinfer.inference.calibrations.resampling import Resampling, resample, sequential_pvalue
-from elinfer.inference.options import Options
 from elinfer.inference.penalized.profile import PenalizedEvaluation, PenalizedProfile
 from elinfer.inference.profile import Profile
 from elinfer.program.batch import solve_batch
@@ -105,17 +104,17 @@ class SignFlip(Symmetry, Resampling):
     def pvalue_at(self, evaluation: PenalizedEvaluation) -> float:
         profile, options = evaluation.profile, evaluation.profile.options
         if not profile.is_ridge:
-            return self._solved(evaluation.conditions(), profile.penalty, options)
+            return self._solved(evaluation.conditions(), profile.penalty, profile)
         ridge = evaluation.program
         rho = ridge.axes.ledoit_wolf(ridge.position) if ridge.has_centred_rho else ridge.rho
         if options.divergence != CHI2 and rho < math.inf:
-            return self._solved(ridge.conditions, Ridge(rho), options)
-        hat, n = ridge.hat_at(rho), ridge.axes.n  # The statistic has a closed form.
-        flipped = np.concatenate([hat.quadratic(signs) for signs in self._signs(n, options)])
+            return self._solved(ridge.conditions, Ridge(rho), profile)
+        hat = ridge.hat_at(rho)  # The statistic has a closed form.
+        flipped = np.concatenate([hat.quadratic(signs) for signs in self._signs(profile)])
         return float(1 + np.sum(flipped >= hat.total * (1 - 1e-12))) / (len(flipped) + 1)
 
-    def _solved(self, rows: Rows, penalty: Penalty | None, options: Options) -> float:
-        block = rows.whole()
+    def _solved(self, rows: Rows, penalty: Penalty | None, profile: PenalizedProfile) -> float:
+        block, options = rows.whole(), profile.options
         n = int(block.mass.sum())
         require_memory(n, rows.n_columns, "flipping the rows' signs")
         matrix = np.repeat(block.dense, block.mass.astype(int), axis=0)
@@ -133,7 +132,7 @@ class SignFlip(Symmetry, Resampling):
         size = min(_FLIPS_PER_SOLVE, 2**20 // matrix.size + 1) if is_compiled else 1
         reference = itertools.chain.from_iterable(
             statistics(signs[start : start + size])
-            for signs in self._signs(n, options)
+            for signs in self._signs(profile)
             for start in range(0, len(signs), size)
         )
         limit = None if self._is_exhaustive(n) else self.n_resamples
@@ -143,12 +142,13 @@ class SignFlip(Symmetry, Resampling):
     def _is_exhaustive(self, n: int) -> bool:
         return n - 1 <= math.log2(self.n_resamples + 1)
 
-    def _signs(self, n: int, options: Options) -> Iterable[Array]:
+    def _signs(self, profile: PenalizedProfile) -> Iterable[Array]:
         """Return batches of random signs or, if few enough, all patterns but the data's own."""
+        n, places = profile.rows.n, np.argsort(profile.rows.order)
         if self._is_exhaustive(n):
             return [np.array([(1.0, *s) for s in itertools.product((1.0, -1.0), repeat=n - 1)])[1:]]
         # Signs are cheap to hold, and larger batches of them are quicker to multiply.
         return resample(
-            lambda rng, count: rng.choice([1.0, -1.0], (count, n)),
-            self.n_resamples, n // 8 + 1, options, is_threaded=False,
+            lambda rng, count: rng.choice([1.0, -1.0], (count, n))[:, places],
+            self.n_resamples, n // 8 + 1, profile.options, is_threaded=False,
         )  # fmt: skip

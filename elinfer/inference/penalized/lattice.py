@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from elinfer.arrays import Array, Matrix, is_sparse
+from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.compilation import compiled
 
 
@@ -12,11 +12,12 @@ def lattice(matrix: Matrix) -> tuple[Array, Array]:
     The spacing is 1 for counts and for a constant, and 0 for continuous measurements.
     """
     if not is_sparse(matrix):
-        return matrix[0], _dense_spacings(matrix)
+        origins = matrix.min(axis=0)
+        return origins, _dense_spacings(matrix, origins)
     columns = matrix.tocsc()
     is_full = np.diff(columns.indptr) == matrix.shape[0]
     origins = np.zeros(matrix.shape[1])
-    origins[is_full] = columns.data[columns.indptr[:-1][is_full]]
+    origins[is_full] = to_dense(columns[:, is_full]).min(axis=0)
     return origins, _sparse_spacings(columns.data, columns.indptr, origins)
 
 
@@ -34,8 +35,8 @@ def _spacing(values: Array, origin: float) -> float:
 
 
 @compiled
-def _dense_spacings(matrix: Array) -> Array:
-    return np.array([_spacing(matrix[:, j], matrix[0, j]) for j in range(matrix.shape[1])])
+def _dense_spacings(matrix: Array, origins: Array) -> Array:
+    return np.array([_spacing(matrix[:, j], origins[j]) for j in range(matrix.shape[1])])
 
 
 @compiled

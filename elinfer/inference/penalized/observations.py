@@ -14,6 +14,7 @@ from elinfer.inference.mean_profile import MeanProfile
 from elinfer.program.rows import Rows
 from elinfer.resources import require_memory, thread_map
 from elinfer.sampling.design import Clusters
+from elinfer.sampling.order import canonical_ranks
 
 _TILE_CELLS = 2**17
 # A mean of up to this many standard deviations costs an uncentred product five digits.
@@ -43,6 +44,8 @@ class Observations:
     group: Array
     #: Which of the caller's rows these are, if some had no weight.
     kept: Array | None = None
+    #: The rows that these were rescaled from, and whose order they keep.
+    unscaled: "Observations | None" = None
 
     @classmethod
     def plain(cls, matrix: Matrix, sizes: Array | None = None) -> "Observations":
@@ -72,6 +75,23 @@ class Observations:
     def origin(self) -> Array:
         """Each row's number, repeated as often as the row was seen."""
         return np.repeat(np.arange(len(self.counts)), self.counts.astype(int))
+
+    @cached_property
+    def ranks(self) -> Array:
+        """Each row's place in an order that follows from the values. Equal rows share one."""
+        if self.unscaled is not None:
+            return self.unscaled.ranks
+        lengths, combination = _standardized_summaries(self)
+        raw = np.column_stack([combination, self.sizes])
+        return canonical_ranks(np.sqrt(lengths)[:, None], raw, self.group)
+
+    @cached_property
+    def order(self) -> Array:
+        """The positions in `origin`, by rank. Random numbers are dealt to the rows in this order.
+
+        That makes every result the same for any order of the rows, and for counts of equal rows.
+        """
+        return np.argsort(self.ranks[self.origin], kind="stable")
 
     @cached_property
     def members(self) -> Array:
@@ -132,7 +152,7 @@ class Observations:
             return Rows.of(self.matrix, counts, hypothesis)
         return Rows.of(self.densified().matrix - np.outer(self.sizes, hypothesis))
 
-    def residuals(self, tile: slice = slice(None)) -> Array:
+    def residuals(self, tile: Array | slice = slice(None)) -> Array:
         """Return some columns, dense and centred within the groups."""
         matrix, centres = to_dense(self.matrix[:, tile]), self.columns.centres[:, tile]
         if len(centres) == 1 and np.all(self.sizes == 1):
@@ -161,8 +181,12 @@ class Observations:
 
     def divided(self, scales: Array) -> "Observations":
         if is_sparse(self.matrix):
-            return replace(self, matrix=self.matrix.multiply(1 / scales).tocsr())
-        return replace(self, matrix=self.matrix / scales)
+            return self.rescaled(self.matrix.multiply(1 / scales).tocsr())
+        return self.rescaled(self.matrix / scales)
+
+    def rescaled(self, matrix: Matrix) -> "Observations":
+        """Return the same rows with other values."""
+        return replace(self, matrix=matrix, unscaled=self.unscaled or self)
 
     def tiles(self) -> list[slice]:
         """Split the columns into runs that fit in a core's cache."""
@@ -191,6 +215,26 @@ def _stacked(matrices: Sequence[Matrix]) -> Matrix:
     return whole.toarray() if is_mostly_full else whole
 
 
+def _standardized_summaries(rows: Observations) -> Array:
+    """Return the squared length of each standardized residual, and one combination of it."""
+    variances = rows.columns.variances
+    precisions = 1 / np.where(variances > 0, variances, np.inf)
+    direction = np.cos(np.arange(rows.n_columns)) * np.sqrt(precisions)
+
+    def summarize(tile: slice) -> Array:
+        residuals = rows.residuals(tile)
+        return np.array([residuals**2 @ precisions[tile], residuals @ direction[tile]])
+
+    if not is_sparse(rows.matrix):
+        return np.array(sum(map(summarize, rows.tiles())))
+    matrix = rows.near_origin()
+    centres = rows.design * rows.counts @ matrix / rows.information[:, None]
+    lengths = matrix.power(2) @ precisions + centres**2 @ precisions @ rows.design**2
+    lengths -= 2 * np.sum(matrix @ (centres * precisions).T * rows.design.T, axis=1)
+    combination = matrix @ direction - centres @ direction @ rows.design
+    return np.array([np.maximum(lengths, 0.0), combination])
+
+
 def _least_squares_centres(rows: Observations) -> Array:
     return rows.design * rows.counts @ rows.matrix / rows.information[:, None]
 
@@ -216,7 +260,7 @@ def _dense_columns(rows: Observations) -> Columns:
     corrections = sums[:k] / rows.information[:, None]
     variances = (sums[k] - rows.information @ corrections**2) / rows.n
     variances = _without_rounding(variances, centres, rows)
-    share_of_zeros = sums[k + 2].sum() / matrix.size
+    share_of_zeros = sums[k + 2].sum() / (rows.n * rows.n_columns)
     return Columns(centres + corrections, variances, sums[k + 1] / rows.n, share_of_zeros)
 
 
@@ -236,7 +280,7 @@ def _sum_by_row(
             firsts[j] += count * size * residual
             squares[j] += count * square
             fourths[j] += count * square * square
-            zeros[j] += row[j] == 0
+            zeros[j] += count * (row[j] == 0)
 
 
 @compiled
@@ -255,7 +299,7 @@ def _sum_by_column(
             second += term if group[i] else 0.0
             squares += counts[i] * square
             fourths += counts[i] * square * square
-            zeros += column[i] == 0
+            zeros += counts[i] * (column[i] == 0)
         sums[1, j] = second  # With one group, the next line overwrites it.
         sums[0, j], sums[-3, j], sums[-2, j], sums[-1, j] = first, squares, fourths, zeros
 
@@ -273,7 +317,8 @@ def _sparse_columns(rows: Observations) -> Columns:
         stored = rows.counts @ _with_data(matrix, squares ** (order // 2))
         return (stored + np.sum(absent * (centres**2) ** (order // 2), axis=0)) / rows.n
 
-    share_of_zeros = 1 - np.count_nonzero(matrix.data) / (matrix.shape[0] * matrix.shape[1])
+    filled = np.repeat(rows.counts, np.diff(matrix.indptr)) @ (matrix.data != 0)
+    share_of_zeros = 1 - filled / (rows.n * rows.n_columns)
     return Columns(centres, _without_rounding(moment(2), centres, rows), moment(4), share_of_zeros)
 
 

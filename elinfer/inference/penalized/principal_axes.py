@@ -89,7 +89,7 @@ class PrincipalAxes:
         # A small group is cut into fewer parts, which the blocks then share.
         parts = [
             np.array_split(rng.permutation(group), min(count, max(len(group) // 16, 1)))
-            for group in map(np.flatnonzero, self.members)
+            for group in (self.rows.order[each > 0] for each in self.members)
         ]
         return [np.concatenate([each[b % len(each)] for each in parts]) for b in range(count)]
 

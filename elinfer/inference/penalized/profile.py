@@ -182,7 +182,7 @@ class PenalizedProfile(Profile):
         if self.whitening.ndim == 1:
             return PrincipalAxes(self.rows.divided(1 / self.whitening), 1.0)
         whitened = self.rows.near_origin() @ self.whitening
-        return PrincipalAxes(replace(self.rows, matrix=whitened), 1.0)
+        return PrincipalAxes(self.rows.rescaled(whitened), 1.0)
 
     def scaled(self, value: Array) -> Array:
         """Return a hypothesis in the units of `rows`."""

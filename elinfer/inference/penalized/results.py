@@ -8,6 +8,7 @@ import numpy as np
 
 from elinfer.data.sample import check_level
 from elinfer.display import Report, Table, format_value, read_only
+from elinfer.errors import InputError
 from elinfer.inference.calibrations.penalized import LeaveTwoOut
 from elinfer.inference.calibrations.resampling import Bootstrap
 from elinfer.inference.penalized.leave_two_out import Component
@@ -119,9 +120,10 @@ class PenalizedTest(Test):
         return None if scales is None else self._labels.by_column(scales.copy())
 
     def column_tests(self, n_resamples: int = 999) -> Any:
-        """Test each column, with the chance of any false rejection controlled.
+        """Test each column, allowing for the number of columns.
 
-        The p-values come from a step-down bootstrap of the largest absolute t statistic.
+        Each t statistic is compared with those of all columns in resamples: with the largest,
+        step by step, for the p-value, and with their number above it for the q-value.
 
         Parameters
         ----------
@@ -131,17 +133,21 @@ class PenalizedTest(Test):
         Returns
         -------
         data frame
-            ``estimate``, ``null``, ``t`` and the adjusted ``pvalue``, with a row for each column.
+            ``estimate``, ``null``, ``t``, ``pvalue`` and ``qvalue``, with a row for each column.
+            ``pvalue`` is adjusted for the chance of any false rejection, and ``qvalue`` for the
+            false discovery rate.
         """
         import pandas as pd
 
         profile, null = self._evaluation.profile, self._evaluation.value
         rows, count = profile.observations, Bootstrap(n_resamples).n_resamples
-        t, pvalues = step_down(rows, null, count, profile.options)
-        table = {"estimate": rows.estimate, "null": null, "t": t, "pvalue": pvalues}
+        tests = step_down(rows, null, count, profile.options)
+        table = {"estimate": rows.estimate, "null": null, **tests._asdict()}
         return pd.DataFrame(table, index=[profile.name(j) for j in range(profile.size)])
 
-    def drivers(self, alpha: float = 0.05, n_resamples: int | None = None) -> Any:
+    def drivers(
+        self, alpha: float = 0.05, n_resamples: int | None = None, *, control: str = "fwer"
+    ) -> Any:
         """Return the columns that differ from the hypothesis, the clearest first.
 
         A rejection that rests on many small differences may have none.
@@ -149,20 +155,26 @@ class PenalizedTest(Test):
         Parameters
         ----------
         alpha : float
-            The chance of naming any column wrongly.
+            The error rate allowed.
         n_resamples : int, optional
             By default 999, or more if `alpha` needs it.
+        control : {"fwer", "fdr"}
+            What `alpha` bounds: the chance of naming any column wrongly, or the expected share of
+            the named columns that are wrong.
 
         Returns
         -------
         data frame
-            The rows of `column_tests` whose p-value is at most `alpha`.
+            The rows of `column_tests` whose p-value, or q-value, is at most `alpha`.
         """
         alpha = check_level(alpha)
+        if control not in ("fwer", "fdr"):
+            raise InputError(f"control must be 'fwer' or 'fdr', got {control!r}")
         table = self.column_tests(
             max(999, round(10 / alpha)) if n_resamples is None else n_resamples
         )
-        return table[table["pvalue"] <= alpha].sort_values("t", key=abs, ascending=False)
+        adjusted = table["pvalue" if control == "fwer" else "qvalue"]
+        return table[adjusted <= alpha].sort_values("t", key=abs, ascending=False)
 
     def facts(self) -> dict[str, Any]:
         facts = {"p-value": f"{format_value(self.pvalue, 4)} ({self.calibration})"}

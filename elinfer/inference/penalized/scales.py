@@ -6,7 +6,6 @@ geometric mean of distances from the hypothesis. Its logarithm is a sum over row
 rows out of it multiplies each of them by a factor of its own, and one matrix serves all pairs.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,16 +68,16 @@ def scales_differ(rows: Observations) -> bool:
     if n < _FEWEST_UNASKED or np.count_nonzero(is_varying) < 2:
         return False
     variances, fourths = columns.variances[is_varying], columns.fourth_moments[is_varying]
+    # A rare event is not a small unit. Unlike a variance, this is the size of the events.
+    entries = np.sqrt(fourths / variances)
     if columns.share_of_zeros > 0.5:
-        # A rare event is not a small unit, so compare the entries that are not zero.
-        entries = np.sqrt(fourths / variances)
-        is_small = len(rows.counts) * rows.n_columns <= _LARGEST_SPARSE
+        is_small = n * rows.n_columns <= _LARGEST_SPARSE
         return is_small and bool(entries.max() > _OTHER_UNIT * np.median(entries))
     # Products of different rows, so that one outlier is not taken for a large scale.
     squared = (n * variances**2 - fourths) / (n - 1)
     if squared.mean() > _UNEVENNESS * variances.mean() ** 2:
         return True
-    return bool(_OTHER_UNIT**2 * variances.min() < variances.mean())
+    return bool(_OTHER_UNIT * entries.min() < np.median(entries))
 
 
 def may_be_biased(rows: Observations) -> bool:
@@ -112,9 +111,7 @@ def would_mislead(rows: Observations) -> bool:
 def _halves_log_ratios(rows: Observations) -> Array:
     """Return the columns' log ratios of the two samples' spreads, from each half of the rows."""
     deviations = np.sqrt(np.where(rows.columns.variances > 0, rows.columns.variances, np.inf))
-    # Dealing the rows out by this key makes the halves free of the rows' order and of units.
-    key = sum(rows.residuals(tile) ** 2 @ deviations[tile] ** -2 for tile in rows.tiles())
-    ranked = rows.origin[np.argsort(np.asarray(key)[rows.origin])]
+    ranked = rows.origin[rows.order]
     halves = [ranked[rows.group[ranked] == group][half::2] for group in (0, 1) for half in (0, 1)]
 
     def spreads(tile: slice) -> Array:
@@ -179,7 +176,7 @@ class Rescaler:
             scales[tile] = self._fill(matrix, tile, departure[tile], plausible[tile])
 
         thread_map(fill, rows.tiles())
-        return replace(rows, matrix=matrix), scales
+        return rows.rescaled(matrix), scales
 
     def _typical_t(self, departure: Array) -> float:
         """Return the root mean square of the t statistics of the columns that vary."""
@@ -195,7 +192,7 @@ class Rescaler:
         floors[floors == 0] = 1.0
         # Single precision is ample for a scale, and its logarithms are several times quicker.
         logs = _squares_plus_one(distances, 1 / floors)
-        totals = rows.counts.astype(np.float32) @ np.log(logs, out=logs)
+        totals = rows.counts @ np.log(logs, out=logs)
         logs -= totals / 2
         logs *= 1 / (rows.n - 2)
         scales = floors * np.exp(totals / (2 * rows.n))
@@ -211,7 +208,7 @@ class Rescaler:
         """
         rows, mass = self.rows, self.rows.counts * self.rows.sizes
         excess, above = _positive_parts(residuals, rows.counts, mass)
-        sides = excess / np.maximum([above, mass.sum() - above], mass.min())
+        sides = excess / np.maximum([above, mass.sum() - above], rows.sizes.min())
         low, high = sides * max(
             1.0, 5 * float(np.sum(1 / rows.information)) ** 0.5 * rows.sizes.mean()
         )

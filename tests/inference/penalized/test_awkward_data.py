@@ -75,3 +75,12 @@ def test_too_few_rows_are_named():
         elinfer.two_sample(X[:3], Y)
     with pytest.raises(InputError, match=r"singular; use a Ridge$"):
         elinfer.mean(X, penalty=elinfer.Bartolucci(1.0))
+
+
+@pytest.mark.parametrize("offset", [0, 5])
+def test_a_rare_event_is_not_taken_for_a_small_unit(offset):
+    x = np.random.default_rng(0).integers(17, size=(40, 30)) * 1.0
+    rare, small = x.copy(), x.copy()
+    rare[:, 0], small[:, 0] = np.arange(40) == 0, x[:, 0] / 100
+    assert elinfer.mean(rare + offset).test().scales is None
+    assert elinfer.mean(small + offset).test().scales is not None

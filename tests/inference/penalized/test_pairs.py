@@ -129,4 +129,17 @@ def test_column_moments_in_every_layout(layout, second):
     assert_allclose(columns.variances[1:], np.mean(residuals**2, axis=0)[1:], rtol=1e-6)
     assert_allclose(columns.fourth_moments[1:], np.mean(residuals**4, axis=0)[1:], rtol=1e-5)
     assert columns.variances[0] == 0
-    assert columns.share_of_zeros == pytest.approx(np.mean(x == 0))
+    assert columns.share_of_zeros == pytest.approx(np.mean(np.vstack(parts) == 0))
+
+
+def test_variance_allows_for_rows_that_have_copies():
+    """With two copies of a type on average, products alone show a seventh of the variance."""
+    rng, types, distances, variances = np.random.default_rng(0), np.eye(60) - 1 / 60, [], []
+    for _ in range(300):
+        counts = rng.multinomial(120, np.full(60, 1 / 60))
+        rows = Observations.plain(np.repeat(types, counts, axis=0))
+        axes = PrincipalAxes(rows)
+        test = DistanceTest(axes, [1e-4]).distances[0]
+        distances.append(test.pairs.distance(axes.coordinates(rows.estimate)) * axes.unit**2)
+        variances.append((test.deviation * axes.unit**2) ** 2)
+    assert 0.6 < np.mean(variances) / np.var(distances) < 1.6
