@@ -17,7 +17,39 @@ class _Run(threading.local):
     passes, started, ended = 0, 0.0, -math.inf
 
 
-_run = _Run()
+class _Work(threading.local):
+    """The outermost `working` block of this thread."""
+
+    name, started = "", 0.0
+    bar: Any = None
+
+
+_run, _work = _Run(), _Work()
+
+
+@contextmanager
+def working(name: str) -> Iterator[None]:
+    """Count the steps of work whose length is unknown, once it has taken long."""
+    if _work.name:
+        yield
+        return
+    _work.name, _work.started = name, time.monotonic()
+    try:
+        yield
+    finally:
+        bar, _work.bar, _work.name = _work.bar, None, ""
+        if bar is not None:
+            bar.close()
+
+
+def count_step() -> None:
+    """Add one to the steps that `working` shows. It is cheap enough for any loop over solves."""
+    if _work.bar is not None:
+        _work.bar.update()
+    elif _work.name and time.monotonic() - _work.started >= _DELAY_IN_SECONDS:
+        from tqdm.auto import tqdm
+
+        _work.bar = tqdm(desc=_work.name, unit=" steps", leave=False, disable=None)
 
 
 def with_progress(items: Iterable[Any], name: str, total: int | None) -> Any:

@@ -15,6 +15,7 @@ from elinfer.inference.laws import ChiSquare, Law
 from elinfer.inference.profile import Profile
 from elinfer.inference.results import Test
 from elinfer.program.status import Status
+from elinfer.progress import count_step, working
 
 _NO_SPREAD = (
     "The rows do not vary in some direction, and the test assumes that the population does not "
@@ -37,10 +38,13 @@ class Calibrated:
 
     @cached_property
     def law(self) -> Law | None:
-        return self.calibration.law(self.deciding)
+        with working("calibrating"):
+            count_step()
+            return self.calibration.law(self.deciding)
 
     def test(self, value: Array, labels: Labels = NO_LABELS, notes: tuple[str, ...] = ()) -> Test:
-        evaluation = self.profile.at(value)
+        with working("testing"):
+            evaluation = self.profile.at(value)
         # The solve has found the rank, so χ² needs no further pass over the data.
         law = ChiSquare(evaluation.df) if type(self.calibration) is Asymptotic else self.law
         if law is None:
@@ -72,6 +76,7 @@ class Calibrated:
         critical = self.law.critical(alpha)
         return critical if critical < self.deciding.largest_statistic else np.inf
 
+    @working("searching")
     def reach(self, directions: Array, alpha: float) -> Array:
         """Return how far the accepted values extend along directions one standard error long."""
         thresholds, centre = np.full(len(directions), self.threshold(alpha)), self.deciding.estimate

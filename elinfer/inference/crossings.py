@@ -6,6 +6,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError
+from elinfer.progress import count_step
 
 #: Takes the numbers of some rays and a distance on each, and returns the statistics there:
 #: infinity where there are no weights, and NaN where the solver failed.
@@ -34,6 +35,7 @@ def find_crossings(statistics: RayStatistics, criticals: Array, *, may_jump: boo
     for _ in range(_MAX_ROUNDS):
         if not rays.size:
             return ends
+        count_step()
         here = distance[rays]
         miss = np.sqrt(np.maximum(statistics(rays, here), 0)) - goal[rays]
         is_inside = miss < 0

@@ -25,6 +25,7 @@ from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.regions import Region
 from elinfer.inference.results import Frozen, Test
 from elinfer.program.status import Status
+from elinfer.progress import working
 from elinfer.resources import require_memory, spans
 from elinfer.sampling.design import Design, Pooling
 
@@ -130,6 +131,7 @@ class Fit(Frozen):
             found[span] = self._pvalues_at(rows, np.zeros(len(rows)), errors, floor)
         return found
 
+    @working("p-values")
     def _pvalues_at(self, rows: Array, goals: Array, errors: Array, floor: float) -> Array:
         """Test ``row @ θ = goal`` for each linear function whose standard error is not NaN."""
         found, places = np.full(len(rows), np.nan), np.flatnonzero(np.isfinite(errors))
@@ -364,6 +366,7 @@ class Fit(Frozen):
             return [part.gaps(alpha) for part in parts]
         return self._whole.deciding.gaps(rows, np.array([part.threshold(alpha) for part in parts]))
 
+    @working("intervals")
     def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
         self._profile.confirm()
         size, known = self._profile.size, self._ends
@@ -380,8 +383,9 @@ class Fit(Frozen):
 
     def _checked_intervals(self, rows: Array, alpha: float) -> Array:
         ends = np.full((len(rows), 2), np.nan)
-        if (is_shown := ~self._is_blind(rows)).any():
-            ends[is_shown] = self._intervals(rows[is_shown], alpha)
+        shown = np.flatnonzero(~self._is_blind(rows))
+        for span in spans(len(shown), _AT_ONCE):
+            ends[shown[span]] = self._intervals(rows[shown[span]], alpha)
         return ends
 
     def _intervals(self, rows: Array, alpha: float) -> Array:
@@ -428,6 +432,7 @@ class Fit(Frozen):
         part.threshold(alpha)  # An alpha that the resamples cannot resolve is refused now.
         return Region(alpha=alpha, names=names, _part=part, _n_points=n_points)
 
+    @working("comparisons")
     def compare(
         self, lhs: Any, rhs: Any = None, alpha: float = 0.05, names: Sequence[str] | None = None
     ) -> Comparisons:
@@ -458,15 +463,33 @@ class Fit(Frozen):
         if names is not None and len(names) != len(rows):
             raise InputError(f"names must have length {len(rows)}, but has length {len(names)}")
         family = self._family(len(rows), lambda root: root @ rows.T)
-        tests = [self._checked_test(rows[[k]], values[[k]]) for k in range(len(rows))]
+        statistics, pvalues, calibration = self._each_test(rows, values)
         lower, upper = self._checked_intervals(rows, family.level(alpha)).T
         return Comparisons(
             names=list(names or (f"row {k}" for k in range(len(rows)))),
             estimate=rows @ self._profile.estimate, lower=lower, upper=upper,
-            statistic=np.array([test.statistic for test in tests]),
-            pvalue=family.adjust(np.array([test.pvalue for test in tests])),
-            alpha=alpha, calibration=tests[0].calibration,
+            statistic=statistics, pvalue=family.adjust(pvalues), alpha=alpha,
+            calibration=calibration,
         )  # fmt: skip
+
+    def _each_test(self, rows: Array, values: Array) -> tuple[Array, Array, str]:
+        """Return each equation's statistic and p-value, and the first one's calibration."""
+        statistics, pvalues = np.full((2, len(rows)), np.nan)
+        if self._profile.searches_jointly and self._whole.deciding is self._profile:
+            shown = np.flatnonzero(~self._is_blind(rows))
+            for own in (shown[span] for span in spans(len(shown), _AT_ONCE)):
+                ceilings = np.full(len(own), np.inf)
+                statistics[own] = self._statistics(rows[own], values[own], ceilings)
+        for k in range(len(rows)):
+            # Only a test names its calibration, so the first is always run.
+            if k and not np.isnan(statistics[k]) and (law := self._part(rows[[k]]).law):
+                pvalues[k] = law.pvalue(statistics[k])
+                continue
+            test = self._checked_test(rows[[k]], values[[k]])
+            statistics[k], pvalues[k] = test.statistic, test.pvalue
+            if k == 0:
+                calibration = test.calibration
+        return statistics, pvalues, calibration
 
     def pairwise(self, alpha: float = 0.05, params: Any = None, control: Any = None) -> Comparisons:
         """Compare all pairs of parameters, or each with a control, at a family-wise alpha."""
@@ -545,6 +568,7 @@ class Fit(Frozen):
         """Return the parameter of each level of a factor, and None for the base level."""
         return None
 
+    @working("profile")
     def plot_profile(self, param: Any = 0, alpha: float = 0.05, ax: Any = None) -> Any:
         """Plot one parameter's statistic with its interval, and return the Matplotlib axes."""
         alpha, chosen = check_level(alpha), self._chosen([param])
@@ -593,6 +617,7 @@ class Fit(Frozen):
             facts["augmentation"] = self._profile.options.augment
         return facts
 
+    @working("summary")
     def summary(self, alpha: float = 0.05) -> Report:
         """Return the estimates, errors, p-values against zero and intervals, ready to print."""
         shown = list(range(min(self._profile.size, _SUMMARY_ROWS)))

@@ -1,6 +1,7 @@
 """The profile of ratios of weighted sums, such as the means of domains."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property, partial
 
 import numpy as np
@@ -104,7 +105,22 @@ class RatioProfile(Profile):
         return Evaluation(solution.statistic, solution.status, self.df, solution)
 
     def reach(self, directions: Array, criticals: Array) -> Array:
-        return (super().reach if self._is_plain else self._model.reach)(directions, criticals)
+        if not self._is_plain:
+            return self._model.reach(directions, criticals)
+        return Profile.reach(self._brief(), directions, criticals)
+
+    def _brief(self) -> "RatioProfile":
+        """Return this profile with the rows outside its domains, which are all zero, as one row."""
+        if not isinstance(self._source, InMemory):
+            return self
+        rows, mass = self._source.whole()
+        if (is_inside := rows.any(axis=1)).all():
+            return self
+        mass, brief = np.ones(len(rows)) if mass is None else mass, copy(self)
+        brief._source = InMemory(
+            np.pad(rows[is_inside], ((0, 1), (0, 0))), np.append(mass[is_inside], mass @ ~is_inside)
+        )
+        return brief
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
         return (super().intervals if self._is_plain else self._model.intervals)(rows, criticals)

@@ -14,8 +14,10 @@ from elinfer.inference.fit import Fit, describe
 from elinfer.inference.options import Options
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, known_columns
+from elinfer.progress import working
 
 
+@working("fitting")
 def fit_equations(
     title: str, equations: Equations, sample: Sample, call: Call, names: Sequence[Any] | None
 ) -> Fit:

@@ -131,6 +131,7 @@ class Variables:
         base = np.where(counts, base, 0.0)
         if self.domains is None:
             return Terms(values, np.broadcast_to(base, values.shape))
-        members = self.domains(chunk)
-        numerators = (values[:, :, None] * members[:, None, :]).reshape(len(chunk), len(self.names))
-        return Terms(numerators, np.tile(base * members, values.shape[1]))
+        # Each estimate's column is read on its own, so it is stored in one piece.
+        members = np.ascontiguousarray(self.domains(chunk).T)
+        numerators = np.vstack([column * members for column in values.T])
+        return Terms(numerators.T, np.tile(base.T * members, (values.shape[1], 1)).T)

@@ -12,6 +12,7 @@ from elinfer.data.columns import as_frame
 from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Reader
 from elinfer.data.sample import as_vector
 from elinfer.errors import ConvergenceError, InputError
+from elinfer.progress import count_step, working
 from elinfer.sampling.stages import Stages
 
 # In every scheme the replicates average to the design weights; multipliers miss them by far more.
@@ -56,10 +57,12 @@ class Replicates:
             )
         self.df = max(int(np.linalg.matrix_rank(gram, hermitian=True, rtol=1e-10)) - 1, 1)
 
+    @working("replicates")
     def each(self, function: Callable[[Reader], Any]) -> list[Any]:
         """Apply a function to every replicate, and name the one on which it fails."""
         results = []
         for name, reader in zip(self.names, self.readers, strict=True):
+            count_step()
             try:
                 results.append(function(reader))
             except (InputError, ConvergenceError) as error:

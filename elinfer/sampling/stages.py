@@ -259,7 +259,7 @@ class Stages:
         return self._sums(values, self.clusters, self.n_units)
 
     def _sums(self, values: Reader, groups: Reader, count: int) -> Matrix:
-        return self.table.fold(lambda chunk: (membership(groups(chunk), count) @ values(chunk),))[0]
+        return self.table.fold(lambda chunk: (membership(chunk[groups], count) @ values(chunk),))[0]
 
     def spread(self, values: Reader) -> Spread:
         """Return the sampling variance of the columns' sums."""

@@ -14,7 +14,7 @@ from elinfer.inference.calibrations.base import Calibration
 from elinfer.inference.laws import Law, Resampled
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Profile, Units
-from elinfer.progress import with_progress
+from elinfer.progress import count_step, with_progress
 from elinfer.resources import require_memory, thread_count, thread_map
 
 MAX_RESAMPLES = 10_000_000
@@ -40,6 +40,7 @@ def resample(
     step = _BATCHES_PER_THREAD * thread_count() if is_threaded else 1
 
     def run(start: int) -> Array:
+        count_step()
         return resampler(options.generator(start), min(size, n_resamples - start))
 
     if len(starts) <= step:

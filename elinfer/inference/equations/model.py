@@ -93,6 +93,10 @@ class Model(ABC):
             yield Tile(own, ALL, scores, partial(sums, own, conditions))
             own = slice(own.stop, own.stop + max(4 * TILE_CELLS // conditions[0].size, 1))
 
+    def groups(self) -> tuple[Array, Array] | None:
+        """Return each row's value and group, if the parameters are just the groups' means."""
+        return None
+
     def pooled(self, pooling: Pooling) -> "Model":
         """Return the model of a design's units."""
         return Pooled(self, pooling)

@@ -18,6 +18,7 @@ from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import Divergence
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
+from elinfer.progress import count_step
 from elinfer.sampling.design import Design, Pooling
 
 _CELLS_PER_BATCH = 2**17
@@ -275,9 +276,11 @@ class MemoryObjective(Objective):
         return Augmented(self.model, kind, masses), extended_masses(kind, masses)
 
     def fold(self, task: ModelTask, masses: Array | None = None) -> tuple[Any, ...]:
+        count_step()
         return task(*self._with_masses(masses))
 
     def solve(self, thetas: Array, starts: Array, masses: Array | None) -> Batch:
+        count_step()
         model, masses = self._with_masses(masses)
         conditions = model.moments(thetas)
         is_defined = np.isfinite(conditions.sum(axis=(1, 2)))

@@ -14,6 +14,7 @@ from elinfer.inference.equations.chord import Chord
 from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.estimation import Estimate, enter
 from elinfer.inference.equations.objective import MemoryObjective, State
+from elinfer.inference.equations.pairs import Pairs
 from elinfer.inference.equations.rays import Rays
 from elinfer.inference.equations.search import Search
 from elinfer.inference.laws import Law
@@ -55,6 +56,15 @@ class Setting:
     @cached_property
     def chord(self) -> Chord | None:
         return Chord.of(self.fitted)
+
+    @cached_property
+    def pairs(self) -> Pairs | None:
+        return Pairs.of(self.fitted.continuation.objective)
+
+    def shortcut(self, slopes: Array) -> Chord | Pairs | None:
+        """Return what searches many linear functions at once, ahead of the continuation."""
+        are_pairs = np.all(np.count_nonzero(slopes, axis=1) == 2)
+        return self.pairs if are_pairs and self.pairs else self.chord
 
     @cached_property
     def row_leverage(self) -> Array:
@@ -171,15 +181,16 @@ class ModelProfile(Profile):
         found = np.full(len(rows), np.nan)
         if self.fitted.is_weak:
             return found
-        if isinstance(self.contrast, Linear) and (chord := self.setting.chord):
-            rises = values - rows @ self.estimate
-            found = chord.statistics(rows @ self.contrast.matrix, rises, ceilings)
+        if isinstance(self.contrast, Linear):
+            slopes = rows @ self.contrast.matrix
+            if shortcut := self.setting.shortcut(slopes):
+                found = shortcut.statistics(slopes, values - rows @ self.estimate, ceilings)
         if (hard := np.flatnonzero(np.isnan(found))).size:
             hypotheses = self._hypotheses(values[hard, None], rows[hard, None])
             state, lowest = self.fitted.copies(len(hard)), self.fitted.minimum
             minima = self.continuation.follow(state, hypotheses, lowest + ceilings[hard])
             found[hard] = np.minimum(self.fitted.excess(minima, state.thetas), ceilings[hard])
-        return np.where(found < self.fitted.trusted, found, np.nan)
+        return np.where(found <= self.fitted.trusted, found, np.nan)
 
     def _hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:
         rows = np.tile(np.eye(self.size), (len(values), 1, 1)) if rows is None else rows
@@ -288,12 +299,11 @@ class ModelProfile(Profile):
         ends = np.full((len(rows), 2), np.nan)
         if self._search.is_cold:
             return ends
-        if isinstance(self.contrast, Linear) and (chord := self.setting.chord):
+        if isinstance(self.contrast, Linear):
             slopes = rows @ self.contrast.matrix
-            below, above = np.split(
-                chord.reach(np.vstack([-slopes, slopes]), np.tile(criticals, 2)), 2
-            )
-            ends = (rows @ self.estimate)[:, None] + np.column_stack([-below, above])
+            if shortcut := self.setting.shortcut(slopes):
+                rises = shortcut.reach(np.vstack([-slopes, slopes]), np.tile(criticals, 2))
+                ends = (rows @ self.estimate)[:, None] + rises.reshape(2, -1).T * [-1, 1]
         if (is_hard := np.isnan(ends).any(axis=1)).any():
             ends[is_hard] = self._search.own_ends(rows[is_hard], criticals[is_hard])
         return ends

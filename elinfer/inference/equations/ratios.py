@@ -56,6 +56,10 @@ class Ratios(Model):
             scores = multipliers @ self.a[:, rows] - (multipliers * thetas) @ self.b[:, rows]
             yield Tile(ALL, rows, scores, partial(sums, rows))
 
+    def groups(self) -> tuple[Array, Array] | None:
+        is_partition = np.all(np.count_nonzero(self.b, axis=0) == 1) and np.all(self.b.sum(0) == 1)
+        return (self.a.sum(axis=0), self.b.argmax(axis=0)) if is_partition else None
+
     def regressors(self, theta: Array, mass: Array) -> Array:
         return np.sqrt(np.abs(self.b) * mass)
 

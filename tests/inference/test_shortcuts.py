@@ -1,4 +1,4 @@
-"""The chord method must give what the continuation gives, or nothing."""
+"""The searches that run ahead of the continuation must give what it gives, or nothing."""
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ import elinfer
 from elinfer.inference.equations import assembly
 from elinfer.inference.equations.chord import Chord
 from elinfer.inference.equations.model import Pooled, PooledAffine
+from elinfer.inference.equations.search import Search
 
 _rng = np.random.default_rng(0)
 _x, _z, _v, _e = _rng.normal(size=(4, 600))
@@ -51,7 +52,7 @@ def answers(fit):
 def check_against_the_continuation(build, monkeypatch):
     fit = build()
     with monkeypatch.context() as patch:
-        patch.delattr(type(fit._profile), "_followed_intervals")
+        patch.delattr(Search, "own_ends")
         found = answers(fit)
     monkeypatch.setattr(Chord, "of", lambda fitted: None)
     assert_allclose(found, answers(build()), atol=1e-6)
@@ -86,3 +87,20 @@ def test_clusters_of_a_linear_model_need_only_their_cross_products():
     both = (each.derivatives(thetas, multipliers, weights, stencil) for each in (model, plain))
     for ours, theirs in zip(*both, strict=True):
         assert_allclose(ours, theirs, atol=1e-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"freq_weights": DATA.n[:50] + 1}, {"divergence": "et"}])
+def test_comparisons_agree_with_single_tests(options):
+    # The groups differ in size, and the last lies beyond the others' ranges.
+    groups = np.repeat([0, 1, 2, 3], [9, 12, 14, 15])
+    shifts = np.array([0, 0.3, 2, 1 if "divergence" in options else 9])
+    fit = elinfer.anova(DATA.y[:50] + shifts[groups], groups, **options).fit
+    rows = np.array([[-1, 1, 0, 0], [1, 0, -1, 0], [0, 2, 0.5, 0], [0, 0, -1, 1], [-1, 0, 0, 1]])
+    values = [0, -0.5, 1, 0, 0]
+    expected = [fit.test(v, row[None]).statistic for row, v in zip(rows, values, strict=True)]
+    found = fit.compare(rows, values)
+    assert_allclose(found.statistic, expected, rtol=1e-6)
+    for ends in (found.lower, found.upper):
+        own = [fit.test(end, row[None]).pvalue for row, end in zip(rows, ends, strict=True)]
+        assert_allclose(own, own[0], rtol=1e-5)
+        assert 0.05 / len(rows) < own[0] < 0.05
