@@ -19,7 +19,7 @@ from elinfer.progress import count_step, working
 
 _NO_SPREAD = (
     "The rows do not vary in some direction, and the test assumes that the population does not "
-    "either. For a rare event that was never seen, use an exact binomial test."
+    "either."
 )
 
 
@@ -102,5 +102,7 @@ class Calibrated:
         line = self.deciding
         if self.law is not None:
             return line.intervals(np.eye(1), np.array([self.threshold(alpha)]))[0]
+        if (ends := self.calibration.interval(line, alpha)) is not None:
+            return ends
         steps = np.array([-1.0, 1.0]) * line.errors[0]
         return line.estimate[0] + (steps * self.reach(steps[:, None], alpha) if line.df else steps)

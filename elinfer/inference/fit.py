@@ -109,7 +109,9 @@ class Fit(Frozen):
 
     @cached_property
     def _errors(self) -> Array:
-        return np.where(self._is_blind(), np.nan, self._profile.errors)
+        root = self._profile.linearized()
+        errors = self._profile.errors if root is None else np.linalg.norm(root, axis=0)
+        return np.where(self._is_blind(), np.nan, errors)
 
     def _is_blind(self, rows: Array | None = None) -> Array:
         return self._profile.is_blind(rows)
@@ -126,8 +128,10 @@ class Fit(Frozen):
     def _pvalues(self, chosen: list[int], floor: float = 0.0) -> Array:
         """Return p-values against zero. One below `floor` may come from a nearer value."""
         found = np.full(len(chosen), np.nan)
+        # A share without events reports no error, but it has a p-value.
+        scales = np.where(self._is_blind(), np.nan, self._profile.errors)
         for span in spans(len(chosen), _AT_ONCE):
-            rows, errors = selector(chosen[span], self._profile.size), self._errors[chosen[span]]
+            rows, errors = selector(chosen[span], self._profile.size), scales[chosen[span]]
             found[span] = self._pvalues_at(rows, np.zeros(len(rows)), errors, floor)
         return found
 
@@ -195,7 +199,8 @@ class Fit(Frozen):
         """Return the estimates' covariance matrix."""
         self._profile.confirm()
         require_memory(self._profile.size, self._profile.size, "the covariance", copies=2)
-        root = np.where(self._is_blind(), np.nan, self._profile.root)
+        root = self._profile.linearized()
+        root = np.where(self._is_blind(), np.nan, self._profile.root if root is None else root)
         return self._table(root.T @ root, self.names, self.names)
 
     def _table(self, values: Array, index: Sequence[Any], columns: Sequence[Any]) -> Any:
@@ -211,7 +216,7 @@ class Fit(Frozen):
 
     def _calibrate(self, profile: Profile) -> Calibrated:
         """Calibrate the profile of a part of the parameters, as the whole if it has no own way."""
-        if profile.calibrations is not None:
+        if profile.calibrations is not None or not self._whole.calibration.is_inherited:
             return Calibrated(profile, *choose(profile))
         return Calibrated(profile, self._whole.calibration)
 
@@ -255,6 +260,10 @@ class Fit(Frozen):
         test = self._checked_test(matrix, vector)
         if not side:
             return test
+        if self._profile.has_shares and not np.isnan(test.pvalue):
+            part = self._part(matrix)
+            if (exact := part.calibration.one_sided_pvalue(part.profile, vector, side)) is not None:
+                return replace(test, pvalue=exact, alternative=alternative)
         estimate = self._profile.estimate if matrix is None else matrix @ self._profile.estimate
         half = test.pvalue / 2
         pvalue = half if side * (estimate - vector)[0] > 0 else 1 - half
@@ -325,6 +334,10 @@ class Fit(Frozen):
             warnings.warn(self._blind_note(), ElinferWarning, stacklevel=2)
         if side:
             ends[~np.isnan(ends[:, 0]), int(side > 0)] = side * np.inf
+            for k in np.flatnonzero(~np.isnan(ends[:, 0]) & self._profile.has_shares):
+                part = self._part(selector([chosen[k]], self._profile.size))
+                if (bound := part.calibration.bound(part.profile, alpha / 2, side)) is not None:
+                    ends[k, int(side < 0)] = bound
         return self._table(ends, [self.names[j] for j in chosen], ["lower", "upper"])
 
     def conf_set(self, param: Any, alpha: float = 0.05) -> list[tuple[float, float]]:
@@ -575,8 +588,8 @@ class Fit(Frozen):
         row = selector(chosen, self._profile.size)
         part, ends = self._part(row), self._checked_intervals(row, alpha)[0]
         line = part.deciding
-        centre, error = line.estimate[0], self._errors[chosen[0]]
-        if not error > 0:
+        centre, error = line.estimate[0], line.errors[0]
+        if np.isnan(ends).any() or not (error > 0 and np.isfinite(centre)):
             raise InputError(f"{self.names[chosen[0]]!r} has no error, and so no profile")
         widths = np.where(np.isfinite(ends), 1.4 * np.abs(ends - centre), 8 * error)
         values = centre + np.concatenate(

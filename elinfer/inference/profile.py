@@ -65,6 +65,8 @@ class Profile(ABC):
     searches_jointly = False
     #: Whether `influence` or else `kurtosis` describes independent units.
     has_influence = False
+    #: Whether some parameters rest on columns of zeros and ones.
+    has_shares = False
 
     @property
     @abstractmethod
@@ -107,6 +109,10 @@ class Profile(ABC):
     def errors(self) -> Array:
         """The standard errors."""
         return np.hypot.reduce(self.root, axis=0, initial=0.0)
+
+    def linearized(self) -> Array | None:
+        """Return the root of the covariance to report, if `root` is only a scale for searches."""
+        return None
 
     def fisher_law(self) -> Law:
         """Return Hotelling's law for the statistic."""

@@ -12,6 +12,7 @@ from elinfer.inference import contrasts
 from elinfer.inference.contrasts import Smooth, selector
 from elinfer.inference.fit import Fit
 from elinfer.inference.profile import involves
+from elinfer.inference.proportions.profile import ProportionProfile
 from elinfer.inference.results import Test
 
 _POINTS_CHECKED = 65
@@ -130,7 +131,9 @@ def transformed(fit: Fit, function: Callable[[Any], Any], names: Any) -> Fit:
     steps = np.clip(1e-8 * np.abs(profile.estimate), 1e-5 * errors, 1e-2 * errors)
     contrast = Smooth(named, steps)
     value = contrast.value(profile.estimate[None])[0]
-    if not np.isfinite(value).all():
+    # A ratio over a share without events has no finite estimate, but it has an interval.
+    has_limit = isinstance(profile, ProportionProfile) and profile.is_finite_inside(contrast)
+    if not np.isfinite(value).all() and not has_limit:
         raise InputError(f"function is not finite at the estimate: it gives {value}")
     names = [names] if isinstance(names, str) else names
     if names is None and isinstance(function, np.ufunc):

@@ -21,12 +21,31 @@ from elinfer.inference.penalized.fit import penalized_fit, unpenalized
 from elinfer.inference.penalized.leave_two_out import FEWEST_ROWS
 from elinfer.inference.penalized.observations import Observations
 from elinfer.inference.profile import Evaluation, Profile
+from elinfer.inference.proportions.profile import with_shares
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.groups import fit_groups
 from elinfer.models.means import independent_rows, too_few_rows
+from elinfer.models.proportions import binary_columns, shares_of_groups
 from elinfer.sampling.design import design_of
 
 _SEPARATE = "the samples are separate, and in memory"
+_SAMPLES = ["the first sample", "the second sample"]
+
+
+class TwoSample(Fit):
+    """The fit of a difference of means, with the means themselves."""
+
+    _samples: tuple[Sample, Sample]
+
+    @cached_property
+    def means(self) -> Fit:
+        """The fit of both means, named "x" and "y", or "x: column" and so on if there are more."""
+        names = ["x", "y"]
+        if len(self.names) > 1:
+            names = [f"{side}: {column}" for side in names for column in self.names]
+        both, groups = _stacked(*self._samples, may_share=True)
+        call = Call(self._profile.options)
+        return fit_groups("Means of x and y", both, groups, _SAMPLES, np.eye(2), call, names)
 
 
 def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]) -> Fit:
@@ -45,6 +64,8 @@ def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]
     Returns
     -------
     Fit
+        Unless the test is penalized, its ``means`` is the fit of the two means, named "x" and
+        "y", whose `transform` gives their ratio.
 
     Examples
     --------
@@ -53,6 +74,9 @@ def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]
     >>> fit = elinfer.two_sample(rng.exponential(2, 40), rng.exponential(1, 70))
     >>> fit.test(0).pvalue < 0.05
     True
+    >>> risks = elinfer.two_sample([1] * 5 + [0] * 45, [0] * 50).means
+    >>> risks.transform(lambda m: m["x"] / m["y"]).conf_int().round(2)
+    array([[1.35,  inf]])
     """
     call = Call.of(options)
     call.refuse("two_sample", _SEPARATE, "blocks", "margins", "subsample")
@@ -71,9 +95,11 @@ def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]
         return penalized_difference(first, second, shared, call.options, scale)
     if d >= n:
         raise InputError(too_few_rows(n, d))
-    if shared is not None:
-        return Fit(shared, describe_difference(first, second, shared))
-    return _difference(first, second, call.options)
+    if shared is None:
+        fit = _difference(first, second, call.options)
+    else:
+        fit = _shared_difference(first, second, shared)
+    return TwoSample(fit._profile, fit._description, _samples=(first, second))
 
 
 def _side(call: Call, side: int) -> Call:
@@ -106,8 +132,8 @@ def _matched(first: Sample, second: Sample) -> Sample:
     return replace(second, matrix=matrix, labels=second.labels._replace(columns=ours))
 
 
-def _difference(first: Sample, second: Sample, options: Options) -> Fit:
-    """Fit the difference of two independent samples' means."""
+def _stacked(first: Sample, second: Sample, may_share: bool) -> tuple[Sample, Array]:
+    """Return the rows of both samples as one, and the sample that each came from."""
     sizes = first.matrix.shape[0], second.matrix.shape[0]
     both = Sample(
         np.vstack([to_dense(first.matrix), to_dense(second.matrix)]),
@@ -119,14 +145,31 @@ def _difference(first: Sample, second: Sample, options: Options) -> Fit:
         both.mass = np.concatenate(
             [np.ones(n) if each.mass is None else each.mass for each, n in pairs]
         )
-    if first.clusters is not None or second.clusters is not None:
+    if may_share and first.cluster_labels is not None and second.cluster_labels is not None:
+        import pandas as pd
+
+        own, other = (pd.Index(each.cluster_labels).take(each.clusters) for each in (first, second))
+        both.clusters = own.append(other).factorize()[0]
+    elif first.clusters is not None or second.clusters is not None:
         own, other = (np.arange(n) if each.clusters is None else each.clusters for each, n in pairs)
         both.clusters = np.concatenate([own, other + own.max() + 1])
-    groups = np.repeat([0, 1], sizes)
+    return both, np.repeat([0, 1], sizes)
+
+
+def _difference(first: Sample, second: Sample, options: Options) -> Fit:
+    """Fit the difference of two independent samples' means."""
     return fit_groups(
-        "Mean of x minus mean of y", both, groups, ["the first sample", "the second sample"],
+        "Mean of x minus mean of y", *_stacked(first, second, may_share=False), _SAMPLES,
         np.array([[1.0, -1.0]]), Call(options), first.labels.columns,
     )  # fmt: skip
+
+
+def _shared_difference(first: Sample, second: Sample, shared: MeanProfile) -> Fit:
+    """Fit the difference of two samples' means that have clusters in common."""
+    both, groups = _stacked(first, second, may_share=True)
+    shares = shares_of_groups(both, groups, binary_columns(both, shared.options))
+    profile = with_shares(shared, shares, np.kron([[1.0, -1.0]], np.eye(shared.size)))
+    return Fit(profile, describe_difference(first, second, shared))
 
 
 def shared_cluster_means(x: Sample, y: Sample, options: Options) -> MeanProfile | None:

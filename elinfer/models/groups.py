@@ -13,11 +13,13 @@ from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear, selector
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.ratios import Ratios
-from elinfer.inference.fit import Fit
+from elinfer.inference.fit import Fit, describe
 from elinfer.inference.multiple import Comparisons
+from elinfer.inference.proportions.profile import ProportionProfile
 from elinfer.inference.results import Test
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import fit_equations
+from elinfer.models.proportions import binary_columns, shares_of_groups
 from elinfer.program.basis import whiten
 from elinfer.program.rows import Rows
 
@@ -39,40 +41,69 @@ def fit_groups(
         Rows.of(x[groups == k], None if sample.mass is None else sample.mass[groups == k])
         for k in range(count)
     ]
-    # Among several groups, one without spread loses only its own interval.
-    varied = sum(rows.total > 1 and np.ptp(rows.whole().dense) > 0 for rows in members)
+    is_binary, d = binary_columns(sample, call.options), x.shape[1]
     for rows, label in zip(members, labels, strict=True):
-        if len(combine) == 1 or x.shape[1] > 1 or not varied or not rows.total:
-            _check_group(rows, label, sample.labels)
-    means = np.array([rows.mean() for rows in members])
-    basis, root = whiten(Rows.of(x - means[groups], sample.mass))
-    table = np.column_stack([groups, (x - means[groups]) @ basis])
-    equations = Equations(
-        InMemory(table, sample.mass),
+        if not rows.total:
+            raise InputError(f"{label} has fewer than 2 rows")
+    varies = np.array([np.ptp(rows.whole().dense, axis=0) > 0 for rows in members])
+    # Among several groups, one without spread loses only its own interval.
+    is_spared = len(combine) > 1 and d == 1 and varies.any()
+    # A 0/1 column that is constant in a group needs no model: its shares say all.
+    is_modelled = ~is_binary | varies.all(axis=0) | is_spared
+    matrix, model = np.kron(combine, np.eye(d)), None
+    if is_modelled.any():
+        for rows, label in zip(members, labels, strict=True):
+            if not is_spared:
+                _check_group(rows, label, sample.labels, is_modelled)
+        equations = _equations(x, members, groups, matrix, is_modelled, sample)
+        fit = fit_equations(title, equations, sample, call, names)
+        model, description = fit._profile, fit._description
+    else:
+        design = call.design_of(sample, lambda: x)
+        named = Labels(None if names is None else tuple(names), sample.labels.index)
+        description = describe(title, sample, sum(rows.total for rows in members), design, named)
+    survey = None if call.design is None else call.survey
+    if (shares := shares_of_groups(sample, groups, is_binary, survey, model)) is not None:
+        left_out = np.tile(~is_modelled, count)
+        model = ProportionProfile(shares, Linear(matrix), call.options, model, left_out=left_out)
+    if model is None:
+        raise InputError("no group has any spread, so the error of its mean cannot be measured")
+    return Fit(model, description)
+
+
+def _equations(
+    x: Array, members: list[Rows], groups: Array, matrix: Array, used: Array, sample: Sample
+) -> Equations:
+    """Return the conditions of some columns' means, whitened within the groups."""
+    means, count = np.array([rows.mean() for rows in members]), len(members)
+    residuals = (x - means[groups])[:, used]
+    basis, root = whiten(Rows.of(residuals, sample.mass))
+    moves = matrix[:, np.tile(used, count)] @ np.kron(np.eye(count), root.T)
+    return Equations(
+        InMemory(np.column_stack([groups, residuals @ basis]), sample.mass),
         lambda block: Ratios.of_groups(
             np.ascontiguousarray(block[:, 1:].T), block[:, 0].astype(int), count
         ),
-        np.zeros((1, means.size)),
-        Linear(np.kron(combine, root.T), (combine @ means).ravel()),
+        np.zeros((1, moves.shape[1])),
+        Linear(moves, matrix @ means.ravel()),
         condition_basis=np.kron(np.eye(count), basis),
         is_rowwise=False,
         strata=_strata(groups, sample),
     )
-    return fit_equations(title, equations, sample, call, names)
 
 
-def _check_group(rows: Rows, label: str, labels: Labels) -> None:
+def _check_group(rows: Rows, label: str, labels: Labels, used: Array) -> None:
     if rows.total < 2:
         raise InputError(f"{label} has fewer than 2 rows")
-    if whiten(rows.centred()).rank == rows.n_columns:
+    block = rows.whole()
+    if whiten(Rows.of(block.dense[:, used], block.mass).centred()).rank == used.sum():
         return
-    is_flat = np.ptp(rows.whole().dense, axis=0) == 0
+    is_flat = (np.ptp(block.dense, axis=0) == 0) & used
     if not is_flat.any():
         raise InputError(f"{label} has collinear columns; leave one out")
     raise InputError(
         f"{label} has no spread in {labels.column(int(is_flat.argmax()))}, so the error of its "
-        "mean cannot be measured. Leave that column out or, for a count of events, use an exact "
-        "test such as Fisher's"
+        "mean cannot be measured. Leave that column out"
     )
 
 

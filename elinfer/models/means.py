@@ -13,8 +13,10 @@ from elinfer.inference.calibrations.penalized import Penalized
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import check_options
+from elinfer.inference.proportions.profile import with_shares
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, complete_rows, margin_columns
+from elinfer.models.proportions import shares_of_mean
 from elinfer.program.divergences import DivergenceLike
 
 
@@ -51,8 +53,8 @@ def mean(
     calibration : str or Calibration
         Where p-values and critical values come from. ``"auto"`` picks the cheapest way that holds
         its level. The others are ``"chi2"``, ``"f"``, ``"bartlett"``, ``"influence"``,
-        ``"bootstrap"``, ``"studentized"`` and ``"subsampling"``, and for penalized tests
-        ``"leave-two-out"``, ``"normal"``, ``"sign-flip"`` and ``"bound"``.
+        ``"bootstrap"``, ``"studentized"``, ``"subsampling"`` and ``"binomial"``, and for penalized
+        tests ``"leave-two-out"``, ``"normal"``, ``"sign-flip"`` and ``"bound"``.
     augment : {None, "adjusted", "balanced"}
         Add pseudo-rows that keep every hypothesis inside the convex hull.
     solver : {"auto", "newton", "cvxpy-dual", "cvxpy-primal"}
@@ -117,7 +119,9 @@ def mean(
     profile = MeanProfile(source, options, design)
     if profile.size >= profile.n and profile.df >= profile.n - 1:
         raise InputError(too_few_rows(profile.n, profile.size))
-    return Fit(under_design(profile, design), describe("Mean", sample, source.total, design))
+    designed = under_design(profile, design)
+    shares = shares_of_mean(profile, designed)
+    return Fit(with_shares(designed, shares), describe("Mean", sample, source.total, design))
 
 
 def _with_margins(x: Any, call: Call) -> Fit:

@@ -78,8 +78,9 @@ class SurveyDesign(Frozen):
             A column of text gives the share of each category.
         by : column name or one label for each row, optional
             Estimate in each of these domains.
-        calibration : {"auto", "satterthwaite", "f", "chi2"}
-            ``"auto"`` is ``"satterthwaite"``, which allows for uneven weights and for leverage.
+        calibration : {"auto", "satterthwaite", "binomial", "f", "chi2"}
+            ``"auto"`` is ``"satterthwaite"``, which allows for uneven weights and for leverage,
+            or ``"binomial"`` for a share with few events or none.
             ``"f"`` has the units less the strata as its degrees of freedom.
         missing : {"raise", "drop"}
             With ``"drop"`` the estimates are those of the rows that have every value.

@@ -11,8 +11,11 @@ from elinfer.data.dataset import Chunk, Reader
 from elinfer.data.sources import Source
 from elinfer.errors import InputError, listed
 from elinfer.inference.options import Options
+from elinfer.inference.profile import Profile
+from elinfer.inference.proportions.profile import with_shares
 from elinfer.inference.ratio_profile import RatioProfile
 from elinfer.inference.survey_profile import SurveyProfile
+from elinfer.models.proportions import shares_of_ratios
 from elinfer.models.survey_variables import Variables
 from elinfer.program.divergences import EL
 from elinfer.sampling.survey import Estimator, Survey
@@ -38,7 +41,7 @@ class _Influence:
         return residuals / self.sums
 
 
-def ratios(survey: Survey, variables: Variables, options: Options) -> SurveyProfile:
+def ratios(survey: Survey, variables: Variables, options: Options) -> Profile:
     """Return the profile of the ratios of the variables' weighted sums."""
 
     def under(shares: Reader) -> tuple[Array, Array]:
@@ -53,7 +56,8 @@ def ratios(survey: Survey, variables: Variables, options: Options) -> SurveyProf
     terms = partial(_ratio_terms, influence, total)
     estimator = Estimator(estimate, influence, lambda shares: under(shares)[0])
     lone = survey.is_lone(influence, lambda chunk: chunk[variables].denominators != 0)
-    return _profile(survey, estimator, terms, options, lone)
+    profile = _profile(survey, estimator, terms, options, lone)
+    return with_shares(profile, shares_of_ratios(survey, profile, variables))
 
 
 def _ratio_terms(influence: _Influence, total: float, chunk: Chunk, used: Array) -> Array:

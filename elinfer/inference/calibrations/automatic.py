@@ -14,6 +14,7 @@ from elinfer.inference.calibrations.analytic import (
     standardized,
 )
 from elinfer.inference.calibrations.base import Calibration
+from elinfer.inference.calibrations.binomial import Binomial
 from elinfer.inference.calibrations.influence import InfluenceBootstrap
 from elinfer.inference.calibrations.penalized import LeaveTwoOut, Normal, Penalized
 from elinfer.inference.calibrations.resampling import Bootstrap, Studentized
@@ -29,6 +30,7 @@ BY_NAME: dict[str, Calibration] = {
     for each in (
         Asymptotic(), F(), Satterthwaite(), Bartlett(), Exact(), Bootstrap(), Studentized(),
         Subsampling(), InfluenceBootstrap(), LeaveTwoOut(), Normal(), SignFlip(), Bound(),
+        Binomial(),
     )
 }  # fmt: skip
 

@@ -30,6 +30,8 @@ class Calibration(ABC):
     notes: ClassVar[tuple[str, ...]] = ()
     #: Whether it may be used for a penalized statistic, which is far from χ².
     allows_penalty: ClassVar[bool] = True
+    #: Whether it also serves the parts of a fit that "auto" chose it for.
+    is_inherited: ClassVar[bool] = True
 
     @abstractmethod
     def law(self, profile: Profile) -> Law | None:
@@ -38,6 +40,18 @@ class Calibration(ABC):
     def pvalue(self, profile: Profile, value: Array) -> float:
         """Return the p-value of one hypothesis. It is called only if `law` gives None."""
         raise NotImplementedError(f"{type(self).__name__} gives neither a law nor a pvalue")
+
+    def interval(self, profile: Profile, alpha: float) -> Array | None:
+        """Return the ends of one parameter's interval, if there is a better way than a search."""
+        return None
+
+    def one_sided_pvalue(self, profile: Profile, value: Array, side: int) -> float | None:
+        """Return the p-value against "less" (−1) or "greater" (1), if the tails are unequal."""
+        return None
+
+    def bound(self, profile: Profile, alpha: float, side: int) -> float | None:
+        """Return the finite end of the interval that inverts `one_sided_pvalue`."""
+        return None
 
     def deciding(self, profile: Profile) -> Profile:
         """Return the profile whose statistic decides: the one given, for almost all."""

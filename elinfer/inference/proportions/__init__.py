@@ -1,0 +1,1 @@
+"""Columns of zeros and ones, whose support is known however few events were seen."""

@@ -1,0 +1,175 @@
+"""Finding the 0/1 columns of a sample, and what each is worth in independent trials."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array, is_sparse, to_dense
+from elinfer.data.dataset import Chunk
+from elinfer.data.sample import Sample
+from elinfer.inference.mean_profile import MeanProfile
+from elinfer.inference.options import Options
+from elinfer.inference.profile import Profile
+from elinfer.inference.proportions.profile import counts_events
+from elinfer.inference.proportions.shares import Shares, carrying_df, effective_trials
+from elinfer.inference.survey_profile import SurveyProfile
+from elinfer.sampling.design import Pooling, membership
+from elinfer.sampling.survey import Survey, SurveyRows
+
+_ROWS_GLANCED_AT = 32
+
+
+def _tally(block: Any, mass: Array | None) -> tuple[Array, Array, Array]:
+    """Count each column's ones and its other values than zero, and all rows, by their masses."""
+    mass = np.ones(block.shape[0]) if mass is None else mass
+    block = block if is_sparse(block) else np.asarray(block)
+    is_one = block == 1
+    return mass @ is_one, mass @ ((block != 0) != is_one), mass.sum()
+
+
+def _exact(estimate: Array, is_binary: Array, ones: Array, rows: Any) -> Array:
+    """Keep rounding from moving a share off 1."""
+    return np.where(is_binary & (ones >= rows * (1 - 1e-14)), 1.0, estimate)
+
+
+def _may_be_binary(mean: MeanProfile) -> bool:
+    """Rule out most data without a pass over all rows."""
+    if mean.data.is_local:
+        return not _tally(*mean.data.subsample(_ROWS_GLANCED_AT).whole())[1].all()
+    return _any_is_a_chance(mean.estimate)
+
+
+def _any_is_a_chance(estimate: Array) -> bool:
+    return bool(np.any(np.abs(estimate - 0.5) <= 0.5 + 1e-12))
+
+
+def shares_of_mean(mean: MeanProfile, profile: Profile) -> Shares | None:
+    """Return the shares among a sample's means. `profile` is `mean` under its design."""
+    if not counts_events(mean.options) or not _may_be_binary(mean):
+        return None
+    ones, others, total = mean.data.fold(_tally)
+    if not (is_binary := others == 0).any():
+        return None
+    design, size = mean.design, mean.size
+    if isinstance(design, SurveyRows):
+        members = _on_all_rows(design.survey, design.kept, np.ones((1, 1)))
+        estimate = _exact(profile.estimate, is_binary, ones, total)
+        return _under_survey(design.survey, profile, estimate, is_binary, members)
+    estimate = _exact(np.where(is_binary, ones / total, mean.estimate), is_binary, ones, total)
+    is_constant = is_binary & (estimate * (1 - estimate) == 0)
+    root = np.vstack([np.zeros(size), mean.root * ~is_constant])
+    known = estimate, root, is_binary, mean.is_blind() & ~is_binary
+    if not isinstance(design, Pooling):
+        return Shares(*known, np.full(size, float(total)))
+    sizes = design.sizes
+    df = mean.n - 1 if sizes is None else float(carrying_df(sizes.sum(), sizes @ sizes))
+    trials = effective_trials(estimate, mean.errors**2 * (1 + 1 / df), total)
+    return Shares(*known, trials, np.full(size, df), df)
+
+
+def binary_columns(sample: Sample, options: Options) -> Array:
+    """Say which columns of a sample in memory are to be read as events."""
+    return (_tally(sample.matrix, sample.mass)[1] == 0) & counts_events(options)
+
+
+def shares_of_groups(
+    sample: Sample,
+    groups: Array,
+    is_binary: Array,
+    survey: Survey | None = None,
+    profile: Profile | None = None,
+) -> Shares | None:
+    """Return the shares among the means of each group's columns, group by group.
+
+    Under a survey, `profile` is that of these means, unless all of them are constant.
+    """
+    if not is_binary.any():
+        return None
+    x, count = to_dense(sample.matrix), int(groups.max()) + 1
+    mass, d = np.ones(len(x)) if sample.mass is None else sample.mass, x.shape[1]
+    totals = np.bincount(groups, mass)
+    sums, rows = (membership(groups, count, mass) @ x).ravel(), np.repeat(totals, d)
+    is_binary = np.tile(is_binary, count)
+    estimate = _exact(sums / rows, is_binary, sums, rows)
+    if survey is not None:
+        members = _on_all_rows(survey, sample.kept, np.eye(count)[groups])
+        return _under_survey(survey, profile, estimate, is_binary, members)
+    residuals = (x - estimate.reshape(count, d)[groups]) / totals[groups, None]
+    places = [groups == k for k in range(count)]
+    if sample.clusters is None:
+        from scipy.linalg import block_diag
+
+        scaled = residuals * np.sqrt(mass)[:, None]
+        root = block_diag(*(np.linalg.qr(scaled[own]).R for own in places))
+        is_blind = ~is_binary & ~root.any(axis=0)
+        return Shares(estimate, root, is_binary, is_blind, rows, are_separate=d == 1)
+    pool = membership(sample.clusters, sample.clusters.max() + 1, mass)
+    root = np.hstack([pool[:, own] @ residuals[own] for own in places])
+    sizes = np.repeat(np.column_stack([pool @ own for own in places]), d, axis=1)
+    is_lone, df = np.count_nonzero(sizes, axis=0) == 1, carrying_df(rows, np.sum(sizes**2, axis=0))
+    trials = effective_trials(estimate, np.sum(root**2, axis=0) * (1 + 1 / df), rows)
+    most_df = np.count_nonzero(sizes.any(axis=1)) - 1.0
+    return Shares(
+        estimate, np.linalg.qr(root).R, is_binary & ~is_lone, is_lone, trials, df, most_df
+    )
+
+
+def shares_of_ratios(
+    survey: Survey, profile: SurveyProfile, terms: Callable[[Chunk], Any]
+) -> Shares | None:
+    """Return the shares among a survey's ratios, whose tops and bottoms `terms` reads."""
+    if not counts_events(profile.options) or not _any_is_a_chance(profile.estimate):
+        return None
+    weights = survey.shares
+
+    def tally(chunk: Chunk) -> tuple[Array, ...]:
+        (tops, bottoms), counts = chunk[terms], 1.0 * (chunk[weights] != 0)
+        is_other = ((tops != 0) & (tops != bottoms)) | ((bottoms != 0) & (bottoms != 1))
+        return counts @ tops, counts @ is_other, counts @ bottoms
+
+    ones, others, rows = survey.table.fold(tally)
+    is_binary = others == 0
+    estimate = _exact(profile.estimate, is_binary, ones, rows)
+    return _under_survey(survey, profile, estimate, is_binary, lambda chunk: chunk[terms][1])
+
+
+def _on_all_rows(survey: Survey, kept: Any, values: Array) -> Callable[[Chunk], Array]:
+    """Return a reader of the values of the rows that a model kept, with zeros for the others."""
+    members = np.zeros((len(survey.weights), values.shape[1]))
+    members[slice(None) if kept is None else kept] = values
+    return lambda _: members
+
+
+def _under_survey(
+    survey: Survey,
+    profile: Profile | None,
+    estimate: Array,
+    is_binary: Array,
+    members: Callable[[Chunk], Array],
+) -> Shares | None:
+    stages, weights, size = survey.stages, survey.shares, len(estimate)
+    root, variance, is_blind = np.zeros((1, size)), np.zeros(size), np.ones(size, dtype=bool)
+    if isinstance(profile, SurveyProfile):
+        root, is_blind = np.vstack([root, profile.root]), profile.is_blind()
+        variance = np.diagonal(profile.variance.corrected) * (profile.errors > 0)
+    # A share that known margins fix has no error, and negative weights can push one out of range.
+    is_inside = (estimate > 0) & (estimate < 1) & (variance > 0)
+    is_binary = is_binary & (is_inside | (estimate == 0) | (estimate == 1))
+    if stages.is_census or not is_binary.any():
+        return None
+
+    def carried(chunk: Chunk) -> Array:
+        return members(chunk) * chunk[weights][:, None]
+
+    sums, squares = survey.table.fold(lambda c: (c[carried].sum(0), np.sum(c[carried] ** 2, 0)))
+    kish = sums**2 / squares
+    if stages.has_clusters:
+        by_cluster = to_dense(stages.cluster_sums(carried))
+        squares, is_present = np.sum(by_cluster**2, axis=0), by_cluster != 0
+        is_binary &= (is_present.sum(axis=0) > 1) | (stages.is_certain @ is_present)
+    else:
+        is_binary &= kish > 1 + 1e-9
+    trials = effective_trials(estimate, variance, kish)
+    df = np.broadcast_to(carrying_df(sums, squares), size)
+    return Shares(estimate, root, is_binary, is_blind & ~is_binary, trials, df, survey.df)
