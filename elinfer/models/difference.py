@@ -91,6 +91,8 @@ def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]
     n, work = min(sizes), resample_work((1 + d) * sum(sizes), 2 * d)
     if shared is not None:
         n, work = shared.n, resample_work(shared.n, d)
+    if d == 1 and all(binary_columns(each, call.options)[0] for each in (first, second)):
+        work = 0.0  # Two counts are not resampled.
     if needs_penalty(call.options, n, d, scale, work):
         return penalized_difference(first, second, shared, call.options, scale)
     if d >= n:

@@ -215,6 +215,20 @@ def test_a_treatment_effect_without_events_among_the_controls():
     assert 1 < lower < plain.means.transform(ratio).conf_int()[0, 0] and upper == np.inf
 
 
+def test_one_over_a_difference_that_may_be_zero_is_unbounded():
+    needed = two_risks(5, 2).means.transform(lambda p: 1 / (p[0] - p[1]))
+    assert needed.conf_int().tolist() == [[-np.inf, np.inf]]
+
+
+def test_a_few_rows_are_compared_with_a_large_count():
+    fit = elinfer.two_sample([0] * 5, [1, 0], freq_weights=(None, [1e5, 9e5]))
+    assert fit.calibration == "binomial" and fit.test(0).pvalue > 0.3
+
+
+def test_a_hypothesis_that_differs_from_the_estimate_by_rounding():
+    assert_allclose(two_risks(12, 0).test(0.1 + 0.2).pvalue, 1, rtol=1e-5)
+
+
 def test_binomial_is_refused_for_other_numbers():
     with pytest.raises(elinfer.InputError, match="zeros and ones"):
         elinfer.mean([0, 1, 2], calibration="binomial")

@@ -75,7 +75,8 @@ def two_proportions(report):
             kept = chances[truths["difference"] == 0] @ accepts
             rows.append((f"{n} and {m}", "equal risks", method, kept.min(), kept.mean(), np.nan))
     columns = ["rows", "target", "method", "least coverage", "mean coverage", "mean width"]
-    table = pd.DataFrame(rows, columns=columns).round(3).astype(object).fillna("")
+    table = pd.DataFrame(rows, columns=columns).round(3)
+    table["mean width"] = ["" if np.isnan(w) else f"{w:.3f}" for w in table["mean width"]]
     caption = "Over 81 pairs of risks from 0.005 to 0.2. A test covers if it accepts."
     report.table("two", table, caption)
 

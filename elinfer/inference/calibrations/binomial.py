@@ -41,7 +41,9 @@ class Binomial(Calibration):
         return chi2_pvalue(score, tests[0].df * (tests[0].statistic > 0) + tests[1].df)
 
     def interval(self, profile: Profile, alpha: float) -> Array:
-        return np.array([_restricted(profile).end(side, alpha) for side in (-1, 1)])
+        lower, upper = (_restricted(profile).end(side, alpha) for side in (-1, 1))
+        # Past a pole, as of one over a difference, the accepted values run out on both sides.
+        return np.array([lower, upper] if lower <= upper else [-np.inf, np.inf])
 
     def one_sided_pvalue(self, profile: Profile, value: Array, side: int) -> float | None:
         restricted = _restricted(profile)

@@ -13,7 +13,9 @@ def root_between(function: Callable[[float], float], low: float, high: float) ->
 
     if function(low) >= 0:
         return low
-    return high if function(high) <= 0 else brentq(function, low, high, xtol=1e-300, maxiter=500)
+    if function(high) <= 0:
+        return high
+    return brentq(function, low, high, xtol=1e-15 * high, maxiter=500)
 
 
 class Count(NamedTuple):
