@@ -34,7 +34,9 @@ class Product(NamedTuple):
 class Encoder:
     """One side of a formula, fitted to a frame of complete rows that stands for `n_rows`."""
 
-    def __init__(self, terms: Terms, frame: Any, n_rows: int) -> None:
+    def __init__(self, terms: Terms, frame: Any, n_rows: int, is_absorbed: bool = False) -> None:
+        """If the intercept is absorbed, it is left out, but categories are coded as beside one."""
+        terms = ((), *filter(None, terms)) if is_absorbed else terms
         self.columns, self._factors = columns_of(terms), factors_of(terms)
         self._states: dict[str, Any] = {}
         self._levels: dict[Factor, Any] = {}
@@ -51,7 +53,7 @@ class Encoder:
                 spanning.add(factor)
         self._spanning, self._products, width = frozenset(spanning), [], 0
         self._widths = {factor: len(fields.get(factor, [0])) for factor in self._factors}
-        for term, each in _full_rank(terms, self._spanning):
+        for term, each in _full_rank(terms, self._spanning)[is_absorbed:]:
             count = prod(self._widths[factor] - is_reduced for factor, is_reduced in each)
             self._products.append(Product(term, each, range(width, width := width + count)))
         sizes = ", ".join(f"{f.name} has {len(each):,} levels" for f, each in self._levels.items())
@@ -71,6 +73,11 @@ class Encoder:
                     f"the formula gives {count} columns the name {name!r}; "
                     "rename a column or a level"
                 )
+
+    @property
+    def most_levels(self) -> int:
+        """The number of levels of the largest category."""
+        return max(map(len, self._levels.values()), default=0)
 
     def _code(self, factor: Factor, is_reduced: bool, fields: Any) -> list[str]:
         """Return the names of a factor's columns, and keep a category's contrasts."""

@@ -30,6 +30,30 @@ def parse_side(text: str, columns: Sequence[Any]) -> Terms:
     return sides[0]
 
 
+def split_effects(formula: str) -> tuple[str, Terms]:
+    """Split "y ~ x | firm + region:year" into the model and the factors that it absorbs."""
+    masked, depth = list(_QUOTED.sub(lambda found: "q" * len(found[0]), formula)), 0
+    for place, sign in enumerate(masked):
+        depth += (sign in "([{") - (sign in ")]}")
+        masked[place] = "q" if depth else sign
+    model, *others = "".join(masked).split("|")
+    if not others:
+        return formula, ()
+    if len(others) > 1 or "~" in others[0] or not others[0].strip():
+        raise InputError(
+            f"the formula must have the form 'y ~ x | firm + year', got {formula!r}; "
+            "instruments go in elinfer.iv(..., instruments=)"
+        )
+    # fixest joins two factors by ^.
+    signs = zip(formula[len(model) + 1 :], others[0], strict=True)
+    text = "".join(":" if mask == "^" else sign for sign, mask in signs)
+    if "[" in _QUOTED.sub("", text):
+        raise InputError(
+            f"in the formula {formula!r}, slopes are not absorbed; write C(firm):x before the bar"
+        )
+    return formula[: len(model)], tuple(term for term in parse_side(text, ()) if term)
+
+
 def factors_of(terms: Iterable[Sequence[Factor]]) -> list[Factor]:
     return list(dict.fromkeys(factor for term in terms for factor in term))
 
@@ -110,7 +134,7 @@ def _check_operation(symbol: str, operands: list[Any], factors: dict[str, Factor
 
     left, right = operands if len(operands) == 2 else ((), *operands)
     if symbol == "|":
-        raise InputError("| has no meaning; the form is 'y ~ a + b'")
+        raise InputError("| has no meaning here; the form is 'y ~ a + b | firm + year'")
     if symbol == "-":
         if absent := [name(term) for term in right if term not in left and term.degree]:
             raise InputError(

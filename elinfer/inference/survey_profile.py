@@ -1,4 +1,4 @@
-"""Any profile under a survey design: its statistic, rescaled to the design's variance."""
+"""Any profile under a survey or two-way clusters: its statistic, rescaled to their variance."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,18 +15,22 @@ from elinfer.inference.profile import Evaluation, Profile, involves
 from elinfer.program.basis import independent_columns
 from elinfer.program.status import Status
 from elinfer.sampling.design import Design
-from elinfer.sampling.survey import Estimator, Survey, SurveyRows
-from elinfer.sampling.variance import ErrorSource, Variance, total_variance
+from elinfer.sampling.survey import Estimator, Survey
+from elinfer.sampling.variance import ErrorSource, Sandwich, Variance, total_variance
 
 
 def under_design(profile: Profile, design: Design) -> Profile:
-    """Finish a profile. Other designs than surveys are already built into its rows."""
-    if not isinstance(design, SurveyRows):
+    """Finish a profile. Other designs are already built into its rows."""
+    if not isinstance(design, Sandwich):
         return profile
     influence = profile.influence()
     assert influence is not None
-    estimator = design.estimator(profile.estimate, influence[0], profile.refit)
-    return SurveyProfile.of(design.survey, estimator, profile, profile.options, design)
+    sources, rounding = design.errors_of(profile.estimate, influence[0], profile.refit)
+    rescaled = SurveyProfile(
+        profile, profile.options, sources, np.eye(profile.size), rounding, design.n_units, design
+    )
+    _ = rescaled.root  # A design without a variance is refused now, not at printing.
+    return rescaled
 
 
 @dataclass(eq=False)
@@ -47,7 +51,7 @@ class SurveyProfile(Profile):
     rounding: Array
     n: float
     #: The rows behind a model's working profile.
-    rows: SurveyRows | None = None
+    rows: Sandwich | None = None
     #: Which of the sources' estimates rest on one unit, or on values without spread.
     lone: Array | None = None
 
@@ -64,14 +68,14 @@ class SurveyProfile(Profile):
         estimator: Estimator,
         working: Profile | None,
         options: Options,
-        rows: SurveyRows | None = None,
+        *,
         lone: Array | None = None,
     ) -> "SurveyProfile":
         """Without a working profile, the statistic is Wald's."""
         estimate, sources = estimator.estimate, survey.error_sources(estimator)
         profile = cls(
             working or quadratic_profile(estimate), options, sources, np.eye(len(estimate)),
-            survey.rounding(estimator), survey.stages.n_units, rows, lone,
+            survey.rounding(estimator), survey.stages.n_units, lone=lone,
         )  # fmt: skip
         root = profile.root  # A design without a variance is refused now, not at printing.
         if working is None:
@@ -88,10 +92,14 @@ class SurveyProfile(Profile):
 
     @cached_property
     def variance(self) -> Variance:
-        factors = None
-        if self.rows and (leverage := self.working.leverage(self.rows.clusters)) is not None:
-            factors = self.rows.unshrinking(leverage)
+        factors = self.rows.unshrinking(self._leverages) if self.rows and self._leverages else None
         return total_variance(self.sources, self.loading, factors)
+
+    @cached_property
+    def _leverages(self) -> list[Array]:
+        """The model's leverage under each grouping of the rows; none for a mean."""
+        found = map(self.working.leverage, self.rows.groupings if self.rows else ())
+        return [each for each in found if each is not None]
 
     @cached_property
     def _noise(self) -> Array:
@@ -183,13 +191,12 @@ class SurveyProfile(Profile):
             return involves(rows, involves(self.loading, self.lone))
         assert self.rows is not None
         is_blind = self.working.is_blind(rows)
-        if (clusters := self.rows.clusters) is None:
+        if (clusters := self.rows.groupings[0]) is None:
             return is_blind
-        if (leverage := self.working.leverage(clusters)) is None:
-            return is_blind | (np.ptp(clusters) == 0)
-        return is_blind | involves(
-            rows, np.broadcast_to(leverage.max(axis=0) > 1 - 1e-8, self.size)
-        )
+        is_lone = np.full(self.size, np.ptp(clusters) == 0 and not self._leverages)
+        for leverage in self._leverages:
+            is_lone |= leverage.max(axis=0) > 1 - 1e-8
+        return is_blind | involves(rows, is_lone)
 
     def fisher_law(self) -> Law:
         return self._wald_law(self.variance.counted_df, 1.0)

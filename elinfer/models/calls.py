@@ -10,13 +10,14 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.columns import as_frame, column_of, is_table
 from elinfer.data.reading import read_sample
-from elinfer.data.sample import Sample, as_sample
+from elinfer.data.sample import Sample, as_groups, as_sample
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError
 from elinfer.inference.options import Options, check_options
 from elinfer.program.divergences import DivergenceLike
 from elinfer.sampling.design import Design, blocks_of, design_of
 from elinfer.sampling.survey import Survey, SurveyRows
+from elinfer.sampling.two_way import TwoWay
 
 
 class Keywords(TypedDict, total=False):
@@ -48,6 +49,8 @@ class Call(NamedTuple):
     margins: Any = None
     subsample: int | None = None
     design: Any = None
+    #: The two columns of two-way clusters, of which `clusters` then holds the first.
+    crossed: Any = None
 
     @classmethod
     def of(cls, keywords: Any) -> "Call":
@@ -109,6 +112,11 @@ class Call(NamedTuple):
             return SurveyRows(self.survey, sample.kept)
         if self.blocks is not None:
             return blocks_of(sample, self.blocks, conditions)
+        if self.crossed is not None:
+            assert sample.clusters is not None
+            second = self.crossed[1] if sample.kept is None else self.crossed[1][sample.kept]
+            names, codes = [each.name for each in self.crossed], as_groups(second, "clusters")[0]
+            return TwoWay(names, sample.clusters, codes, sample.mass)
         return design_of(sample)
 
     def with_columns_of(self, data: Any) -> "Call":
@@ -120,6 +128,8 @@ class Call(NamedTuple):
             for role in ("freq_weights", "clusters")
             if isinstance(label := getattr(self, role), str)
         }
+        if _names_columns(self.clusters, data):
+            named |= _crossed_clusters(as_frame(data, "data"), self.clusters)
         if self.margins is not None and not isinstance(self.margins, tuple):
             named["margins"] = (as_frame(data, "data (for margins)"), self.margins)
         return self._replace(**named)
@@ -141,6 +151,23 @@ class Call(NamedTuple):
         )
         labels = sample.labels._replace(index=None)
         return replace(sample, matrix=matrix, mass=mass, labels=labels, notes=(note,))
+
+
+def _names_columns(clusters: Any, data: Any) -> bool:
+    """Tell a list of columns' names from a list with one label for each row."""
+    if not (isinstance(clusters, list | tuple) and 0 < len(clusters) < 10 and is_table(data)):
+        return False
+    is_text = all(isinstance(each, str) for each in clusters)
+    return is_text and len(clusters) != len(as_frame(data, "data"))
+
+
+def _crossed_clusters(frame: Any, names: Any) -> dict[str, Any]:
+    first, *others = (column_of(frame, name, "clusters") for name in dict.fromkeys(names))
+    if len(others) > 1:
+        raise InputError(f"clusters takes one column or two, got {len(others) + 1}")
+    if not others:
+        return {"clusters": first}
+    return {"clusters": first.where(others[0].notna()), "crossed": (first, others[0])}
 
 
 def complete_rows(frame: Any, columns: list[Any], call: Call) -> tuple[Any, Sample]:

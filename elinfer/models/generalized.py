@@ -18,6 +18,7 @@ from elinfer.models.calls import Call, Keywords
 from elinfer.models.dispersion import estimate_dispersion
 from elinfer.models.index_model import IndexModel, Residual
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
+from elinfer.models.panel.effects import fit_generalized
 from elinfer.models.regression_fit import RegressionFit, fit_regression
 from elinfer.program.basis import whiten
 from elinfer.program.dispatch import solve_program
@@ -174,7 +175,8 @@ def glm(
     Parameters
     ----------
     formula : str or array_like
-        A formula such as ``"y ~ a + b"``, or the response.
+        A formula such as ``"y ~ a + b"``, or the response. The Poisson family absorbs the
+        factors after a bar, as `lm` does.
     data : data frame or array_like
         The formula's table, or the regressors, to which no intercept is added.
     family : str or statsmodels family
@@ -215,6 +217,10 @@ def glm(
     if trials is not None and kinds[0] != "Binomial":
         raise InputError("trials belong to family='binomial'; for a rate, pass offset='log(n)'")
     matrix = model_matrix(formula, data, Call.of(options), None, offset, weights, trials)
+    title = f"Generalized linear model: {kinds[0]} family, {kinds[1]} link"
+    if matrix.effects:
+        _check_response(matrix, score)
+        return fit_generalized(title, matrix, family)
     own, source = matrix.regressors, source_of(matrix.sample)
     basis = matrix.whitening(own, "regressors").basis
 
@@ -248,7 +254,6 @@ def glm(
     equations = Equations(
         source, build, theta[None], Linear(basis), names=names, condition_basis=basis
     )
-    title = f"Generalized linear model: {kinds[0]} family, {kinds[1]} link"
     return fit_regression(title, equations, matrix, family, facts)
 
 

@@ -14,6 +14,8 @@ from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import takes_penalty
 from elinfer.models.index_model import Difference, IndexModel
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
+from elinfer.models.panel.controls import fit_with_controls, read_with_controls
+from elinfer.models.panel.effects import fit_linear
 from elinfer.models.regression_fit import RegressionFit, fit_regression
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
@@ -34,6 +36,8 @@ def lm(
     *,
     offset: Any = None,
     weights: Any = None,
+    controls: Any = None,
+    learner: Any = None,
     **options: Unpack[Keywords],
 ) -> RegressionFit:
     """Fit a linear regression, with inference that allows any error distribution and variance.
@@ -41,7 +45,8 @@ def lm(
     Parameters
     ----------
     formula : str or array_like
-        A formula such as ``"y ~ a + log(b) + C(group)"``, or the response.
+        A formula such as ``"y ~ a + log(b) + C(group)"``, or the response. The factors after a
+        bar, as in ``"y ~ x | firm + year"``, are absorbed as fixed effects.
     data : data frame or array_like
         The formula's table, or the regressors, to which no intercept is added.
     offset : str or array_like, optional
@@ -49,8 +54,14 @@ def lm(
     weights : str or array_like, optional
         They multiply each row's conditions, as in weighted least squares. They are neither
         counts (`freq_weights`) nor a survey's weights (`design`).
+    controls : list of str, data frame or matrix, optional
+        Columns to adjust for, which may outnumber the rows. They and the intercept get no
+        coefficients: what they predict is taken out by cross-fitting, in ten folds.
+    learner : estimator or pair of estimators, optional
+        What predicts from the controls, with scikit-learn's ``fit`` and ``predict``. A pair is for
+        the response and for the regressors. The default is a lasso that needs no tuning.
     **options
-        Those of `mean`.
+        Those of `mean`. Two columns, as in ``clusters=["firm", "year"]``, cluster both ways.
 
     Returns
     -------
@@ -65,8 +76,8 @@ def lm(
     >>> round(fit.test("ACIDCONC = 0").statistic, 3)
     3.537
     """
-    matrix = model_matrix(formula, data, Call.of(options), offset=offset, weights=weights)
-    return _fit("Linear regression", matrix)
+    parts = {"offset": offset, "weights": weights}
+    return _read_and_fit("Linear regression", formula, data, controls, learner, options, parts)
 
 
 def iv(
@@ -75,6 +86,8 @@ def iv(
     instruments: Any = None,
     *,
     weights: Any = None,
+    controls: Any = None,
+    learner: Any = None,
     **options: Unpack[Keywords],
 ) -> RegressionFit:
     """Fit a linear regression with instrumental variables.
@@ -87,8 +100,8 @@ def iv(
         The formula's table, or the regressors, to which no intercept is added.
     instruments : str or array_like
         All instruments, the exogenous regressors among them: ``"b + z1 + z2"``, or a matrix.
-    weights : str or array_like, optional
-        As in `lm`.
+    weights, controls, learner : optional
+        As in `lm`. With controls or absorbed effects, the estimate is two-stage least squares.
     **options
         Those of `mean`.
 
@@ -109,14 +122,28 @@ def iv(
     """
     if instruments is None:
         raise TypeError("iv needs instruments, such as instruments='b + z1 + z2'")
-    matrix = model_matrix(formula, data, Call.of(options), instruments, weights=weights)
+    parts = {"instruments": instruments, "weights": weights}
+    return _read_and_fit("Instrumental variables", formula, data, controls, learner, options, parts)
+
+
+def _read_and_fit(
+    title: str, formula: Any, data: Any, controls: Any, learner: Any, options: Any, parts: Any
+) -> RegressionFit:
+    if controls is not None:
+        matrix, controls = read_with_controls(formula, data, controls, Call.of(options), **parts)
+    elif learner is not None:
+        raise InputError("a learner needs controls to learn from")
+    else:
+        matrix = model_matrix(formula, data, Call.of(options), **parts)
     p, d = len(matrix.names[matrix.regressors]), len(matrix.names[matrix.instruments])
     if d < p:
         raise InputError(
             f"too few conditions: {d} instruments for {p} coefficients. List the exogenous "
             "regressors among the instruments too"
         )
-    return _fit("Instrumental variables", matrix)
+    if controls is not None:
+        return fit_with_controls(title, matrix, controls, learner)
+    return fit_linear(title, matrix) if matrix.effects else _fit(title, matrix)
 
 
 def _fit(title: str, matrix: ModelMatrix) -> RegressionFit:

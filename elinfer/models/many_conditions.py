@@ -27,6 +27,7 @@ from elinfer.program.problem import pose
 from elinfer.program.rows import Rows
 from elinfer.sampling.design import Blocks, Design
 from elinfer.sampling.order import canonical_ranks
+from elinfer.sampling.two_way import TwoWay
 
 _FOLDS = 10
 
@@ -67,6 +68,8 @@ def fit_many(
 ) -> Fit:
     if isinstance(design, Blocks) or not isinstance(objective, MemoryObjective):
         raise InputError("a penalty needs independent rows or clusters, in memory")
+    if isinstance(design, TwoWay):
+        raise InputError("so many conditions need clusters of one kind; or pass penalty=None")
     plain, options = objective.varied(augment=None), objective.options
     conditions, mass = plain.rows(theta).source.whole()
     scaled = conditions / np.maximum(np.sqrt(Rows.of(conditions, mass).mean_squares()), 1e-300)

@@ -18,6 +18,7 @@ from elinfer.models.after_fit.first_stage import FirstStage, first_stage
 from elinfer.models.after_fit.predictions import Predictions
 from elinfer.models.fitting import fit_equations
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix
+from elinfer.models.panel.partialling import fit_many_terms, has_many_terms
 
 
 class RegressionFit(Fit):
@@ -265,7 +266,10 @@ def fit_regression(
     facts: Mapping[str, Any] | None = None,
 ) -> RegressionFit:
     names = matrix.encoding.names if matrix.encoding.has_labels else None
-    fit = fit_equations(title, equations, matrix.sample, matrix.call, names)
+    if has_many_terms(matrix):
+        fit: Fit = fit_many_terms(title, equations, matrix)
+    else:
+        fit = fit_equations(title, equations, matrix.sample, matrix.call, names)
     shared = {each.name: getattr(fit, each.name) for each in fields(Fit)}
     shared["_description"] = fit._description._replace(
         facts={**fit._description.facts, **(facts or {})}

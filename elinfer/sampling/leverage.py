@@ -5,17 +5,21 @@ residual the share 1 − 2Hᵢᵢ + Σⱼ Hᵢⱼ² of their variance. A cluster
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.data.dataset import Chunk, Lookup, Reader
+from elinfer.sampling.absorbed import Absorbed
 from elinfer.sampling.design import membership
 from elinfer.sampling.stages import Stages
 
 # A residual that is fitted exactly says nothing of its error, however much it is enlarged.
 LEAST_KEPT = 1e-10
 _CELLS_AT_ONCE = 2**22
+_LEAST_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,23 +42,78 @@ class _ByRow:
         return self.factors(self.columns(chunk), chunk[self.weights])
 
 
-def cluster_leverage(regressors: Array, slopes: Array, clusters: Array) -> Array:
-    """Return each cluster's leverage on linear functions of a regression's coefficients.
+class Leverage:
+    """The rows' or the clusters' leverage on linear functions of a regression's coefficients.
 
-    The regressors are orthonormal rows. An estimate is Σ aᵢeᵢ, and the fit removes the part of a
-    cluster's a that the regressors span. The leverage is 1 on a term that only one cluster has.
+    The regressors are orthonormal rows, free of any absorbed effects. An estimate is Σ aᵢeᵢ, and
+    the fit removes the part of a cluster's a that the regressors and the effects span.
     """
-    members = membership(clusters, clusters.max() + 1)
-    leverage = np.empty((members.shape[0], len(slopes)))
-    for column, a in zip(leverage.T, slopes @ regressors, strict=True):
-        spanned = np.sum((members @ (regressors * a).T) ** 2, axis=1)
-        column[:] = spanned / np.maximum(members @ a**2, 1e-300)
-    for cluster in np.flatnonzero(members @ np.sum(regressors**2, axis=0) > 1 - 1e-8):
-        own = regressors[:, clusters == cluster]
-        values, vectors = np.linalg.eigh(own @ own.T)
-        confined = np.linalg.norm(slopes @ vectors[:, values > 1 - 1e-8], axis=1)
-        leverage[cluster, confined > 1e-6 * np.linalg.norm(slopes, axis=1)] = 1.0
-    return leverage
+
+    def __init__(
+        self, regressors: Array, clusters: Array | None, absorbed: Absorbed | None = None
+    ) -> None:
+        self.regressors, self.clusters, self.absorbed = regressors, clusters, absorbed
+        self._own = np.einsum("ij,ij->j", regressors, regressors)
+        if clusters is not None:
+            self._members = membership(clusters, clusters.max() + 1)
+
+    def of(self, slopes: Array) -> Array:
+        """Return a column for each function, or one for all. It is 1 where a unit has a term."""
+        if self.clusters is None:
+            return self._of_rows
+        leverage, members = np.empty((self._members.shape[0], len(slopes))), self._members.copy()
+        for column, a in zip(leverage.T, slopes @ self.regressors, strict=True):
+            members.data = a[members.indices]
+            spanned = np.sum((members @ self._columns) ** 2, axis=1)
+            if self.absorbed is not None:
+                spanned += self.absorbed.spanned(a, np.maximum(self.clusters, 0))
+            column[:] = spanned / np.maximum(members @ a, 1e-300)
+        units, directions = self.confined
+        found, functions = np.nonzero(
+            np.abs(directions @ slopes.T) > 1e-6 * np.linalg.norm(slopes, axis=1)
+        )
+        leverage[units[found], functions] = 1.0
+        return leverage
+
+    @cached_property
+    def _columns(self) -> Array:
+        return np.ascontiguousarray(self.regressors.T)
+
+    @cached_property
+    def _of_rows(self) -> Array:
+        if self.absorbed is None:
+            return self._own[:, None]
+        n = len(self._own)
+        return (self._own + self.absorbed.spanned(np.ones(n), np.arange(n)))[:, None]
+
+    @cached_property
+    def confined(self) -> tuple[Array, Array]:
+        """Units, and for each a combination of the regressors that only it tells anything about."""
+        # Absorbing spreads one unit's term over the others, but leaves it a fair share.
+        least = 1 - 1e-8 if self.absorbed is None else _LEAST_SHARE
+        shares = self._own if self.clusters is None else self._members @ self._own
+        units, directions = [], [np.empty((0, len(self.regressors)))]
+        for unit in np.flatnonzero(shares > least):
+            rows = [unit] if self.clusters is None else self._members[[unit]].indices
+            _, values, vectors = np.linalg.svd(self.regressors[:, rows].T, full_matrices=False)
+            found = vectors[values**2 > least]
+            if len(found) and self.absorbed is not None:
+                found = self._lost_without(rows, self.absorbed)
+            units += [unit] * len(found)
+            directions.append(found)
+        return np.array(units, dtype=int), np.vstack(directions)
+
+    def _lost_without(self, rows: Any, absorbed: Absorbed) -> Array:
+        """Return the combinations that the effects absorb, once some rows are left out."""
+        rest, roots = absorbed.without(rows), np.sqrt(absorbed.weights)
+        left = np.array([*map(rest.residuals, self.regressors / np.where(roots > 0, roots, 1.0))])
+        values, vectors = np.linalg.eigh((left * rest.weights) @ left.T)
+        return vectors[:, values < 1e-8].T
+
+
+def cluster_leverage(regressors: Array, slopes: Array, clusters: Array) -> Array:
+    """Return each cluster's `Leverage` on linear functions of the coefficients."""
+    return Leverage(regressors, clusters).of(slopes)
 
 
 def is_negligible(n_columns: int, n: float) -> bool:

@@ -1,6 +1,6 @@
 """A survey: rows with weights, and the sampling error of any estimate that they give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -9,11 +9,10 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.dataset import Chunk, Reader, Weighted
 from elinfer.errors import InputError
-from elinfer.sampling.design import Design
 from elinfer.sampling.leverage import LEAST_KEPT, is_negligible, unshrinking
 from elinfer.sampling.replicates import Replicates
 from elinfer.sampling.stages import Stages
-from elinfer.sampling.variance import ErrorSource, Influence, Linearization, Replication
+from elinfer.sampling.variance import ErrorSource, Influence, Linearization, Replication, Sandwich
 
 
 class Estimator(NamedTuple):
@@ -132,10 +131,8 @@ def _no_columns(chunk: Chunk) -> Array:
     return np.empty((len(chunk), 0))
 
 
-class SurveyRows(Design):
+class SurveyRows(Sandwich):
     """A survey in memory, as a model sees it that has kept some of its rows."""
-
-    calibrations = ("satterthwaite",)
 
     def __init__(self, survey: Survey, kept: Array | None) -> None:
         self.survey, self.facts = survey, survey.facts
@@ -143,19 +140,21 @@ class SurveyRows(Design):
         self._all_shares = survey.table.fold(survey.shares)
         if survey.stages.has_clusters:
             self.clusters = survey.table.fold(survey.stages.clusters)[self.kept]
+        self.n_units, self.groupings = survey.stages.n_units, [self.clusters]
 
-    def estimator(
+    def errors_of(
         self, estimate: Array, influence: Array, refit: Callable[[Array], Array]
-    ) -> Estimator:
-        """Restate estimates whose error is the weighted mean of the kept rows' influence."""
+    ) -> tuple[list[ErrorSource], Array]:
         values = self._on_all_rows(influence / self._all_shares[self.kept].sum())
         table, kept = self.survey.table, self.kept
-        return Estimator(
+        estimator = Estimator(
             estimate, partial(_given, values), lambda shares: refit(table.fold(shares)[kept])
         )
+        return self.survey.error_sources(estimator), self.survey.rounding(estimator)
 
-    def unshrinking(self, leverage: Array) -> Array:
+    def unshrinking(self, leverages: Sequence[Array]) -> Array:
         """Return each row's factor for a model's leverage, beyond that of a mean."""
+        (leverage,) = leverages
         shares, clusters = self._all_shares[self.kept] / self._all_shares.sum(), self.clusters
         if clusters is not None:
             shares, leverage = np.bincount(clusters, shares)[clusters], leverage[clusters]

@@ -1,14 +1,15 @@
 """The sources of a survey estimate's error, and the variance that they add up to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.data.dataset import Chunk, Reader
+from elinfer.sampling.design import Design
 from elinfer.sampling.stages import Spread, Stages, powers, satterthwaite
 
 
@@ -28,11 +29,34 @@ class ErrorSource(ABC):
     df: float
 
     @abstractmethod
-    def spread(self, loading: Array, factors: Array | None) -> tuple[Array, Spread]:
+    def spread(self, loading: Array, factors: Any) -> tuple[Array, Spread]:
         """Return the plain and the corrected variance of ``loading @ estimates``.
 
-        `factors` undo, row by row, what fitting a model took from the rows' influence.
+        `factors`, from `unshrinking`, undo what fitting a model took from the influence.
         """
+
+
+class Sandwich(Design, ABC):
+    """A design whose rows enter the program as independent, and which then sets the variance."""
+
+    calibrations = ("satterthwaite",)
+    #: The number of independent units.
+    n_units: float
+    #: Each way in which the rows are grouped into clusters. None stands for single rows.
+    groupings: Sequence[Array | None]
+
+    @abstractmethod
+    def errors_of(
+        self, estimate: Array, influence: Array, refit: Callable[[Array], Array]
+    ) -> tuple[list[ErrorSource], Array]:
+        """Return the sources of an error that is the weighted mean of the rows' influence.
+
+        Also return the standard errors that rounding alone could give.
+        """
+
+    @abstractmethod
+    def unshrinking(self, leverages: Sequence[Array]) -> Any:
+        """Return the sources' factors for a model's leverage under each grouping."""
 
 
 class Influence(NamedTuple):
@@ -83,9 +107,7 @@ class Replication(ErrorSource):
         return covariance, satterthwaite(covariance, fourth, len(self.deviations), self.df)
 
 
-def total_variance(
-    sources: Sequence[ErrorSource], loading: Array, factors: Array | None
-) -> Variance:
+def total_variance(sources: Sequence[ErrorSource], loading: Array, factors: Any) -> Variance:
     """Add up the sources' variances, and combine their degrees of freedom by Welch's rule."""
     p = len(loading)
     (plain, corrected), (counted, estimated) = np.zeros((2, p, p)), np.zeros((2, p))

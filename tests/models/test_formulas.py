@@ -79,7 +79,7 @@ def test_fitted_and_new_rows_are_encoded_as_formulaic_does(terms):
         ("y ~ x - z", "removes 'z'"),
         ("y - z ~ x", "removes 'z'"),
         ("y ~ x + (-z)", "removes 'z'"),
-        ("y ~ x | g", "no meaning"),
+        ("y ~ x | g | z", "must have the form"),
         ("y ~ x + one", "only one level, 'only'"),
         ("y ~ x:C(t > 0)", "only one level, True"),
         ("y ~ C(np.floor(sqrt(x)))", "is nan in row"),

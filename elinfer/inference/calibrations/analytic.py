@@ -39,7 +39,11 @@ class Satterthwaite(Calibration):
 
     def objection(self, profile: Profile) -> str | None:
         is_offered = self.name in (profile.calibrations or ())
-        return None if is_offered else "it is for smooth estimates under a survey design"
+        return (
+            None
+            if is_offered
+            else "it is for smooth estimates under a survey design or two-way clusters"
+        )
 
     def law(self, profile: Profile) -> Law | None:
         return profile.satterthwaite_law() if profile.df else ChiSquare(0)

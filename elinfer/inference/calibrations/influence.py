@@ -23,7 +23,7 @@ from elinfer.program.batch import solve_batch
 from elinfer.program.divergences import CHI2, EL
 from elinfer.program.rows import Rows
 from elinfer.sampling.leverage import LEAST_KEPT
-from elinfer.sampling.survey import SurveyRows
+from elinfer.sampling.variance import Sandwich
 
 _BOOTSTRAP = Bootstrap(999)
 # One column is resampled in this many bins of its ranks. The extreme values each have their own.
@@ -52,7 +52,7 @@ class InfluenceBootstrap(Calibration):
     allows_penalty = False
 
     def objection(self, profile: Profile) -> str | None:
-        is_dependent = profile.design.is_ordered or isinstance(profile.design, SurveyRows)
+        is_dependent = profile.design.is_ordered or isinstance(profile.design, Sandwich)
         if is_dependent or not (profile.is_penalized or profile.has_influence):
             return "it is for smooth estimates from independent rows or clusters; use 'auto'"
         return super().objection(profile)

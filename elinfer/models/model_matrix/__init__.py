@@ -18,10 +18,12 @@ def model_matrix(
     offset: Any = None,
     weights: Any = None,
     trials: Any = None,
+    has_controls: bool = False,
 ) -> ModelMatrix:
     """Read a formula with its table, or a response with its regressors."""
     if data is None:
         raise TypeError("give a formula and a table, or a response and a matrix of regressors")
     if isinstance(model, str):
-        return matrix_from_table(model, data, instruments, [offset, weights, trials], call)
+        singles = [offset, weights, trials]
+        return matrix_from_table(model, data, instruments, singles, call, has_controls)
     return matrix_from_arrays([model, offset, data, instruments, weights, trials], call)

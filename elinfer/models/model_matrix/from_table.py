@@ -9,12 +9,21 @@ from elinfer.arrays import Array, is_chunked
 from elinfer.data.columns import as_frame, check_aligned, column_of
 from elinfer.data.encoding import Encoder, first_missing, first_of_each_level
 from elinfer.data.factors import Outcome, identifier
-from elinfer.data.formulas import Terms, columns_of, factors_of, parse_model, parse_side
+from elinfer.data.formulas import (
+    Terms,
+    columns_of,
+    factors_of,
+    parse_model,
+    parse_side,
+    split_effects,
+)
 from elinfer.data.reading import checked_blocks
 from elinfer.data.sample import Sample, as_matrix, missing_message
 from elinfer.errors import InputError
 from elinfer.models.calls import Call, complete_rows, margin_columns
+from elinfer.models.model_matrix.effects import effect_codes
 from elinfer.models.model_matrix.matrix import (
+    INSTRUMENTS,
     OFFSET,
     REGRESSORS,
     SINGLE,
@@ -27,25 +36,31 @@ from elinfer.resources import require_memory
 
 
 def matrix_from_table(
-    formula: str, data: Any, instruments: Any, singles: list[Any], call: Call
+    formula: str, data: Any, instruments: Any, singles: list[Any], call: Call, has_controls: bool
 ) -> ModelMatrix:
     """`singles` holds the offset, the weights and the trials: each a term, values or None."""
     if not is_chunked(data):
         data = as_frame(data, "data")
     elif not hasattr(data, "columns"):
         raise TypeError("a formula needs named columns; pass Dask arrays as (y, X)")
-    sides, offset = _parse(formula, instruments, list(data.columns)), singles[0]
+    formula, effects = split_effects(formula)
+    columns = [label for label in data.columns if label not in columns_of(effects)]
+    sides, offset = _parse(formula, instruments, columns), singles[0]
     for (part, role), given in zip(SINGLE.items(), singles, strict=True):
         if given is not None:
             data, sides[part] = _single(data, given, role)
     if is_chunked(data):
+        if effects:
+            raise InputError("absorbed effects need the rows in memory; pass data.compute()")
         (sample, encoders), rows = _in_chunks(sides, data, call), None
     else:
         known, call = margin_columns(call.margins), call.with_columns_of(data)
-        sample, encoders, rows = _in_memory(sides, data, known, call)
+        known, is_absorbed = known + columns_of(effects), bool(effects) or has_controls
+        sample, encoders, rows = _in_memory(sides, data, known, call, is_absorbed)
     own, shift = encoders[REGRESSORS], encoders[OFFSET] if isinstance(offset, str) else None
     encoding = Encoding(own.names, True, offset is not None, own, shift, rows)
-    return ModelMatrix.of(sample, _names(encoders), call, encoding)
+    matrix = ModelMatrix.of(sample, _names(encoders), call, encoding)
+    return matrix._replace(effects=effect_codes(effects, data, sample.kept))
 
 
 def _parse(formula: str, instruments: Any, columns: list[Any]) -> list[Terms]:
@@ -87,11 +102,14 @@ def _matrix(encoders: list[Encoder], frame: Any) -> Array:
 
 
 def _in_memory(
-    sides: list[Terms], frame: Any, known: list[Any], call: Call
+    sides: list[Terms], frame: Any, known: list[Any], call: Call, is_absorbed: bool
 ) -> tuple[Sample, list[Encoder], Any]:
     used = columns_of(sum(sides, ())) + known
     complete, sample = complete_rows(frame, used, call)
-    encoders = [Encoder(side, complete, len(complete)) for side in sides]
+    encoders = [
+        Encoder(side, complete, len(complete), is_absorbed and part in (REGRESSORS, INSTRUMENTS))
+        for part, side in enumerate(sides)
+    ]
     rows = complete[encoders[REGRESSORS].columns]
     return replace(sample, matrix=_matrix(encoders, complete)), encoders, rows
 

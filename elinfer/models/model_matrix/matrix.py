@@ -11,6 +11,7 @@ from elinfer.data.sample import Sample, as_matrix
 from elinfer.data.sources import Mapped, source_of
 from elinfer.errors import InputError
 from elinfer.models.calls import Call
+from elinfer.models.model_matrix.effects import Effect
 from elinfer.models.model_matrix.weighting import weighted
 from elinfer.program.basis import Whitening, whiten
 from elinfer.program.rows import Rows
@@ -89,6 +90,8 @@ class ModelMatrix(NamedTuple):
     encoding: Encoding
     #: Whether the last column multiplies each row's conditions.
     is_weighted: bool = False
+    #: The factors after the formula's bar.
+    effects: tuple[Effect, ...] = ()
 
     @classmethod
     def of(cls, sample: Sample, parts: Parts, call: Call, encoding: Encoding) -> "ModelMatrix":

@@ -1,0 +1,148 @@
+"""Linear, instrumental and Poisson regression with absorbed effects."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import ConvergenceError, InputError, listed
+from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix
+from elinfer.models.panel.fit import PanelFit, panel_fit
+from elinfer.models.panel.partialling import Solved, fit_partialled, row_weights, solve
+from elinfer.sampling.absorbed import Absorbed
+
+_MAX_STEPS = 200
+#: A fitted mean below this share of the smallest positive response is on its way to zero.
+_VANISHING = 1e-9
+
+
+def fit_linear(title: str, matrix: ModelMatrix) -> PanelFit:
+    block = checked_block(matrix, "a formula with a bar")
+    response, weights = block[:, RESPONSE] - block[:, OFFSET], row_weights(matrix, block)
+    absorbed = Absorbed([each.codes for each in matrix.effects], weights)
+    solved, columns, size = _within(matrix, response, absorbed)
+    fit = fit_partialled(title, matrix, solved, size, absorbed)
+    fitted = block[:, RESPONSE] - columns[RESPONSE]
+    facts, notes = effect_facts(matrix), lone_notes(matrix)
+    return panel_fit(fit, matrix, columns, fitted, facts, notes, absorbed)
+
+
+def fit_generalized(title: str, matrix: ModelMatrix, family: Any) -> PanelFit:
+    kinds = type(family).__name__, type(family.link).__name__
+    if kinds == ("Gaussian", "Identity"):
+        return fit_linear(title, matrix)
+    if kinds != ("Poisson", "Log"):
+        raise InputError(
+            f"the {kinds[0]} family with the {kinds[1]} link cannot absorb effects, because small "
+            "levels would bias its slopes. Use lm or family='poisson'; or, if every level has "
+            "many rows, write it as C(firm)"
+        )
+    return _fit_poisson(title, matrix, family)
+
+
+def _fit_poisson(title: str, matrix: ModelMatrix, family: Any) -> PanelFit:
+    """Fit by Newton's method, each step of which is weighted least squares with the effects."""
+    block, codes = checked_block(matrix, "a formula with a bar"), [e.codes for e in matrix.effects]
+    y, offset, weights = block[:, RESPONSE], block[:, OFFSET], row_weights(matrix, block)
+    if not weights @ y > 0:
+        raise InputError(f"the response {matrix.names[RESPONSE]!r} is 0 in every row with weight")
+    # A level without events has an effect of minus infinity, and says nothing about the slopes.
+    is_live = np.all([np.bincount(each, weights * y)[each] > 0 for each in codes], axis=0)
+    eta, least = np.log((y + np.average(y, weights=weights)) / 2), _VANISHING * y[y > 0].min()
+    is_separated = False
+    for _ in range(_MAX_STEPS):
+        mean = np.exp(eta)
+        if (is_gone := is_live & (y == 0) & (mean < least)).any():
+            is_live, is_separated = is_live & ~is_gone, True
+        absorbed = Absorbed(codes, weights * mean * is_live)
+        working = eta - offset + (surplus := y / mean - 1)
+        try:
+            solved, columns, size = _within(matrix, working, absorbed)
+        except InputError as error:
+            if not is_separated:
+                raise
+            raise InputError(
+                f"separation: some terms predict zeros of {matrix.names[RESPONSE]!r} perfectly, "
+                f"so an estimate is infinite. In the other rows, {error}"
+            ) from None
+        step = (surplus - columns[RESPONSE]) * is_live
+        eta += np.clip(step, -30, 3)  # A long step up would overshoot by far.
+        if np.abs(step[weights > 0]).max() <= 1e-9:
+            break
+    else:
+        raise ConvergenceError(f"the Poisson fit with effects did not settle in {_MAX_STEPS} steps")
+    notes = lone_notes(matrix)
+    if not is_live.all():
+        why = "hold zeros that the effects predict exactly, as in a level without events"
+        notes.append(_silent_rows(matrix, ~is_live, why))
+    fit, fitted = fit_partialled(title, matrix, solved, size, absorbed), np.exp(eta) * is_live
+    return panel_fit(fit, matrix, columns, fitted, effect_facts(matrix), notes, absorbed, family)
+
+
+def checked_block(matrix: ModelMatrix, what: str) -> Array:
+    matrix.call.refuse(what, "each coefficient has one condition", "margins", "penalty")
+    matrix.call.refuse(what, "all rows serve to partial out the rest", "subsample")
+    if not isinstance(block := matrix.sample.matrix, np.ndarray):
+        raise InputError(f"{what} needs the rows in memory")
+    return block
+
+
+def model_columns(matrix: ModelMatrix, response: Array) -> tuple[Array, list[int]]:
+    """Return the response, regressors and instruments as rows, and which rows those are."""
+    columns = np.array(matrix.sample.matrix.T[: matrix.instruments.stop], order="C")
+    columns[RESPONSE] = response
+    return columns, [j for j in range(len(columns)) if j != OFFSET]
+
+
+def lengths(columns: Array, weights: Array) -> Array:
+    """Return each row's weighted length about its mean, or what rounding could leave of it."""
+    total = weights.sum()
+    pairs = zip(columns, columns @ weights / total, strict=True)
+    return np.sqrt([weights @ (row - mean) ** 2 + 1e-10 * total * mean**2 for row, mean in pairs])
+
+
+def _within(
+    matrix: ModelMatrix, response: Array, absorbed: Absorbed
+) -> tuple[Solved, Array, float]:
+    """Return the solution, the residuals and partialled columns, and the response's length."""
+    columns, used = model_columns(matrix, response)
+    sizes = lengths(columns, absorbed.weights)
+    for j in used:
+        columns[j] = absorbed.residuals(columns[j])
+    solved = solve(matrix, columns * np.sqrt(absorbed.weights), sizes, _named(matrix))
+    columns[RESPONSE] -= solved.estimate @ columns[matrix.regressors]
+    return solved, columns, sizes[RESPONSE]
+
+
+def _named(matrix: ModelMatrix) -> str:
+    return f"the effects of {listed(each.name for each in matrix.effects)}"
+
+
+def effect_facts(matrix: ModelMatrix) -> dict[str, str]:
+    sizes = (f"{each.name} ({len(each.levels):,} levels)" for each in matrix.effects)
+    return {"absorbed": ", ".join(sizes)} if matrix.effects else {}
+
+
+def lone_notes(matrix: ModelMatrix) -> list[str]:
+    """Name the rows that are alone in a level, or become so without other such rows."""
+    mass, codes = matrix.sample.mass, [each.codes for each in matrix.effects]
+    is_lone = np.zeros(len(matrix.sample.matrix), dtype=bool)
+    is_counted = mass is not None and matrix.call.design is None
+    counts = mass.copy() if is_counted else np.ones(len(is_lone))  # type: ignore[union-attr]
+    while (found := _alone(codes, counts)).size:
+        is_lone[found], counts[found] = True, 0.0
+    why = "are alone in their level, whose effect fits them exactly"
+    return [_silent_rows(matrix, is_lone, why)] if is_lone.any() else []
+
+
+def _alone(codes: Sequence[Array], counts: Array) -> Array:
+    for each in codes:
+        if (is_single := np.bincount(each, counts) == 1).any():
+            return np.flatnonzero(is_single[each] & (counts > 0))
+    return np.empty(0, dtype=int)
+
+
+def _silent_rows(matrix: ModelMatrix, is_silent: Array, why: str) -> str:
+    rows = listed(matrix.sample.labels.index[is_silent])
+    return f"{is_silent.sum():,} of the rows ({rows}) {why}. They say nothing about the slopes."

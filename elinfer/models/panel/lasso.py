@@ -1,0 +1,96 @@
+"""The lasso that picks controls, with the penalty of Belloni, Chen, Chernozhukov and Hansen.
+
+Each column's penalty lies just above the noise in its score, so nothing is tuned.
+"""
+
+import numpy as np
+from scipy import special
+
+from elinfer.arrays import Array, Matrix, to_dense
+from elinfer.compilation import compiled
+
+_MARGIN = 1.1
+#: How often the noise is estimated anew, and from how many columns at first.
+_ROUNDS, _FIRST_GUESS = 3, 5
+_ADDED_AT_ONCE = 20
+
+
+class Lasso:
+    """Selection and least squares on one set of rows, which have counts and weights."""
+
+    def __init__(self, controls: Matrix, counts: Array, weights: Array) -> None:
+        self.controls, self.squares = controls, controls * controls
+        self.counts, self.weights, self.masses = counts, weights, counts * weights
+        self.means = self.masses @ controls / self.masses.sum()
+        spreads = self._centred_squares(self.masses)
+        self.spreads = np.where(spreads > 1e-12 * (self.masses @ self.squares), spreads, np.inf)
+        n, p = max(counts.sum(), 3), controls.shape[1]
+        self.level = -_MARGIN * special.ndtri(0.1 / np.log(n) / (2 * p))
+
+    def _centred_squares(self, masses: Array) -> Array:
+        raw = masses @ self.squares - 2 * self.means * (masses @ self.controls)
+        return np.maximum(raw + masses.sum() * self.means**2, 0.0)
+
+    def columns(self, controls: Matrix, chosen: Array) -> Array:
+        """Return some columns of any rows, centred and scaled as on these."""
+        return (to_dense(controls[:, chosen]) - self.means[chosen]) / np.sqrt(self.spreads[chosen])
+
+    def least_squares(self, chosen: Array, centred: Array) -> Array:
+        own = self.columns(self.controls, chosen)
+        weighted = own.T * self.masses
+        return np.linalg.lstsq(weighted @ own, weighted @ centred, rcond=1e-12)[0]
+
+    def select(self, centred: Array) -> Array:
+        """Return the positions of the columns that predict a centred target."""
+        strengths = np.abs((self.masses * centred) @ self.controls) / np.sqrt(self.spreads)
+        chosen = np.argsort(-strengths)[: min(_FIRST_GUESS, len(centred) // 4)]
+        # An exact fit must not take the penalty to zero.
+        floor = 1e-12 * np.average(centred**2, weights=self.masses)
+        for _ in range(_ROUNDS):
+            fitted = self.columns(self.controls, chosen) @ self.least_squares(chosen, centred)
+            noise = self._centred_squares(
+                self.masses * self.weights * ((centred - fitted) ** 2 + floor)
+            )
+            last, chosen = (
+                chosen,
+                self._support(centred, self.level * np.sqrt(noise / self.spreads)),
+            )
+            if np.array_equal(last, chosen):
+                break
+        return chosen
+
+    def _support(self, centred: Array, penalties: Array) -> Array:
+        """Solve on a working set, which grows until no column outside it would enter."""
+        working, slopes, residuals = np.empty(0, dtype=int), np.empty(0), centred
+        while True:
+            scores = np.abs((self.masses * residuals) @ self.controls) / np.sqrt(self.spreads)
+            excess = scores - penalties
+            excess[working] = 0.0
+            entering = np.argsort(-excess)[: min(np.count_nonzero(excess > 0), _ADDED_AT_ONCE)]
+            if not entering.size:
+                return np.sort(working[slopes != 0])
+            working, slopes = np.append(working, entering), np.append(slopes, 0.0 * entering)
+            own = self.columns(self.controls, working)
+            weighted = own.T * self.masses
+            _descend(weighted @ own, weighted @ centred, penalties[working], slopes)
+            residuals = centred - own @ slopes
+
+
+@compiled
+def _descend(gram: Array, products: Array, penalties: Array, slopes: Array) -> None:
+    """Run coordinate descent in place, on columns of unit length."""
+    scores = products.copy()
+    for j in range(len(slopes)):
+        scores -= slopes[j] * gram[j]
+    tolerance = 1e-7 * np.abs(products).max()
+    for _ in range(10_000):
+        largest = 0.0
+        for j in range(len(slopes)):
+            free = slopes[j] + scores[j]
+            step = np.sign(free) * max(abs(free) - penalties[j], 0.0) - slopes[j]
+            if step != 0:
+                slopes[j] += step
+                scores -= step * gram[j]
+                largest = max(largest, abs(step))
+        if largest <= tolerance:
+            return

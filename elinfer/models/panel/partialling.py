@@ -1,0 +1,156 @@
+"""From a regression's columns to a fit whose tests partial out all the other coefficients."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.sample import Labels
+from elinfer.data.sources import InMemory, source_of
+from elinfer.errors import InputError, listed
+from elinfer.inference.equations.assembly import Equations
+from elinfer.inference.fit import Fit, describe
+from elinfer.inference.mean_profile import MeanProfile
+from elinfer.inference.partialled import PartialledProfile, Regression
+from elinfer.inference.results import Test
+from elinfer.inference.survey_profile import under_design
+from elinfer.models.index_model import IndexModel
+from elinfer.models.model_matrix import ModelMatrix
+from elinfer.sampling.absorbed import Absorbed
+
+#: From so many levels, a factor's dummies are too many conditions for one program.
+_MANY_LEVELS = 100
+#: What is left of a column, as a share of its length, if it is only rounding.
+_ROUNDING = 1e-9
+
+
+class Solved(NamedTuple):
+    """Least squares, or two-stage least squares, on rows that are scaled by their weights."""
+
+    estimate: Array
+    residuals: Array
+    regressors: Array
+    axes: Array
+    #: With instruments: orthonormal rows for what they span beside the axes.
+    spare: Array | None
+
+
+class PartialledFit(Fit):
+    _spare: Array | None
+    _regression: Regression
+
+    def overid_test(self, kind: str = "lr") -> Test:
+        """Test whether the spare instruments are orthogonal to the two-stage residuals."""
+        if self._spare is None or not len(self._spare):
+            return super().overid_test(kind)
+        if not isinstance(kind, str) or kind.lower() not in ("lr", "lm", "j"):
+            raise InputError(f"kind must be 'lr', 'lm' or 'j', got {kind!r}")
+        regression, count = self._regression, len(self._spare)
+        if count >= regression.n:
+            raise InputError(f"{regression.n:g} clusters cannot support {count} conditions")
+        mass = 1.0 if regression.mass is None else np.where(regression.mass > 0, regression.mass, 1)
+        rows = InMemory((self._spare * regression.residuals / mass).T, regression.mass)
+        misfit = MeanProfile(rows, regression.options, regression.design)
+        profile = misfit if kind.lower() == "lr" else misfit.euclidean()
+        fit = Fit(under_design(profile, regression.design), self._description)
+        test = fit._whole.test(np.zeros(count))
+        return replace(test, title=f"{kind.upper()} test of the over-identifying conditions")
+
+
+def solve(matrix: ModelMatrix, columns: Array, sizes: Array, others: str) -> Solved:
+    """Regress the first row of `columns` on the regressors, which are where the matrix has them.
+
+    `sizes` holds the rows' lengths before `others` were taken out of them.
+    """
+    own, given = matrix.regressors, matrix.instruments
+    x, spare = columns[own], None
+    axes = _orthonormal(x, sizes[own], matrix.names[own], "regressor", others)
+    if given != own:
+        z = _orthonormal(columns[given], sizes[given], matrix.names[given], "instrument", others)
+        turn, strengths, _ = np.linalg.svd(z @ axes.T)
+        if strengths[-1] <= _ROUNDING:
+            raise InputError(
+                f"the instruments do not identify all of {listed(matrix.names[own])}: some "
+                "combination of these is uncorrelated with every instrument"
+            )
+        axes, spare = np.split(turn.T @ z, [len(x)])
+    estimate = np.linalg.solve(axes @ x.T, axes @ columns[0])
+    return Solved(estimate, columns[0] - estimate @ x, x, axes, spare)
+
+
+def _orthonormal(rows: Array, sizes: Array, names: Sequence[Any], role: str, others: str) -> Array:
+    from scipy.linalg import qr, svdvals
+
+    if rows.shape[1] <= len(rows):
+        raise InputError(f"{rows.shape[1]} rows cannot support {len(rows)} {role}s")
+    sizes = np.where(sizes > 0, sizes, np.inf)
+    triangle = qr(rows.T, mode="raw", check_finite=False)[1]
+    if (is_gone := np.linalg.norm(triangle / sizes, axis=0) <= _ROUNDING).any():
+        gone = [names[j] for j in np.flatnonzero(is_gone)]
+        raise InputError(
+            f"{others} absorb the {role}{'s' * (len(gone) > 1)} {listed(gone)}: no variation is "
+            "left to estimate a coefficient from. Leave such terms out"
+        )
+    if svdvals(triangle / sizes)[-1] <= _ROUNDING:
+        _, values, vectors = np.linalg.svd(triangle / sizes)
+        is_tied = np.abs(vectors[values <= _ROUNDING]).max(axis=0) > 1e-6
+        tied = listed(names[j] for j in np.flatnonzero(is_tied))
+        raise InputError(f"given {others}, the {role}s {tied} are collinear; drop one")
+    return np.linalg.inv(triangle).T @ rows
+
+
+def row_weights(matrix: ModelMatrix, block: Array) -> Array:
+    """Return each row's mass times its weight."""
+    weights, mass = matrix.weights_of(block), matrix.sample.mass
+    return (np.ones(len(block)) if weights is None else weights) * (1.0 if mass is None else mass)
+
+
+def fit_partialled(
+    title: str, matrix: ModelMatrix, solved: Solved, size: float, absorbed: Absorbed | None = None
+) -> PartialledFit:
+    """`size` is the length of the response, by which an exact fit is recognized."""
+    sample, call, mass = matrix.sample, matrix.call, matrix.sample.mass
+    if np.linalg.norm(solved.residuals) <= 1e-2 * _ROUNDING * size:
+        raise InputError("the model fits the response exactly, so there is no error to measure")
+    design = call.design_of(sample, lambda: (solved.axes * solved.residuals).T)
+    regression = Regression(
+        solved.estimate, solved.residuals, solved.regressors, solved.axes, mass, design,
+        call.options, absorbed, solved.spare is not None,
+    )  # fmt: skip
+    names = tuple(matrix.encoding.names) if matrix.encoding.has_labels else None
+    total = len(solved.residuals) if mass is None else mass.sum()
+    description = describe(title, sample, total, design, Labels(names, sample.labels.index))
+    profile = under_design(PartialledProfile(regression), design)
+    return PartialledFit(profile, description, _spare=solved.spare, _regression=regression)
+
+
+def has_many_terms(matrix: ModelMatrix) -> bool:
+    """Whether the coefficients are too many to be the conditions of one program."""
+    sample, call, encoder = matrix.sample, matrix.call, matrix.encoding.regressors
+    if not isinstance(sample.matrix, np.ndarray) or call.margins is not None:
+        return False
+    if call.options.has_penalty:
+        return False
+    p, levels = len(matrix.encoding.names), 0 if encoder is None else encoder.most_levels
+    is_pooled = sample.clusters is not None and call.crossed is None
+    count = sample.clusters.max() + 1 if is_pooled else np.inf  # type: ignore[union-attr]
+    return levels >= _MANY_LEVELS or p >= count or (levels > 2 and 2 * p > count)
+
+
+def fit_many_terms(title: str, equations: Equations, matrix: ModelMatrix) -> PartialledFit:
+    """Fit the least-squares problem that a model's conditions come to at its estimate."""
+    block, theta = source_of(matrix.sample).whole()[0], equations.starts[:1]
+    model = equations.build(block)
+    assert isinstance(model, IndexModel) and equations.contrast is not None
+    values, slopes = model.residual.value_and_slope(model.y, theta[0] @ model.x + model.offset)
+    weights = row_weights(matrix, block)
+    columns = block.T * (scales := np.sqrt(weights * np.abs(slopes)))
+    columns[0] = values * weights / np.where(scales > 0, scales, 1.0)
+    solved = solve(matrix, columns, np.linalg.norm(columns, axis=1), "the other terms")
+    solved = solved._replace(
+        estimate=equations.contrast.value(theta)[0] + solved.estimate,
+        regressors=solved.regressors * -np.sign(slopes),
+    )
+    return fit_partialled(title, matrix, solved, 0.0)
