@@ -34,6 +34,11 @@ from .models.margins import MarginError as MarginError
 from .models.means import mean as mean
 from .models.quantiles import quantile as quantile
 from .models.regression_fit import RegressionFit as RegressionFit
+from .models.statistics.builtin import auc as auc
+from .models.statistics.builtin import gini as gini
+from .models.statistics.builtin import spearman as spearman
+from .models.statistics.builtin import trimmed_mean as trimmed_mean
+from .models.statistics.user import functional as functional
 from .models.survey import SurveyDesign as SurveyDesign
 from .models.survey import survey_design as survey_design
 from .models.user import moments as moments

@@ -85,7 +85,7 @@ def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]
         _side(call, side).sample(data, name)
         for side, (data, name) in enumerate([(x, "x"), (y, "y")])
     )
-    second = _matched(first, second)
+    second = matched(first, second)
     d, shared = first.matrix.shape[1], shared_cluster_means(first, second, call.options)
     sizes = independent_rows(first), independent_rows(second)
     n, work = min(sizes), resample_work((1 + d) * sum(sizes), 2 * d)
@@ -114,7 +114,7 @@ def _side(call: Call, side: int) -> Call:
     return call._replace(**chosen)
 
 
-def _matched(first: Sample, second: Sample) -> Sample:
+def matched(first: Sample, second: Sample) -> Sample:
     """Return the second sample with its columns in the order of the first."""
     for sample in (first, second):
         if not source_of(sample).is_local:

@@ -139,6 +139,24 @@ def one_column(x: Any, call: Call, what: str) -> Sample:
     return sample
 
 
+def two_columns(x: Any, y: Any, call: Call) -> Sample:
+    import pandas as pd
+
+    (first, labels), (second, _) = as_matrix(x, "x"), as_matrix(y, "y")
+    if first.shape[1] != 1 or second.shape != first.shape:
+        raise InputError(
+            f"x and y must be columns of one length, got {first.shape} and {second.shape}"
+        )
+    if np.ndim(y) == 1:
+        check_aligned(y, "y", len(first), labels.index)
+    sample = call.thinned(
+        call.sample(pd.DataFrame({"x": first[:, 0], "y": second[:, 0]}, labels.index), "the data")
+    )
+    if labels.is_empty:
+        sample.labels = labels
+    return sample
+
+
 def _fit(kind: type[Functional], sample: Sample, call: Call) -> Fit:
     source = source_of(sample)
     centre = Rows(source).mean()
@@ -277,19 +295,5 @@ def correlation(x: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
     >>> elinfer.correlation(x, x**2).params.round(3)
     array([0.966])
     """
-    import pandas as pd
-
     call = Call.of(options)
-    (first, labels), (second, _) = as_matrix(x, "x"), as_matrix(y, "y")
-    if first.shape[1] != 1 or second.shape != first.shape:
-        raise InputError(
-            f"x and y must be columns of one length, got {first.shape} and {second.shape}"
-        )
-    if np.ndim(y) == 1:
-        check_aligned(y, "y", len(first), labels.index)
-    sample = call.thinned(
-        call.sample(pd.DataFrame({"x": first[:, 0], "y": second[:, 0]}, labels.index), "the data")
-    )
-    if labels.is_empty:
-        sample.labels = labels
-    return _fit(Correlation, sample, call)
+    return _fit(Correlation, two_columns(x, y, call), call)

@@ -23,6 +23,8 @@ from elinfer.sampling.order import Distinct
 # In standard errors. The last is far below the Monte Carlo error of a bootstrap.
 _TOLERANCE, _DIFFERENCES_TOLERANCE, _RESAMPLE_TOLERANCE = 1e-9, 1e-6, 5e-3
 _ROUNDING = 1e-15
+# A search that stops this many standard errors short of a bound has run into it.
+_NEAR_BOUND = 0.02
 # A value is a function of earlier ones if they leave less than this share of its error.
 _DEPENDENT = 1e-5
 
@@ -145,17 +147,19 @@ class FunctionalProfile(Profile):
         )  # fmt: skip
         return search.run(length if goal is None else goal), length
 
-    def _is_beyond_bounds(self, value: Array) -> bool:
+    @cached_property
+    def _bounds(self) -> Array:
+        """The lower and the upper limits of the parameters, where the functional knows any."""
         if not isinstance(self.contrast, Linear) or self.options.divergence.weight_range[0] < 0:
-            return False
+            return np.outer([-np.inf, np.inf], np.ones(self.size))
         matrix, (low, high) = self.contrast.matrix, self.weighting.functional.bounds
         with np.errstate(invalid="ignore"):
             ends = np.where(matrix == 0, 0.0, np.sort([matrix * low, matrix * high], axis=0))
-        lowest, highest = ends.sum(axis=2) + self.contrast.offset
-        return bool(np.any(((value <= lowest) | (value >= highest)) & (value != self.estimate)))
+        return ends.sum(axis=2) + self.contrast.offset
 
     def at(self, value: Array) -> Evaluation:
-        if self._is_beyond_bounds(value):
+        low, high = self._bounds
+        if np.any(((value <= low) | (value >= high)) & (value != self.estimate)):
             return Evaluation(np.inf, Status.OUTSIDE_HULL, self.df)
         offset = value - self.estimate
         rows, mass = self._origin.rows, self.mass
@@ -184,11 +188,24 @@ class FunctionalProfile(Profile):
         ends = np.where(criticals > 0, np.inf, 0.0)
         for ray in np.flatnonzero(np.isfinite(criticals) & (criticals > 0)):
             (trial, is_reached), length = self._search(directions[ray], math.sqrt(criticals[ray]))
-            if trial is not None and is_reached:
-                ends[ray] = trial.answer / length
-            else:  # The statistic may jump over its critical value, at a bound.
-                ends[ray] = super().reach(directions[[ray]], criticals[[ray]])[0]
+            reached = 0.0 if trial is None else trial.answer / length
+            ends[ray] = reached if is_reached else self._bound_near(directions[ray], reached)
         return ends
+
+    def _bound_near(self, direction: Array, reached: float) -> float:
+        """Return the distance to the bound that has stopped a search.
+
+        A divergence that allows weights of zero gets there at a finite cost.
+        """
+        (low, high), moves = self._bounds, direction != 0
+        room = (np.where(direction > 0, high, low) - self.estimate)[moves] / direction[moves]
+        if not 0 <= room.min() - reached < _NEAR_BOUND:
+            raise ConvergenceError(
+                "an end of the interval could not be certified: the weights did not settle. There "
+                "may be too few rows, or the statistic may not be smooth there; a larger alpha or "
+                "divergence='el' may help"
+            )
+        return float(room.min())
 
     def refit(self, mass: Array) -> Array:
         value = self.weighting.value(mass, self.fitted.value)
@@ -249,7 +266,7 @@ class FunctionalProfile(Profile):
         assert origin is not None
         trial, is_reached = Search(
             touch, origin, mass, self.options, -own.position / length, False, _RESAMPLE_TOLERANCE
-        ).run(length)
+        ).in_stages(length)
         return trial.statistic if trial is not None and is_reached else np.inf
 
 

@@ -8,7 +8,8 @@ coordinates in which the influence values have the identity as their covariance.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ _SHORTEST_STAGE = 1e-3
 # While the error falls this fast, acceleration is not worth its extra solve.
 _FAST = 0.05
 _MEMORY = 5
+_SLOW, _FEW = 12, 100
 
 
 class Tangent(NamedTuple):
@@ -75,6 +77,24 @@ class Search:
         self._masses = None if np.all(self.mass == 1) else self.mass[None]
 
     def run(self, goal: float) -> Outcome:
+        """Reach a goal. With few units, or if that was slow, there may be several optima.
+
+        A test and an end solve one problem from its two sides, but by different paths. So the
+        other search then runs too, and whichever has found the cheaper weights decides.
+        """
+        outcome = trial, is_reached = self.in_stages(goal)
+        is_easy = self.mass.sum() > _FEW and _STEPS_IN_ALL - self._steps_left < _SLOW
+        if trial is None or not is_reached or is_easy:
+            return outcome
+        sign = 1 if self.seeks_end else -1
+        other, is_reached = replace(self, seeks_end=not self.seeks_end).in_stages(trial.answer)
+        if other is None or not is_reached or sign * (goal - other.answer) < 1e-4 * goal:
+            return outcome
+        better = self._settle(goal, other, self.tolerance)
+        is_better = better is not None and sign * (better.answer - trial.answer) > 0
+        return Outcome(better, True) if is_better else outcome
+
+    def in_stages(self, goal: float) -> Outcome:
         """Go straight for the goal or, if that fails, in stages that each start from the last."""
         settled, done, stride = None, 0.0, goal
         while self._steps_left > 0 and stride > _SHORTEST_STAGE * min(goal, max(done, 1.0)):
@@ -92,28 +112,66 @@ class Search:
         """Iterate to the fixed point. Return None unless it is reached."""
         trial = self._solve(self.origin.rows if start is None else start.rows, goal, start)
         history: list[tuple[Array, Array]] = []
-        last_error, is_plain = math.inf, False
+        last_error = least_error = math.inf
+        is_plain = is_on_edge = False
         for _ in range(_STEPS_PER_STAGE):
             self._steps_left -= 1
             if trial is None or (tangent := self.touch(trial.mass, self._near)) is None:
                 return None
-            self._near, following = tangent.value, self._solve(tangent.rows, goal, trial)
-            error = math.inf
-            if following is not None:
-                error = max(self._miss(trial, tangent), abs(following.answer - trial.answer))
+            self._near, miss = tangent.value, self._miss(trial, tangent)
+            allowed, error = tolerance * max(trial.answer, 1.0), math.inf
+            if is_on_edge and miss <= allowed:
+                return trial
+            if (following := self._solve(tangent.rows, goal, trial)) is not None:
+                error = max(miss, abs(following.answer - trial.answer))
                 # The step just taken has shrunk the error again, about as the one before did.
-                left = error * min(3 * error / last_error, 1.0) if is_plain else error
-                if left <= tolerance * max(following.answer, 1.0):
+                if error * (min(3 * error / last_error, 1.0) if is_plain else 1.0) <= allowed:
                     return following
             history = [*history[-_MEMORY:], (trial.rows, tangent.rows)]
-            is_plain, last_error = error < _FAST * last_error, error
+            edge = None
+            if following is not None and error > least_error / 2:
+                edge = self._on_edge([rows for _, rows in history], trial, following, goal)
+            is_plain, is_on_edge = error < _FAST * last_error and edge is None, edge is not None
+            last_error, least_error = error, min(error, least_error)
             if not is_plain:
                 following = (
-                    self._solve(_accelerated(history, trial.mass), goal, trial)
+                    edge
+                    or self._solve(_accelerated(history, trial.mass), goal, trial)
                     or self._solve(0.7 * trial.rows + 0.3 * tangent.rows, goal, trial)
-                )  # fmt: skip
+                )
             trial = following
         return None
+
+    def _on_edge(
+        self, tangents: list[Array], here: Trial, following: Trial, goal: float
+    ) -> Trial | None:
+        """Stop where the newest tangent crosses an earlier one that the plain step would break.
+
+        At a kink, such as a trimmed mean has, the optimum belongs to a mixture of two tangents.
+        Plain steps would hop between the two for ever.
+        """
+        from scipy.optimize import brentq
+
+        *earlier, newest = tangents
+
+        def excess(rows: Array, trial: Trial) -> float:
+            return float(trial.mass @ (rows - newest) @ trial.multiplier)
+
+        # A tangent that lies below the functional here does not limit it anywhere near.
+        floor = -self.tolerance * max(here.statistic, 1.0)
+        limits = [rows for rows in earlier if excess(rows, here) >= floor]
+        other = min(limits, key=lambda rows: excess(rows, following), default=newest)
+
+        @cache
+        def mixed(share: float) -> Trial | None:
+            return self._solve(newest + share * (other - newest), goal, here)
+
+        def gap(share: float) -> float:
+            return 1.0 if (trial := mixed(share)) is None else excess(other, trial)
+
+        if not gap(0.0) < 0 < gap(1.0):
+            return None
+        return mixed(brentq(gap, 0.0, 1.0, xtol=self.tolerance, disp=False))
 
     def _miss(self, trial: Trial, tangent: Tangent) -> float:
         """Return by how many standard errors the weights miss their hypothesis."""
@@ -125,7 +183,7 @@ class Search:
         if not self.seeks_end:
             return self._program(rows, goal, near)
         distance, inner, outer = goal if near is None else near.distance, 0.0, math.inf
-        for _ in range(60):
+        for _ in range(25):
             trial = self._program(rows, distance, near)
             if trial is None:
                 outer, distance = distance, (inner + distance) / 2

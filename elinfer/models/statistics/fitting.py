@@ -1,6 +1,6 @@
 """From a functional and checked data to a fit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,12 @@ def fit_functional(
     call: Call,
     names: Sequence[Any] | None,
     design: Design | None = None,
+    check: Callable[[Fitted], None] | None = None,
 ) -> Fit:
     """Fit a functional of the sample's rows, under the call's design unless another is given.
 
     The sample's matrix must be in memory. It serves only to tell rows apart in a bootstrap.
+    `check` may refuse the functional once its influence values are known.
     """
     reason = "they change the conditions of a model, and a function of the weights has none"
     call.refuse("this statistic", reason, "penalty", "augment", "margins")
@@ -38,6 +40,8 @@ def fit_functional(
 
     design = design or call.design_of(sample, influence)
     fitted = Fitted.of(Weighting(functional, mass, design), keys)
+    if check is not None:
+        check(fitted)
     profile = under_design(FunctionalProfile(fitted, call.options), design)
     labels = Labels(None if names is None else tuple(names), sample.labels.index)
     return Fit(profile, describe(title, sample, float(mass.sum()), design, labels))

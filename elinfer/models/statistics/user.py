@@ -1,0 +1,260 @@
+"""A statistic of the user's own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from elinfer.arrays import Array, to_dense
+from elinfer.data.columns import as_column, as_frame, is_table, snapshot
+from elinfer.data.sample import Sample, as_matrix
+from elinfer.display import read_only
+from elinfer.errors import InputError, TooLargeError, listed
+from elinfer.inference.fit import Fit
+from elinfer.inference.functional.base import Functional
+from elinfer.inference.functional.profile import Fitted
+from elinfer.inference.functional.weighting import Weighting
+from elinfer.models.calls import Call, Keywords, complete_rows
+from elinfer.models.statistics import smoothness
+from elinfer.models.statistics.fitting import fit_functional
+from elinfer.models.statistics.samples import calls_by_sample, stacked
+from elinfer.sampling.design import INDEPENDENT, Design, design_of
+from elinfer.sampling.random_groups import RandomGroups
+
+Function = Callable[[Any, Any], Any]
+
+# Differences cost one call for each unit. More independent rows than the first are dealt into
+# groups; other units cannot be, and more of them than the last would take many minutes.
+_MOST_SINGLE_ROWS, _GROUPS, _MOST_UNITS = 5000, 2000, 20_000
+
+
+class UserStatistic(Functional):
+    """statistic(data, weights), for one sample or for a tuple of them."""
+
+    is_thread_safe = False
+
+    def __init__(
+        self, statistic: Function, gradient: Function | None, data: Any, samples: Array | None
+    ) -> None:
+        self._statistic, self._gradient, self.data = statistic, gradient, data
+        self.samples = samples
+        self._cuts = None if samples is None else np.flatnonzero(np.diff(samples)) + 1
+        #: Those that the statistic gives its values, if it does.
+        self.names: list[Any] | None = None
+
+    def _call(self, function: Function, weights: Array) -> Any:
+        return function(
+            self.data, weights if self._cuts is None else tuple(np.split(weights, self._cuts))
+        )
+
+    def value(self, weights: Array, start: Array | None = None) -> Array:
+        try:
+            result = self._call(self._statistic, weights)
+        except (ArithmeticError, ValueError) as error:
+            if start is None:
+                raise
+            raise InputError(f"the statistic fails under other weights: {error}") from error
+        if isinstance(result, float):
+            return np.array([result])
+        if isinstance(result, Mapping):
+            self.names, result = list(result), list(result.values())
+        elif start is None and (hasattr(result, "_fields") or np.ndim(result) == 1):
+            labels = result.index if hasattr(result, "iloc") else getattr(result, "_fields", None)
+            self.names = None if labels is None else list(labels)
+        values = _numbers(result, "statistic").ravel()
+        if not len(values) or (start is not None and len(values) != len(start)):
+            raise InputError("the statistic must return one or more numbers, and always as many")
+        return values
+
+    def gradient(self, weights: Array, value: Array) -> Array:
+        assert self._gradient is not None
+        result = self._call(self._gradient, weights)
+        parts = [result] if self.samples is None else result
+        slopes = np.concatenate([_numbers(each, "gradient") for each in parts])
+        shape = len(weights), len(value)
+        if slopes.shape not in (shape, shape[:1] if len(value) == 1 else shape):
+            raise InputError(
+                f"gradient must return shape {shape}, rows × values, got {slopes.shape}"
+            )
+        return slopes.reshape(shape)
+
+
+def _numbers(result: Any, name: str) -> Array:
+    try:
+        values = np.array(result, ndmin=1)
+    except ValueError:
+        values = np.array([None])
+    if values.dtype.kind not in "fiub":
+        raise InputError(f"the {name} must return real numbers, got {result!r:.60}")
+    return values.astype(float)
+
+
+def functional(
+    statistic: Function,
+    data: Any,
+    *,
+    gradient: Function | None = None,
+    names: Sequence[Any] | str | None = None,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Estimate a statistic of your own, written as a smooth function of the rows' weights.
+
+    Parameters
+    ----------
+    statistic : callable
+        ``statistic(data, weights)``, with one weight for each row and a sum of 1. It returns one
+        number, several, or a mapping that also names them.
+    data : array_like, table, or a tuple of them
+        A table reaches `statistic` as a pandas one, and other data as a read-only array. A tuple
+        holds independent samples; `weights` is then a tuple too, and each part sums to 1.
+    gradient : callable, optional
+        ``gradient(data, weights)`` returns the derivatives in the weights, one row for each, and
+        a tuple for several samples. It is checked against `statistic`. Without it, differences
+        take one call for each row, and more than 5,000 independent rows are dealt into 2,000
+        random groups that are weighted as wholes.
+    names : str or list, optional
+        The values' names.
+    **options
+        Those of `mean`, but for `penalty`, `augment`, `margins` and `subsample`. For several
+        samples, `freq_weights` and `clusters` are tuples, or a column's name.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import numpy as np, elinfer
+    >>> def variation(x, weights):
+    ...     mean = weights @ x
+    ...     return np.sqrt(weights @ (x - mean) ** 2) / mean
+    >>> x = np.random.default_rng(0).exponential(size=100)
+    >>> elinfer.functional(variation, x).test(1).pvalue > 0.05
+    True
+    """
+    call = Call.of(options)
+    if not callable(statistic) or not (gradient is None or callable(gradient)):
+        raise TypeError("statistic and gradient must be functions of (data, weights)")
+    call.refuse("functional", "pass only the rows to use", "subsample")
+    if isinstance(data, tuple) and data and not any(map(np.isscalar, data)):
+        data, sample, samples = _read_several(data, call)
+    else:
+        (data, sample), samples = _read(data, call, "data"), None
+    own = UserStatistic(statistic, gradient, data, samples)
+    mass = np.ones(len(sample.matrix)) if sample.mass is None else sample.mass
+    rows, rng = Weighting(own, mass, INDEPENDENT), call.options.generator(2**28)
+    value = _first_value(rows)
+    names = [names] if isinstance(names, str) else own.names if names is None else list(names)
+    if names is not None and len(names) != len(value):
+        raise InputError(
+            f"the statistic gives {len(value)} values, and there are {len(names)} names"
+        )
+    with np.errstate(all="ignore"):
+        step = smoothness.probe(lambda moved: rows.value(moved, value), mass, value, rng)
+    design = None
+    if gradient is None:
+        own.step, design = step, _affordable_design(sample, samples, call)
+    if design is not None:
+        note = (
+            f"To save time, the rows were dealt into {_GROUPS:,} random groups. The intervals are "
+            "valid, but the standard errors vary by about 2% with rng. A gradient avoids that."
+        )
+        sample = replace(sample, notes=(*sample.notes, note))
+
+    def check(fitted: Fitted) -> None:
+        with np.errstate(all="ignore"):
+            _check(fitted, names or range(len(value)), rng)
+
+    return fit_functional("Statistic", own, sample, call, names, design, check)
+
+
+def _read(data: Any, call: Call, name: str) -> tuple[Any, Sample]:
+    """Return the complete rows as the statistic gets them, and as a sample."""
+    if is_table(data) or hasattr(data, "to_frame"):
+        if is_table(data):
+            return _read_table(as_frame(data, name), call)
+        column = data if hasattr(data, "iloc") else as_column(data)
+        frame, sample = _read_table(as_frame(column.to_frame(column.name or name), name), call)
+        return frame.iloc[:, 0].rename(column.name), sample
+    sample = call.sample(as_matrix(data, name)[0], name)
+    sample.matrix = np.asarray(to_dense(sample.matrix), dtype=float)
+    rows = sample.matrix[:, 0] if np.ndim(data) == 1 else sample.matrix
+    return read_only(snapshot(rows)), sample
+
+
+def _read_table(frame: Any, call: Call) -> tuple[Any, Sample]:
+    from pandas.util import hash_pandas_object
+
+    roles = [each for each in (call.freq_weights, call.clusters) if isinstance(each, str)]
+    columns = [label for label in frame.columns if label not in roles]
+    frame, sample = complete_rows(frame, columns, call.with_columns_of(frame))
+    sample.matrix = np.array(sample.matrix, dtype=float)
+    for j, label in enumerate(columns):  # Text too must tell rows apart.
+        if frame[label].dtype.kind not in "fiub":
+            sample.matrix[:, j] = hash_pandas_object(frame[label].astype(str), index=False)
+    return snapshot(frame), sample
+
+
+def _read_several(data: tuple[Any, ...], call: Call) -> tuple[Any, Sample, Array]:
+    reason = "pass one table, and compare its groups inside the statistic"
+    call.refuse("a tuple of samples", reason, "design", "blocks")
+    calls = calls_by_sample(call, len(data))
+    parts, samples = zip(
+        *map(_read, data, calls, [f"sample {k}" for k in range(len(data))]), strict=True
+    )
+    width = max(each.matrix.shape[1] for each in samples)
+    padded = [np.pad(s.matrix, ((0, 0), (0, width - s.matrix.shape[1]))) for s in samples]
+    return parts, *stacked(samples, padded)
+
+
+def _first_value(rows: Weighting) -> Array:
+    try:
+        with np.errstate(all="ignore"):
+            value = rows.value(rows.mass)
+    except (TypeError, ValueError) as error:
+        if rows.functional.samples is not None:
+            error.add_note(
+                "A tuple holds independent samples, and the weights are then a tuple too. Pass "
+                "paired columns as one table or matrix."
+            )
+        raise
+    if not np.isfinite(value).all():
+        kind = "NaN" if np.isnan(value).any() else "an infinite value"
+        raise InputError(f"the statistic returns {kind} on the data as they are: {value}")
+    return value
+
+
+def _affordable_design(sample: Sample, samples: Array | None, call: Call) -> Design | None:
+    """Return random groups if the rows are too many to take differences in, and else None."""
+    n = len(sample.matrix)
+    if sample.clusters is None and call.design is None and call.blocks is None:
+        if n <= _MOST_SINGLE_ROWS:
+            return None
+        rng = call.options.generator(2**27)
+        return RandomGroups(sample.matrix, sample.mass, samples, _GROUPS, rng)
+    if (count := getattr(design_of(sample), "count", n)) > _MOST_UNITS:
+        raise TooLargeError(
+            f"without a gradient, the statistic would be called {count:,} times for each "
+            f"derivative, and the limit is {_MOST_UNITS:,}. Pass gradient, or write the statistic "
+            "as a function of means, with elinfer.mean(...).transform"
+        )
+    return None
+
+
+def _check(fitted: Fitted, names: Sequence[Any], rng: np.random.Generator) -> None:
+    weighting, value = fitted.weighting, fitted.value
+
+    def statistic(mass: Array) -> Array:
+        return weighting.value(mass, value)
+
+    if weighting.functional.step is None:
+        smoothness.check_gradient(statistic, weighting.mass, fitted.influence, rng)
+    is_rough = smoothness.check_slopes(statistic, weighting.mass, value, fitted.influence, rng)
+    if is_rough.any():
+        which = f" in {listed(np.array(names, object)[is_rough])}" if len(value) > 1 else ""
+        raise InputError(
+            f"the statistic is not smooth in its weights{which}: its slope does not predict how "
+            "it moves. It may jump, as a median or a rounded number does, or be at an extreme. "
+            "For a quantile, use elinfer.quantile"
+        )
