@@ -12,6 +12,7 @@ from elinfer.errors import InputError
 
 # Statistics that differ by rounding alone are ties.
 _TIE = 1 + 1e-10
+_NODES = 100
 
 
 class Law(ABC):
@@ -119,6 +120,28 @@ def _warp(statistic: float, source: Array, target: Array) -> float:
     root = math.sqrt(statistic)
     moved = root * target[-1] / source[-1] if root > source[-1] else np.interp(root, source, target)
     return float(moved) ** 2
+
+
+class Conditional(Law):
+    """Moreira's law, for so many instruments beyond those needed and of such a strength.
+
+    The statistic exceeds s if one with the law `base` exceeds s(1 − Q/strength), where Q is χ².
+    """
+
+    def __init__(self, base: Law, n_extra: int, strength: float) -> None:
+        extra = special.chdtri(n_extra, (np.arange(_NODES) + 0.5) / _NODES)
+        self.base, self.shares = base, np.maximum(1 - extra / strength, 0.0)
+
+    def pvalue(self, statistic: float) -> float:
+        return float(np.mean([self.base.pvalue(statistic * s) if s else 1.0 for s in self.shares]))
+
+    def critical(self, alpha: float) -> float:
+        from scipy.optimize import brentq
+
+        low = self.base.critical(alpha)
+        if not self.pvalue(high := 1e6 * low) < alpha:
+            return math.inf
+        return float(brentq(lambda statistic: self.pvalue(statistic) - alpha, low / 2, high))
 
 
 class Discrete(Law):

@@ -195,6 +195,10 @@ class Profile(ABC):
         """Return Mardia's kurtosis of the influence values, if they are too many to gather."""
         return None
 
+    def weakness(self) -> tuple[int, float] | None:
+        """Return the instruments beyond those needed and their strength, if that is not ample."""
+        return None
+
     def satterthwaite_law(self) -> Law | None:
         """Return the F law whose degrees of freedom the units' contributions suggest."""
         return None

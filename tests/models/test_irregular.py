@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import elinfer
 from elinfer.inference.equations import minima
+from elinfer.inference.laws import ChiSquare, Conditional
 
 
 def weak_sample(seed, n=50, slope=0.25, count=1):
@@ -138,6 +139,8 @@ def test_an_euler_equation_has_one_estimate_from_every_start(monkeypatch):
     fits = [elinfer.moments(g, rows, [1, gamma], blocks=11) for gamma in (0, 3)]
     assert_allclose(fits[0].params, fits[1].params, rtol=1e-5)
     assert all(fits[0].test({1: gamma}).statistic > 0 for gamma in (0.4, 2, 3, 5))
+    assert 2 < fits[0].params[1] < 4
+    assert np.isfinite(elinfer.moments(g, rows, [1, 2]).conf_int()).all()
     assert "several minima" in str(fits[0])
     bounded = elinfer.moments(g, rows, [1, 0], bounds=[(0.5, 2), (0, 20)], blocks=11)
     assert 2 < bounded.params[1] < 4
@@ -196,3 +199,12 @@ def test_a_summary_calls_g_sparingly(extra, most):
 
     elinfer.moments(g, data, [0, 0, 0]).summary()
     assert len(calls) < most
+
+
+def test_the_conditional_law_is_moreiras():
+    rng, strength, statistic = np.random.default_rng(0), 9.0, 5.0
+    own, extra, rest = rng.chisquare(1, 10**5), rng.chisquare(3, 10**5), strength - statistic
+    ratios = (own + extra - rest + np.sqrt((own + extra + rest) ** 2 - 4 * extra * rest)) / 2
+    law = Conditional(ChiSquare(1), 3, strength)
+    assert law.pvalue(statistic) == pytest.approx(np.mean(ratios > statistic), abs=0.005)
+    assert law.pvalue(law.critical(0.1)) == pytest.approx(0.1)

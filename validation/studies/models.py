@@ -70,6 +70,7 @@ REQUIRED = {
     "logistic, n = 150": (logistic, 1, 1.0),
     "Poisson, overdispersed, n = 100": (overdispersed_counts, 1, 0.5),
     "3 instruments, n = 200": instruments(200, 3, 3, 0.4),
+    "3 irrelevant instruments, n = 100": instruments(100, 3, 3, 0.0),
     "40 clusters of 2 to 14 rows": (clustered, 1, 1.0),
     "AR(1) mean, ρ = 0.5, n = 200": autoregressive(200, 0.5),
     "AR(1) mean, ρ = 0.8, n = 500": autoregressive(500, 0.8),

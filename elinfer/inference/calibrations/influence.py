@@ -14,7 +14,7 @@ from elinfer.arrays import Array
 from elinfer.data.sources import InMemory
 from elinfer.inference.calibrations.base import Calibration
 from elinfer.inference.calibrations.resampling import Bootstrap, resample
-from elinfer.inference.laws import ChiSquare, Fisher, Law, Warped
+from elinfer.inference.laws import ChiSquare, Conditional, Fisher, Law, Warped
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Profile
@@ -58,6 +58,10 @@ class InfluenceBootstrap(Calibration):
         return super().objection(profile)
 
     def law(self, profile: Profile) -> Law:
+        law, weakness = self._identified_law(profile), profile.weakness()
+        return law if weakness is None else Conditional(law, *weakness)
+
+    def _identified_law(self, profile: Profile) -> Law:
         if not profile.df:
             return ChiSquare(0)
         if (restored := restore(profile)) is None:

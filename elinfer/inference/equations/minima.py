@@ -14,6 +14,8 @@ _DISTANCES = (4.0, 15.0, 50.0, 200.0)
 _SAME_VALLEY, _SAME_MINIMUM = 1.0, 0.02
 _STARTS_PER_DISTANCE, _STEPS_PER_ROUND, _ROUNDS = 4, 2, 10
 _FIRST_STEPS = 8
+# Conditions this many times larger than at the estimate have blown up.
+_SWAMPED = 100
 # Rows times conditions, from which each distance gets only its most promising start.
 _TALL = 10**5
 
@@ -40,7 +42,10 @@ def from_afar(continuation: Continuation, guesses: Array) -> State:
     guided = _explore(guide, thetas[is_lost], continuation)
     state = objective.evaluate(_explore(continuation, np.vstack([thetas[~is_lost], guided])))
     minima = continuation.descend(state, no_hypotheses(*state.thetas.shape), steps=_FIRST_STEPS)
-    return state.take(np.isfinite(minima))
+    state = state.take(np.isfinite(minima))
+    # Far enough out a few rows swamp the others, and hide any misfit. That is no fit.
+    sizes = [objective.rows(theta).mean_squares() for theta in (continuation.centre, *state.thetas)]
+    return state.take(np.all(np.array(sizes)[1:] < _SWAMPED**2 * sizes[0], axis=1))
 
 
 def _explore(continuation: Continuation, thetas: Array, goal: Continuation | None = None) -> Array:

@@ -59,6 +59,17 @@ class LinearForm(NamedTuple):
     #: The same for the part of the residuals that the instruments explain.
     explained: Array
 
+    def peak_over_limit(self) -> float:
+        """Return the top of Anderson and Rubin's statistic on the weakest line, over its limit."""
+        whole, far = (
+            np.linalg.svd(
+                self.explained[:, own] @ np.linalg.pinv(np.linalg.qr(self.total[:, own]).R)
+            ).S
+            ** 2
+            for own in (slice(None), slice(1, None))
+        )
+        return float(whole[-2] / max(1 - whole[-2], 1e-12) * (1 - far[-1]) / far[-1])
+
 
 class Model(ABC):
     """Moment conditions g(θ) for the rows of one data set. Only `moments` is required."""

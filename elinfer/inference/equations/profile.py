@@ -404,6 +404,12 @@ class ModelProfile(Profile):
         slopes = self.contrast.jacobian(self.fitted.state.thetas)[0] @ whitening
         return cluster_leverage(regressors, slopes, clusters)
 
+    def weakness(self) -> tuple[int, float] | None:
+        form, wald = self.fitted.form, self.fitted.strength + self.fitted.minimum
+        if form is None or not self.n_overidentifying or wald > 100 * self.n_overidentifying:
+            return None
+        return self.n_overidentifying, wald * form.peak_over_limit()
+
     def kurtosis(self) -> float:
         if self._origin is not None:
             return float(self._origin[0]._kurtoses[1][self._origin[1]])
