@@ -52,6 +52,7 @@ def whiten(rows: Rows, weights: RowWeights | None = None) -> Whitening:
     noise = _OWN_NOISE * np.hypot.reduce(factor, axis=0) + shift_noise
     noise[noise == 0] = 1.0
     _, values, vectors = np.linalg.svd(factor / noise, full_matrices=False)
+    vectors[:, ~factor.any(axis=0)] = 0.0  # The large values would magnify their rounding.
     is_signal = values > np.sqrt(rows.n_columns)
     return _from_spectrum(values[is_signal], vectors[is_signal].T, noise)
 

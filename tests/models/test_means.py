@@ -130,3 +130,9 @@ def test_a_penalized_fit_says_that_it_is_one_and_that_it_used_a_subsample():
     summary = elinfer.mean(x, subsample=1500).report()
     assert "the test is penalized" in summary
     assert "1,500 of 3,000 rows" in summary
+
+
+def test_a_column_of_zeros_has_no_error_among_others():
+    x = np.random.default_rng(0).normal(size=(50, 5))
+    x[:, 2] = 0
+    assert np.isnan(elinfer.mean(x, calibration="chi2").bse).tolist() == [0, 0, 1, 0, 0]

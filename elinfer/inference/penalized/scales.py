@@ -36,8 +36,10 @@ _FLOOR_PER_BIAS = 0.025
 # If two lognormal samples' log ratio of spreads has variance τ² over the columns, estimated scales
 # add about 4τ²√d/n to z. This allows 0.3.
 _LARGEST_RATIO_VARIANCE = 0.075
+# The mean distance from the mean over the median one from the median is 2.1 for lognormal data.
+_TAIL_OVER_BULK, _SHARE_IN_TAILS, _COLUMNS_SEEN = 5, 0.1, 1000
 KEPT_NOTE = (
-    "The columns' scales differ, but were kept: the samples' tails and spreads would bias "
+    "The columns' scales differ, but were kept: the data's tails and spreads would bias "
     "estimated ones. Small columns count for little; transform the data, or pass scale=."
 )
 
@@ -93,11 +95,14 @@ def may_be_biased(rows: Observations) -> bool:
 
 
 def would_mislead(rows: Observations) -> bool:
-    """Whether two heavy-tailed samples differ so much in spread that scales must not be estimated.
+    """Whether scales must not be estimated unasked.
 
-    Their pooled mean then moves with their difference, and every scale moves with it.
+    If two heavy-tailed samples differ much in spread, their pooled mean moves with their
+    difference, and every scale moves with it.
     """
-    if len(rows.members) == 1 or not may_be_biased(rows):
+    if len(rows.members) == 1:
+        return _means_lie_in_tails(rows)
+    if not may_be_biased(rows):
         return False
     ratios = _halves_log_ratios(rows)
     if (d := ratios.shape[1]) < 2:
@@ -106,6 +111,17 @@ def would_mislead(rows: Observations) -> bool:
     covariance = np.cov(ratios)
     noise = (covariance[0, 0] * covariance[1, 1] / d) ** 0.5
     return bool(covariance[0, 1] > max(_LARGEST_RATIO_VARIANCE * rows.n / d**0.5, 3 * noise))
+
+
+def _means_lie_in_tails(rows: Observations) -> bool:
+    """Whether rare, huge values carry the means of many columns.
+
+    A sample that misses them in a column has a tiny scale there, and seems far from the truth.
+    """
+    residuals = rows.residuals(slice(None, None, rows.n_columns // _COLUMNS_SEEN + 1))[rows.origin]
+    bulk = np.median(np.abs(residuals - np.median(residuals, axis=0)), axis=0)
+    is_in_tail = (np.abs(residuals).mean(axis=0) > _TAIL_OVER_BULK * bulk) & (bulk > 0)
+    return bool(is_in_tail.mean() > _SHARE_IN_TAILS)
 
 
 def _halves_log_ratios(rows: Observations) -> Array:

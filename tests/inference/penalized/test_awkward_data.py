@@ -84,3 +84,10 @@ def test_a_rare_event_is_not_taken_for_a_small_unit(offset):
     rare[:, 0], small[:, 0] = np.arange(40) == 0, x[:, 0] / 100
     assert elinfer.mean(rare + offset).test().scales is None
     assert elinfer.mean(small + offset).test().scales is not None
+
+
+def test_scales_are_kept_where_rare_values_carry_the_means():
+    rng = np.random.default_rng(0)
+    x = np.hstack([rng.lognormal(0, 2.5, (40, 60)), 1e4 * rng.normal(size=(40, 140))])
+    test = elinfer.mean(x).test(np.repeat([np.exp(2.5**2 / 2), 0], [60, 140]))
+    assert test.scales is None and test.pvalue > 0.01
