@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from elinfer.display import html_text
 
+#: The method of `Grid` for each suffix of a file.
+FORMATS = {".txt": "text", ".html": "html", ".htm": "html", ".md": "markdown", ".tex": "latex"}
 _LATEX = {each: f"\\{each}" for each in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\textquotedbl{}",

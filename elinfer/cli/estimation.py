@@ -2,11 +2,14 @@
 
 import argparse
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import elinfer
 from elinfer.cli.options import count
 from elinfer.errors import InputError
+
+if TYPE_CHECKING:
+    from elinfer.cli.tables import DataFile
 
 #: Each penalty's class, and how many numbers it may take.
 _PENALTIES = {
@@ -26,7 +29,7 @@ _RESAMPLING = {"bootstrap": "Bootstrap", "subsampling": "Subsampling", "sign-fli
 _PASSED_ON = "divergence calibration augment solver freq_weights clusters blocks rng"
 
 
-def add_estimation_arguments(parser: argparse.ArgumentParser) -> Any:
+def add_estimation_arguments(parser: argparse.ArgumentParser, is_two_way: bool = False) -> Any:
     """Add the options that every fit takes, and return their group."""
     group = parser.add_argument_group("method")
     add = group.add_argument
@@ -44,7 +47,12 @@ def add_estimation_arguments(parser: argparse.ArgumentParser) -> Any:
     add("--augment", choices=["adjusted", "balanced"], help="add rows that widen the convex hull")
     add("--solver", metavar="NAME", help="auto (default), newton, cvxpy-dual or cvxpy-primal")
     add("--freq-weights", metavar="COLUMN", help="how many times each row was seen")
-    add("--clusters", metavar="COLUMN", help="labels of groups of dependent rows")
+    add(
+        "--clusters",
+        nargs="+" if is_two_way else None,
+        metavar="COLUMN",
+        help="labels of groups of dependent rows" + "; two columns cluster both ways" * is_two_way,
+    )
     add("--blocks", type=_blocks, metavar="LENGTH", help="for a time series: a length, or auto")
     add("--missing", choices=["raise", "drop"], default="raise", help="rows with missing values")
     add("--rng", type=count, metavar="SEED", help="the seed for resampling (default: 0)")
@@ -68,7 +76,15 @@ def estimation_options(arguments: argparse.Namespace) -> dict[str, Any]:
 def design_columns(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
     """Return the columns that options name: those of numbers, and those of labels."""
     weights, clusters = arguments.freq_weights, arguments.clusters
-    return [weights] if weights else [], [clusters] if clusters else []
+    return [weights] if weights else [], [clusters] if isinstance(clusters, str) else clusters or []
+
+
+def check_counts(table: "DataFile", arguments: argparse.Namespace, otherwise: str) -> None:
+    """Refuse frequencies that are no whole numbers, and say what to do in the command's terms."""
+    if arguments.freq_weights:
+        column = table.column(arguments.freq_weights)
+        problem = "is no whole number, and --freq-weights counts how often a row was seen"
+        table.refuse(column, table.floats(column) % 1 > 0, f"{problem}. {otherwise}")
 
 
 def number(text: str) -> float:

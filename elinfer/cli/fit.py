@@ -5,9 +5,16 @@ import re
 from typing import TYPE_CHECKING, Any
 
 import elinfer
-from elinfer.cli.estimation import add_estimation_arguments, design_columns, estimation_options
+from elinfer.cli.estimation import (
+    add_estimation_arguments,
+    check_counts,
+    design_columns,
+    estimation_options,
+    number,
+)
 from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments, count
-from elinfer.cli.results import add_result_arguments, run_test, show
+from elinfer.cli.output import print_json
+from elinfer.cli.results import add_result_arguments, as_data, run_test, show, side_by_side
 from elinfer.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,6 +28,7 @@ _TOKEN = re.compile(
 _ALL_OTHERS = re.compile(r"(?:^|[~+(])\s*\.\s*(?:$|[-+)*:^])")
 _CATEGORICAL = re.compile(r"\bC\(\s*$")
 _NOT_COLUMNS = re.compile(r"(?:np|numpy|contr)\..*|True|False|None|Treatment|Sum|Poly|Helmert|Diff")
+_TERMS, _DESIGN = ("offset", "weights", "trials"), ("design_weights", "strata", "fpc")
 
 
 def add_parser(subparsers: Any) -> None:
@@ -29,19 +37,43 @@ def add_parser(subparsers: Any) -> None:
         "fit",
         help="regression: linear, generalized linear or instrumental",
         description=__doc__,
-        usage="%(prog)s FILE FORMULA [--family NAME | --instruments TERMS] [options]",
+        usage="%(prog)s FILE FORMULA [FORMULA ...] [--family NAME | --instruments TERMS] [options]",
         epilog='example: elinfer fit statsmodels:engel "foodexp ~ income" --test "income = 0.5"',
     )
     add = parser.add_argument
     add("file", metavar="FILE", help=TABLE_HELP)
-    add("formula", metavar="FORMULA", help='such as "y ~ a + log(b) + `c in cm`"')
+    add(
+        "formulas",
+        metavar="FORMULA",
+        nargs="+",
+        help='such as "y ~ a + log(b) + `c in cm` | firm"; several are shown side by side',
+    )
     model = parser.add_mutually_exclusive_group()
     model.add_argument("--family", metavar="NAME", help="binomial, poisson, gamma, gaussian, ...")
     model.add_argument("--instruments", metavar="TERMS", help='all of them, such as "b + z1 + z2"')
     add("--link", metavar="NAME", help="the family's link, such as probit or log")
     add("--offset", metavar="TERM", help='a column, or a term such as "log(years)", with slope 1')
+    add("--weights", metavar="TERM", help="a column or a term, as in weighted least squares")
+    add("--trials", metavar="TERM", help="for the binomial family: the trials in each row")
+    add("--dispersion", type=number, help="of the negative binomial (default: estimated)")
+    add("--power", type=number, help="of the mean, with which Tweedie's variance grows")
+
+    add = parser.add_argument_group("survey design, with --clusters as its stages").add_argument
+    add("--design-weights", metavar="COLUMN", help="the sampling weights")
+    add("--strata", metavar="COLUMN", help="the strata in which the first stage was drawn")
+    add("--fpc", nargs="+", metavar="COLUMN", help="each stage's units, or the share sampled")
+    add("--single-unit", choices=["raise", "centre"], default="raise", help="in a stratum")
+
+    group = parser.add_argument_group("in place of the coefficients")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--odds-ratios", action="store_true", help="after a logistic model")
+    add("--rate-ratios", action="store_true", help="after a model with a log link")
+    add("--marginal-effects", nargs="*", metavar="COLUMN", help="averaged over the rows")
+    add("--differences", metavar="COLUMN", help="each level's adjusted mean less the base level's")
+    add("--ratios", metavar="COLUMN", help="the same as ratios, such as risk ratios")
+
     add_result_arguments(parser)
-    add_estimation_arguments(parser).add_argument(
+    add_estimation_arguments(parser, is_two_way=True).add_argument(
         "--subsample", type=count, metavar="ROWS", help="fit only so many rows, drawn at random"
     )
     add_table_arguments(parser)
@@ -49,46 +81,98 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Read the columns that the model uses, and show its fit."""
+    """Read the columns that each model uses, and show the fits."""
     from elinfer.cli.tables import read_table
 
-    if arguments.link and not arguments.family:
-        raise InputError("--link needs --family")
+    _check(arguments)
+    table = read_table(arguments.file, TableOptions.of(arguments))
+    hint = "For a survey's weights, use --design-weights; for weighted least squares, --weights"
+    check_counts(table, arguments, hint)
+    fits = [_derived(_fit(table, formula, arguments), arguments) for formula in arguments.formulas]
+    if len(fits) == 1:
+        show(fits[0], run_test(fits[0], arguments), arguments)
+        return
+    together = side_by_side(fits, arguments)
+    results = [as_data(fit, None, arguments.alpha) for fit in fits] if arguments.json else together
+    if arguments.table:
+        together.save(arguments.table)
+    (print_json if arguments.json else print)(results)
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    def given(*names: str) -> list[str]:
+        present = (name for name in names if getattr(arguments, name) is not None)
+        return [f"--{name.replace('_', '-')}" for name in present]
+
+    if (own := given("link", "trials", "dispersion", "power")) and not arguments.family:
+        raise InputError(f"{own[0]} needs --family")
+    if (arguments.family or "").lower() == "tweedie" and arguments.power is None:
+        raise InputError("--family tweedie needs --power; 1.5 is usual for amounts with many zeros")
     if arguments.offset and arguments.instruments is not None:
         raise InputError("--offset cannot be combined with --instruments")
-    if "~" not in arguments.formula:
-        raise InputError(
-            f'the formula {arguments.formula!r} has no ~; put it in quotes: "y ~ a + b"'
-        )
-    options = estimation_options(arguments)
-    for name in ("link", "offset", "subsample"):
+    design, others = given(*_DESIGN), given("freq_weights", "blocks", "subsample", "augment")
+    if design and others:
+        raise InputError(f"{others[0]} cannot be combined with {design[0]}")
+    if len(arguments.clusters or ()) > 2 and not design:
+        raise InputError("--clusters takes one column or two")
+    for formula in arguments.formulas:
+        if "~" not in formula:
+            raise InputError(f'the formula {formula!r} has no ~; put it in quotes: "y ~ a + b"')
+    single = given("test", "null", "plot", "plot_weights", "plot_coefficients")
+    if single and len(arguments.formulas) > 1:
+        raise InputError(f"{single[0]} goes with one formula")
+
+
+def _fit(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
+    data, options = _frame(table, formula, arguments), estimation_options(arguments)
+    for name in (*_TERMS, "link", "dispersion", "power", "subsample"):
         if getattr(arguments, name) is not None:
             options[name] = getattr(arguments, name)
-    data = _frame(read_table(arguments.file, TableOptions.of(arguments)), arguments)
+    if any(getattr(arguments, name) for name in _DESIGN):
+        plan = {name: getattr(arguments, name) for name in (*_DESIGN, "single_unit", "missing")}
+        stages = options.pop("clusters", None)
+        options["design"] = elinfer.survey_design(data, clusters=stages, **plan)
+    elif len(arguments.clusters or ()) == 1:
+        options["clusters"] = arguments.clusters[0]
     if arguments.instruments is not None:
-        fit = elinfer.iv(arguments.formula, data, instruments=arguments.instruments, **options)
-    elif arguments.family:
-        fit = elinfer.glm(arguments.formula, data, family=arguments.family, **options)
-    else:
-        fit = elinfer.lm(arguments.formula, data, **options)
-    show(fit, run_test(fit, arguments), arguments)
+        return elinfer.iv(formula, data, instruments=arguments.instruments, **options)
+    if arguments.family:
+        return elinfer.glm(formula, data, family=arguments.family, **options)
+    return elinfer.lm(formula, data, **options)
 
 
-def _frame(table: "DataFile", arguments: argparse.Namespace) -> Any:
+def _derived(fit: Any, arguments: argparse.Namespace) -> Any:
+    if arguments.odds_ratios or arguments.rate_ratios:
+        return fit.odds_ratios() if arguments.odds_ratios else fit.rate_ratios()
+    if arguments.marginal_effects is not None:
+        return fit.marginal_effects(arguments.marginal_effects or None)
+    if arguments.ratios:
+        return fit.contrast(arguments.ratios, kind="ratio")
+    return fit.contrast(arguments.differences) if arguments.differences else fit
+
+
+def _frame(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
     """Read only what the model needs, so that a flaw in another column does no harm."""
-    formulas = [arguments.formula, arguments.instruments or ""]
+    from elinfer.data.formulas import split_effects
+
+    formula, effects = split_effects(formula)
+    formulas = [formula, arguments.instruments or ""]
     used, categorical = _variables(" + ".join(formulas), table)
     numeric, text = design_columns(arguments)
-    if offset := arguments.offset:
-        numeric += [offset] if table.has(offset) else _variables(offset, table)[0]
+    numeric = [*numeric, *filter(None, [arguments.design_weights, *(arguments.fpc or ())])]
+    text = [*text, *filter(None, [arguments.strata])]
+    for term in filter(None, (getattr(arguments, name) for name in _TERMS)):
+        numeric += [term] if table.has(term) else _variables(term, table)[0]
     # A response is a number even if the file stores it as text, or has labels for its values.
-    response = _variables(arguments.formula.partition("~")[0], table)[0]
+    response = _variables(formula.partition("~")[0], table)[0]
     numeric += [name for name in response if table.looks_numeric(table.column(name))]
-    names = [*used, *numeric, *text]
+    absorbed = _variables(effects, table)[0]
+    names = [*used, *numeric, *text, *absorbed]
     if any(map(_ALL_OTHERS.search, formulas)):
         taken = {table.column(name).name for name in names}
         names += [name for name in table.names if name not in taken]
-    factors = [*categorical, *(name for name in text if name in used)]
+    used += absorbed
+    factors = [*categorical, *absorbed, *(name for name in text if name in used)]
     text = [name for name in text if name not in used]
     return table.frame(names, numeric, text, factors, arguments.missing)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import elinfer
 from elinfer.cli.estimation import (
     add_estimation_arguments,
+    check_counts,
     design_columns,
     estimation_options,
     number,
@@ -118,6 +119,7 @@ def _split(name: str, table: "DataFile") -> list[str]:
 def _frame(table: "DataFile", columns: list[str], arguments: argparse.Namespace) -> Any:
     numeric, text = _other_columns(arguments)
     numeric = [*columns, *numeric]
+    check_counts(table, arguments, "For a survey, use elinfer reweight --design-weights --mean")
     return table.frame([*numeric, *text], numeric=numeric, text=text, missing=arguments.missing)
 
 

@@ -4,10 +4,12 @@ import argparse
 import math
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import elinfer
 from elinfer.cli.estimation import level, number
-from elinfer.cli.output import figure_path, new_axes, print_json, save_figure
+from elinfer.cli.output import check_output, figure_path, new_axes, print_json, save_figure
 from elinfer.errors import ConvergenceError, InputError, listed
 
 
@@ -32,9 +34,45 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="draw the region of two parameters, or the profile of one",
     )
-    add("--params", nargs="+", metavar="NAME", help="the one or two parameters to draw")
+    add("--params", nargs="+", metavar="NAME", help="the parameters to draw or to tabulate")
     add("--zoom", action="store_true", help="draw the region without the data around it")
     add("--plot-weights", type=figure_path, metavar="FILE", help="draw the weights of the test")
+    add(
+        "--plot-coefficients", type=figure_path, metavar="FILE", help="draw estimates and intervals"
+    )
+    add(
+        "-o",
+        "--table",
+        "--output",
+        type=_table_path,
+        metavar="FILE",
+        help="write the table of estimates as .txt, .html, .md or .tex",
+    )
+    add("--stars", action="store_true", help="mark small p-values in that table")
+    add(
+        "--show",
+        nargs="+",
+        choices=["interval", "std_err", "pvalue"],
+        default=["interval"],
+        help="what stands below each estimate in that table (default: interval)",
+    )
+
+
+def _table_path(text: str) -> Path:
+    """Check the name of a table while the arguments are parsed, before any work is done."""
+    from elinfer.typesetting import FORMATS
+
+    if Path(text).suffix.lower() not in FORMATS:
+        raise argparse.ArgumentTypeError(f"{text} must end in one of {', '.join(FORMATS)}")
+    return Path(text)
+
+
+def side_by_side(fits: Any, arguments: argparse.Namespace) -> Any:
+    """Return the table that the arguments describe."""
+    if arguments.table:
+        check_output(str(arguments.table), [arguments.file, getattr(arguments, "second", None)])
+    options = {name: getattr(arguments, name) for name in ("params", "show", "alpha", "stars")}
+    return elinfer.table(fits, **options)
 
 
 def run_test(fit: Any, arguments: argparse.Namespace) -> Any:
@@ -57,22 +95,28 @@ def show(fit: Any, test: Any, arguments: argparse.Namespace, **extra: Any) -> No
     if test is not None and math.isnan(test.pvalue):
         raise ConvergenceError(f"the test has no answer: {test.status.message}")
     figures = _draw(fit, test, arguments)
+    table = side_by_side(fit, arguments) if arguments.table else None
     results: Any
     if arguments.json:
-        results = _as_data(fit, test, arguments.alpha) | extra
+        results = as_data(fit, test, arguments.alpha) | extra
     else:
         results = "\n\n".join(map(str, _as_reports(fit, test, arguments.alpha, extra)))
     for path, ax in figures:
         save_figure(ax, path)
+    if table is not None:
+        table.save(arguments.table)
     (print_json if arguments.json else print)(results)
 
 
-def _as_data(fit: Any, test: Any, alpha: float) -> dict[str, Any]:
+def as_data(fit: Any, test: Any, alpha: float) -> dict[str, Any]:
     import numpy as np
 
     data = fit.to_dict() | {"alpha": alpha, "conf_int": np.asarray(fit.conf_int(alpha))}
     with suppress(InputError):  # A model with no spare conditions has no such test.
         data["overid_test"] = fit.overid_test().to_dict()
+    if hasattr(fit, "first_stage"):
+        with suppress(InputError):
+            data["first_stage"] = fit.first_stage().to_dict("index")
     if (drivers := _drivers(test, alpha)) is not None:
         data["drivers"] = drivers.rename_axis("name").reset_index().to_dict("records")
     return data if test is None else data | test.to_dict()
@@ -103,8 +147,15 @@ def _draw(fit: Any, test: Any, arguments: argparse.Namespace) -> list[tuple[Any,
     figures = []
     if arguments.plot:
         figures.append((arguments.plot, _draw_parameters(fit, arguments)))
-    elif arguments.params:
-        raise InputError("--params chooses what --plot draws, so it needs --plot")
+    elif arguments.params and not (arguments.plot_coefficients or arguments.table):
+        raise InputError(
+            "--params chooses parameters, so it needs --plot, --plot-coefficients or -o"
+        )
+    if arguments.plot_coefficients:
+        params = arguments.params  # One name may be that of a factor.
+        params = params[0] if params and len(params) == 1 else params
+        ax = fit.plot_coefficients(params, arguments.alpha, ax=new_axes())
+        figures.append((arguments.plot_coefficients, ax))
     if arguments.plot_weights:
         if test is None:
             raise InputError("--plot-weights draws the weights of a test: give --null or --test")

@@ -12,10 +12,8 @@ from elinfer.display import format_value, printable
 from elinfer.errors import InputError, TooLargeError, check_count, listed
 from elinfer.files import atomic_path
 from elinfer.inference.fit import Fit
-from elinfer.typesetting import Grid
+from elinfer.typesetting import FORMATS, Grid
 
-#: The method of `Grid` for each suffix of a file.
-FORMATS = {".txt": "text", ".html": "html", ".htm": "html", ".md": "markdown", ".tex": "latex"}
 _MOST_ROWS = 1000
 _STARS = (0.05, 0.01, 0.001)
 _SMALLEST_SHOWN = 1e-4
