@@ -204,3 +204,40 @@ def test_help_loads_no_numerical_library(command):
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert done.stdout.startswith("usage: elinfer")
     assert "numpy" not in done.stderr
+
+
+def test_fit_takes_a_design_weights_and_trials(data, run):
+    data = data.assign(w=data.times / 0.7, n=data.events + 2, half=data.site // 10)
+    data.to_csv("data.csv", index=False)
+    plan = ("--design-weights", "w", "--strata", "half", "--clusters", "site")
+    design = elinfer.survey_design(data, "w", strata="half", clusters="site")
+    assert run("fit", "data.csv", "y ~ a", *plan)["bse"] == pytest.approx(
+        list(elinfer.lm("y ~ a", data, design=design).bse)
+    )
+    options = ("--family", "binomial", "--trials", "n", "--weights", "I(1 / w)")
+    fit = elinfer.glm("events ~ a + arm", data, "binomial", trials="n", weights=1 / data.w)
+    for asked, expected in [
+        (["--odds-ratios"], fit.odds_ratios()),
+        (["--marginal-effects"], fit.marginal_effects()),
+        (["--ratios", "arm"], fit.contrast("arm", kind="ratio")),
+    ]:
+        result = run("fit", "data.csv", "events ~ a + arm", *options, *asked)
+        np.testing.assert_allclose(result["conf_int"], expected.conf_int(), rtol=1e-5)
+
+
+def test_fractional_counts_name_the_commands_own_option(data, capsys):
+    for command in (["fit", "data.csv", "y ~ a"], ["mean", "data.csv", "--columns", "y"]):
+        assert main([*command, "--freq-weights", "b"]) == 2
+        said = capsys.readouterr().err
+        assert "line 2" in said and "--design-weights" in said and "=" not in said
+
+
+def test_fit_writes_its_models_side_by_side(data, capsys, tmp_path):
+    formulas = ["y ~ a", "y ~ a + arm"]
+    assert main(["fit", "data.csv", *formulas, "-o", "table.md", *CHI2]) == 0
+    table = elinfer.table([elinfer.lm(each, data, calibration="chi2") for each in formulas])
+    assert capsys.readouterr().out == f"{table}\n"
+    assert (tmp_path / "table.md").read_text("utf-8") == table.to_markdown() + "\n"
+    data.to_csv("data.txt", index=False)
+    assert main(["fit", "data.txt", "y ~ a", "--table", "data.txt"]) == 2
+    assert "also an input" in capsys.readouterr().err

@@ -36,7 +36,9 @@ class Counterfactuals:
         self.table = matrix.encoding.table
         if self.encoder is None:
             self.table = pd.DataFrame(self.x, columns=self.names)
-        self.is_alone = fit._is_blind(self.x) if fit._is_blind().any() else None
+        #: The rows whose own mean rests on them, or on their cluster, alone.
+        self.alone = np.flatnonzero(fit._is_blind(self.x) if fit._is_blind().any() else [])
+        self._is_blind = fit._is_blind
         mass = np.ones(len(block)) if mass is None else mass
         weights = np.ones(len(block)) if (own := matrix.weights_of(block)) is None else own
         self.weights = weights / np.average(weights, weights=mass)
@@ -92,7 +94,10 @@ class Counterfactuals:
         move = self._encoded(self._with(column, _one(value, column)), column) - self.x[:, places]
         index = self.index + move @ self.coefficients[places]
         slope = self.link.slope(index)
-        return self._average(self.link.mean(index), slope, places, self.shares * slope @ move)
+        moved = self.x[self.alone]
+        moved[:, places] += move[self.alone]
+        direct = self.shares * slope @ move
+        return self._average(self.link.mean(index), slope, places, direct, moved)
 
     def slope(self, column: Any) -> Averages | None:
         """Return the average derivative of the mean in a column, or None if the mean jumps."""
@@ -110,8 +115,8 @@ class Counterfactuals:
             is_flat &= self.table[column].nunique() > 1
             if is_flat.any() or np.any(self.shares @ np.abs(move - coarse) > 1e-2 * sizes):
                 return None
-        speed = move @ self.coefficients[places]
-        return self._average(first * speed, second * speed, places, self.shares * first @ move)
+        speed, direct = move @ self.coefficients[places], self.shares * first @ move
+        return self._average(first * speed, second * speed, places, direct, self.x[self.alone])
 
     @cached_property
     def _derivatives(self) -> tuple[Array, Array]:
@@ -126,16 +131,22 @@ class Counterfactuals:
         first, second = (self._encoded(self._with(column, end), column) for end in (behind, ahead))
         return (second - first) / (ahead - behind)[:, None]
 
-    def _average(self, values: Array, slopes: Array, places: list[int], direct: Array) -> Averages:
-        """`slopes` are the values' derivatives in the index, and `direct` is the rest, averaged."""
+    def _average(
+        self, values: Array, slopes: Array, places: list[int], direct: Array, moved: Array
+    ) -> Averages:
+        """`slopes` are the values' derivatives in the index, and `direct` is the rest, averaged.
+
+        `moved` holds the regressors at which the rows that are alone were evaluated.
+        """
         estimate = self.shares @ values
         if not np.isfinite(estimate):
             raise InputError(f"the {self.link.name} link gives some rows no mean at these values")
         gradient = self.shares * slopes @ self.x
         gradient[places] += direct
         reliance = gradient
-        if self.is_alone is not None:
-            reliance = gradient - self.shares * slopes * self.is_alone @ self.observed
+        if len(self.alone):
+            own = self.alone[self._is_blind(moved)]
+            reliance = gradient - (self.shares * slopes)[own] @ self.observed[own]
             reliance[np.abs(reliance) < 1e-10 * np.abs(gradient)] = 0.0
         spread = self.weights * (values - estimate)
         return Averages(np.array([estimate]), spread[None], gradient[None], reliance[None])

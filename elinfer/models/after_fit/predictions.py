@@ -67,9 +67,7 @@ class Predictions(CombinationsFit):
         if by is not None:
             members, labels = column_of(table, by, "by").factorize()
             groups = [(label, np.flatnonzero(members == k)) for k, label in enumerate(labels)]
-        # Columns that follow from these two, such as a square, are part of the curve.
-        keys = table[[x] if by is None else [x, by]]
-        if len(groups) > _MOST_CURVES or (~keys.duplicated()).sum() < (~table.duplicated()).sum():
+        if len(groups) > _MOST_CURVES or not all(_is_curve(table.iloc[k], x) for _, k in groups):
             raise InputError(
                 f"the new rows vary in {listed(counts.index[counts > 1])}, and a plot has one "
                 f"axis and up to {_MOST_CURVES} curves; hold the others at one value"
@@ -95,6 +93,18 @@ class Predictions(CombinationsFit):
         block, table = source.whole()[0], matrix.encoding.table
         own = block[:, matrix.names.index(x, OFFSET + 1)] if table is None else table[x]
         return np.column_stack([np.asarray(own, dtype=float), block[:, RESPONSE]])
+
+
+def _is_curve(rows: Any, x: Any) -> bool:
+    """Whether all columns are fixed or follow x, with no more turns than its cube would take."""
+    rows = rows.drop_duplicates().sort_values(x)
+    for name in rows.columns[rows.nunique() > 1].drop(x, errors="ignore"):
+        if is_category(rows[name]):
+            return False
+        steps = np.sign(np.diff(rows[name].to_numpy(float)))
+        if np.count_nonzero(np.diff(steps[steps != 0])) > 2:
+            return False
+    return not rows[x].duplicated().any()
 
 
 def predict(fit: "RegressionFit", new_rows: Any, offset: Any, scale: str) -> Predictions:

@@ -1,0 +1,65 @@
+"""Fits side by side, and labels that stay text in every format."""
+
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import elinfer
+
+RNG = np.random.default_rng(3)
+DATA = pd.DataFrame(RNG.normal(size=(60, 3)), columns=["y", "x", "z"]).assign(g=list("abc") * 20)
+FITS = [elinfer.lm(f"y ~ {terms}", DATA, calibration="f") for terms in ("x", "x + g")]
+AWKWARD = "<b>R&D</b> | $5_{a}$ 10% *#* \\input{x}\n[a](b)"
+
+
+def test_tidy_holds_what_the_fit_gives():
+    for fit in (FITS[1], elinfer.mean(DATA[["x", "z"]].to_numpy(), calibration="f")):
+        expected = np.column_stack([fit.params, fit.bse, fit.pvalues, fit.conf_int(0.1)])
+        assert_allclose(fit.tidy(0.1), expected)
+        assert list(fit.tidy().index) == fit.names
+
+
+def test_rows_are_matched_by_name():
+    lines = str(elinfer.table(FITS, params=["g", "x"], show="std_err", digits=4)).splitlines()
+    assert lines[2].split() == ["g[T.b]", f"{FITS[1].params['g[T.b]']:.4f}"]
+    assert len(lines[2]) == len(lines[0])
+    assert lines[7].split() == [f"({fit.bse['x']:.4f})" for fit in FITS]
+
+
+def test_small_estimates_keep_their_digits_and_stars_follow_the_pvalue():
+    fit = elinfer.lm("y ~ I(1e5 * x) + I(y + z)", DATA, calibration="f")
+    rows = str(elinfer.table(fit, stars=True)).splitlines()
+    assert float(rows[4].split()[-1]) == pytest.approx(fit.params.iloc[1], abs=fit.bse.iloc[1] / 10)
+    assert rows[6].endswith("***") and fit.pvalues.iloc[2] < 0.001
+
+
+def test_labels_stay_text():
+    table = elinfer.table({AWKWARD: FITS[0]}, labels={"x": AWKWARD})
+    page = ElementTree.fromstring(f"<div>{table.to_html()}</div>")
+    cells = ["".join(cell.itertext()) for cell in page.iter("th")]
+    assert cells.count(AWKWARD.replace("\n", "\\n")) == 2
+    bare = re.sub(r"\\.", "", table.to_markdown())
+    assert {line.count("|") for line in bare.splitlines()[:-2]} == {3}
+    assert not set(bare) & set("<$*_[")
+    assert (
+        r"\textless{}b\textgreater{}R\&D\textless{}/b\textgreater{} \textbar{} \$5\_\{a\}\$ 10\% "
+        r"{*}\#{*} \textbackslash{}input\{x\}\textbackslash{}n{[}a](b) & "
+    ) in table.to_latex()
+    fit = elinfer.mean(DATA[["x", "z"]].rename(columns={"x": r"$\bad{$"}), calibration="f")
+    fit.plot_coefficients(ax=(ax := Figure().add_subplot())).figure.draw_without_rendering()
+    assert ax.get_yticklabels()[0].get_text() == r"\$\bad{\$"
+
+
+def test_the_suffix_chooses_the_format(tmp_path):
+    table = elinfer.table(FITS)
+    table.save(tmp_path / "a.TEX")
+    assert (tmp_path / "a.TEX").read_text("utf-8") == table.to_latex() + "\n"
+    with pytest.raises(elinfer.InputError, match="must end in"):
+        table.save(tmp_path / "a.doc")
+    with pytest.raises(elinfer.InputError, match="no fit has the parameter 'q'"):
+        elinfer.table(FITS, params="q")
