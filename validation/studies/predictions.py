@@ -13,12 +13,36 @@ import elinfer
 BAND = (0.925, 0.975)
 #: Each case's data set, model, family, numeric and binary column, units drawn, and clusters.
 CASES = {
-    "work": ("mroz", "inlf ~ educ + exper + I(exper**2) + age + city", "binomial", "exper", "city", 150, None),
+    "work": (
+        "mroz",
+        "inlf ~ educ + exper + I(exper**2) + age + city",
+        "binomial",
+        "exper",
+        "city",
+        150,
+        None,
+    ),
     "pensions": ("401ksubs", "p401k ~ inc + age + marr", "binomial", "inc", "marr", 200, None),
-    "arrests": ("crime1", "narr86 ~ qemp86 + pcnv + black", "poisson", "qemp86", "black", 300, None),
+    "arrests": (
+        "crime1",
+        "narr86 ~ qemp86 + pcnv + black",
+        "poisson",
+        "qemp86",
+        "black",
+        300,
+        None,
+    ),
     "wages": ("wage1", "wage ~ educ * female + exper", "gaussian", "educ", "female", 80, None),
-    "unions": ("wagepan", "union ~ lwage + exper + married", "binomial", "lwage", "married", 40, "nr"),
-}  # fmt: skip
+    "unions": (
+        "wagepan",
+        "union ~ lwage + exper + married",
+        "binomial",
+        "lwage",
+        "married",
+        40,
+        "nr",
+    ),
+}
 
 
 def estimates(name, data, row):
