@@ -55,6 +55,7 @@ def add_parser(subparsers: Any) -> None:
     add("--offset", metavar="TERM", help='a column, or a term such as "log(years)", with slope 1')
     add("--weights", metavar="TERM", help="a column or a term, as in weighted least squares")
     add("--trials", metavar="TERM", help="for the binomial family: the trials in each row")
+    add("--controls", nargs="+", metavar="COLUMN", help="many of them, chosen by a lasso")
     add("--dispersion", type=number, help="of the negative binomial (default: estimated)")
     add("--power", type=number, help="of the mean, with which Tweedie's variance grows")
 
@@ -108,6 +109,8 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError(f"{own[0]} needs --family")
     if (arguments.family or "").lower() == "tweedie" and arguments.power is None:
         raise InputError("--family tweedie needs --power; 1.5 is usual for amounts with many zeros")
+    if arguments.controls and arguments.family:
+        raise InputError("--controls cannot be combined with --family")
     if arguments.offset and arguments.instruments is not None:
         raise InputError("--offset cannot be combined with --instruments")
     design, others = given(*_DESIGN), given("freq_weights", "blocks", "subsample", "augment")
@@ -125,7 +128,7 @@ def _check(arguments: argparse.Namespace) -> None:
 
 def _fit(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
     data, options = _frame(table, formula, arguments), estimation_options(arguments)
-    for name in (*_TERMS, "link", "dispersion", "power", "subsample"):
+    for name in (*_TERMS, "link", "dispersion", "power", "controls", "subsample"):
         if getattr(arguments, name) is not None:
             options[name] = getattr(arguments, name)
     if any(getattr(arguments, name) for name in _DESIGN):
@@ -153,7 +156,7 @@ def _derived(fit: Any, arguments: argparse.Namespace) -> Any:
 
 def _frame(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
     """Read only what the model needs, so that a flaw in another column does no harm."""
-    from elinfer.data.formulas import split_effects
+    from elinfer.data.formulas import columns_of, split_effects
 
     formula, effects = split_effects(formula)
     formulas = [formula, arguments.instruments or ""]
@@ -166,14 +169,14 @@ def _frame(table: "DataFile", formula: str, arguments: argparse.Namespace) -> An
     # A response is a number even if the file stores it as text, or has labels for its values.
     response = _variables(formula.partition("~")[0], table)[0]
     numeric += [name for name in response if table.looks_numeric(table.column(name))]
-    absorbed = _variables(effects, table)[0]
+    absorbed = columns_of(effects)
+    numeric += arguments.controls or []
     names = [*used, *numeric, *text, *absorbed]
     if any(map(_ALL_OTHERS.search, formulas)):
         taken = {table.column(name).name for name in names}
         names += [name for name in table.names if name not in taken]
-    used += absorbed
-    factors = [*categorical, *absorbed, *(name for name in text if name in used)]
-    text = [name for name in text if name not in used]
+    factors = [*categorical, *(name for name in (*text, *absorbed) if name in used + absorbed)]
+    text = [name for name in text if name not in factors]
     return table.frame(names, numeric, text, factors, arguments.missing)
 
 

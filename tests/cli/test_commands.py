@@ -241,3 +241,13 @@ def test_fit_writes_its_models_side_by_side(data, capsys, tmp_path):
     data.to_csv("data.txt", index=False)
     assert main(["fit", "data.txt", "y ~ a", "--table", "data.txt"]) == 2
     assert "also an input" in capsys.readouterr().err
+
+
+def test_fit_absorbs_effects_and_clusters_both_ways(data, run):
+    fit = elinfer.lm("y ~ a | site + arm", data, clusters=["site", "events"])
+    result = run("fit", "data.csv", "y ~ a | site + arm", "--clusters", "site", "events")
+    np.testing.assert_allclose(result["conf_int"], fit.conf_int(), rtol=1e-6)
+    result = run("fit", "data.csv", "y ~ a", "--controls", "z1", "z2")
+    assert result["bse"] == pytest.approx(
+        list(elinfer.lm("y ~ a", data, controls=["z1", "z2"]).bse)
+    )
