@@ -128,9 +128,11 @@ def _check(arguments: argparse.Namespace) -> None:
 
 def _fit(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
     data, options = _frame(table, formula, arguments), estimation_options(arguments)
-    for name in (*_TERMS, "link", "dispersion", "power", "controls", "subsample"):
+    for name in (*_TERMS, "link", "dispersion", "power", "subsample"):
         if getattr(arguments, name) is not None:
             options[name] = getattr(arguments, name)
+    if arguments.controls:
+        options["controls"] = data[arguments.controls].to_numpy()
     if any(getattr(arguments, name) for name in _DESIGN):
         plan = {name: getattr(arguments, name) for name in (*_DESIGN, "single_unit", "missing")}
         stages = options.pop("clusters", None)

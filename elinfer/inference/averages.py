@@ -108,10 +108,10 @@ def _influence(profile: Profile) -> tuple[Array, Array | None]:
 
 def _profile(model: Profile, averages: Averages, is_linear: bool) -> Profile:
     """An average that is the same linear function in every row has that function's profile."""
-    spread = np.abs(averages.spread).max(axis=1)
-    if is_linear and np.all(spread <= 1e-9 * np.abs(averages.slopes) @ np.abs(model.estimate)):
-        offset = averages.estimate - averages.slopes @ model.estimate
-        return model.restrict(Linear(averages.slopes, offset))
+    spread, slopes = np.abs(averages.spread).max(axis=1), averages.slopes
+    is_same = is_linear and np.all(spread <= 1e-9 * np.abs(slopes) @ np.abs(model.estimate))
+    if is_same and np.linalg.matrix_rank(slopes) == len(slopes):
+        return model.restrict(Linear(slopes, averages.estimate - slopes @ model.estimate))
     return AveragesProfile(model, averages, is_linear)
 
 

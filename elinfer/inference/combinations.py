@@ -14,7 +14,7 @@ from elinfer.errors import InputError
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.fit import Fit
-from elinfer.inference.laws import Law
+from elinfer.inference.laws import ChiSquare, Law
 from elinfer.inference.links import IDENTITY, Link
 from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.results import Test
@@ -115,8 +115,9 @@ class CombinationsFit(Fit):
         return Calibrated(self._profile, self._source._whole.calibration)
 
     def _part(self, lhs: Array | None) -> Calibrated:
-        if (j := self._single(lhs)) is not None and self._combinations.matrix[j].any():
-            law = self._source._part(self._combinations.matrix[[j]]).law
+        if (j := self._single(lhs)) is not None:
+            row = self._combinations.matrix[[j]]
+            law = self._source._part(row).law if row.any() else ChiSquare(0)
             line = self._profile.restrict(Linear(np.eye(1) if lhs is None else lhs))
             return Calibrated(line, self._whole.calibration, law)
         if (part := super()._part(lhs)) is self._whole:

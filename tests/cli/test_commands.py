@@ -249,5 +249,5 @@ def test_fit_absorbs_effects_and_clusters_both_ways(data, run):
     np.testing.assert_allclose(result["conf_int"], fit.conf_int(), rtol=1e-6)
     result = run("fit", "data.csv", "y ~ a", "--controls", "z1", "z2")
     assert result["bse"] == pytest.approx(
-        list(elinfer.lm("y ~ a", data, controls=["z1", "z2"]).bse)
+        list(elinfer.lm("y ~ a", data, controls=data[["z1", "z2"]].to_numpy()).bse)
     )

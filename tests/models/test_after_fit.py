@@ -48,6 +48,14 @@ def test_many_predictions_are_close_to_the_profiled_ones():
         LOGIT.predict(DATA[:20]).test(np.full(20, 0.5))
 
 
+def test_values_that_are_known_or_tied_have_their_tests():
+    through_zero = elinfer.lm("v ~ 0 + x", DATA)
+    assert through_zero.predict({"x": 0}).tidy().iloc[0].tolist() == [0, 0, 1, 0, 0]
+    assert "1.0000" in through_zero.predict({"x": [0, 1]}).summary()
+    assert elinfer.lm("v ~ x + t", DATA).contrast("x", [0, 1, 2]).test().df == 1
+    assert "1.0000" in elinfer.lm("v ~ t + x:t", DATA).marginal_effects(at={"t": 0}).summary()
+
+
 def test_new_rows_with_an_unknown_level_name_it():
     with pytest.raises(elinfer.InputError, match="'g' has the level 'd' in row 1000"):
         LOGIT.predict(DATA[:2].assign(g="d"))
@@ -96,7 +104,8 @@ def test_a_marginal_effect_has_the_error_of_the_stacked_conditions(options):
     ours = elinfer.glm("y ~ x", DATA, "binomial", **options).marginal_effects()
     whole = elinfer.moments(stacked, DATA[["y", "x"]].to_numpy(), [0, 1, 0.2], **options)
     assert_allclose([*ours.params, *ours.bse], [whole.params[2], whole.bse[2]], rtol=1e-5)
-    assert_allclose(ours.conf_int(), whole.conf_int(params=2), atol=0.4 * whole.bse[2])
+    # The two profiles agree to first order, which sets an interval's width but not its skew.
+    assert np.ptp(ours.conf_int()) == pytest.approx(np.ptp(whole.conf_int(params=2)), rel=0.1)
 
 
 def test_counts_order_and_blocks_of_rows_change_no_effect(monkeypatch):

@@ -35,8 +35,8 @@ def marginal_effects(fit: "RegressionFit", columns: Any, at: Any) -> Fit:
     notes = [f"The effects of {listed(steps)} are changes from the base level."] * bool(steps)
     if rough:
         notes.append(
-            f"The mean jumps with {listed(rough)}, and so has no slope there; compare chosen "
-            f"values, as in contrast({rough[0]!r}, [low, high])."
+            f"The mean jumps with {listed(rough)}, or is infinitely steep, and so has no average "
+            f"slope; compare chosen values, as in contrast({rough[0]!r}, [low, high])."
         )
     if not parts or (rough and columns is not None):
         raise InputError(

@@ -1,5 +1,6 @@
 """The mean at new rows, and the plot of its curve."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -113,6 +114,8 @@ def predict(fit: "RegressionFit", new_rows: Any, offset: Any, scale: str) -> Pre
     if scale not in ("response", "link"):
         raise InputError(f"scale must be 'response' or 'link', got {scale!r}")
     matrix, encoding = fit._matrix, fit._matrix.encoding
+    if isinstance(new_rows, Mapping) and all(map(np.isscalar, new_rows.values())):
+        new_rows = {column: [value] for column, value in new_rows.items()}
     if new_rows is None:
         if not (source := source_of(matrix.sample)).is_local or matrix.call.subsample is not None:
             raise InputError("after a fit to chunks or to a subsample, predict needs new_rows")
