@@ -142,10 +142,11 @@ def _attach(
         if labels.index is not None:
             sample.labels = labels._replace(index=labels.index[kept])
     if "clusters" in columns:
-        _, first, sample.clusters = np.unique(
-            columns["clusters"], return_index=True, return_inverse=True
-        )
-        sample.cluster_labels = as_column(extras["clusters"])[kept].iloc[first].to_numpy(object)
+        codes = columns["clusters"]
+        rows = np.full(codes.max(initial=-1) + 1, -1)
+        rows[codes] = np.flatnonzero(kept)
+        sample.clusters = codes if kept.all() else (np.cumsum(rows >= 0) - 1)[codes]
+        sample.cluster_labels = as_column(extras["clusters"]).iloc[rows[rows >= 0]].to_numpy(object)
     sample.mass = frequencies = columns.get("freq_weights")
     if (base := columns.get("base_weights")) is not None:
         frequencies = np.ones(len(base)) if frequencies is None else frequencies

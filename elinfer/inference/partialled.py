@@ -74,7 +74,7 @@ class Regression:
 
     @cached_property
     def influence(self) -> Array:
-        return self.pooled(self.loadings * self.residuals)
+        return np.array([self.pooled(each * self.residuals) for each in self.loadings])
 
     def leverage(self, clusters: Array | None) -> Leverage:
         for known, found in self._leverages:

@@ -56,13 +56,24 @@ class Absorbed:
             left -= effects[codes]
         return left
 
-    def spanned(self, values: Array, units: Array) -> Array:
+    def is_nested(self, units: Array) -> bool:
+        """Whether each level of the largest factor lies within one unit."""
+        codes = self.codes[self._first]
+        homes = np.empty(len(self._sizes[self._first]), dtype=int)
+        homes[codes] = units
+        return np.array_equal(homes[codes], units)
+
+    def spanned(self, values: Array, units: Array, is_nested: bool = False) -> Array:
         """Return the squared length of the projection of each unit's part of a column.
 
         The column is in the scale of rows times the roots of their weights.
         """
+        from scipy.sparse import csr_array
+
         values, count, first = values * np.sqrt(self.weights), units.max() + 1, self._first
-        own = _table(units, self.codes[first], values, count, len(self._sizes[first]))
+        shape = count, len(self._sizes[first])
+        # A residual sums to zero within each level, so a nested factor spans none of it.
+        own = csr_array(shape) if is_nested else _table(units, self.codes[first], values, *shape)
         lengths = (own * own) @ self._shares[first]
         if not self._others:
             return lengths
@@ -70,9 +81,10 @@ class Absorbed:
         if width > _MOST_INVERTED or count * width**2 > _DEAREST_LEVERAGE:
             # This is exact for orthogonal factors, and otherwise a little short.
             return lengths + (sums * sums) @ np.concatenate([self._shares[k] for k in self._others])
-        means, step = self._cross * self._shares[first][:, None], _DENSE_CELLS // width
+        step = _DENSE_CELLS // width
         for part in (slice(start, start + step) for start in range(0, count, step)):
-            left = (to_dense(sums[part]) - to_dense(own[part] @ means)) @ self._inverse_root
+            shared = 0.0 if is_nested else to_dense(own[part] @ self._means)
+            left = (to_dense(sums[part]) - shared) @ self._inverse_root
             lengths[part] += np.einsum("ij,ij->i", left, left)
         return lengths
 
@@ -83,7 +95,7 @@ class Absorbed:
             _table(groups, self.codes[k], values, count, len(self._sizes[k])) for k in self._others
         ]
         if all(isinstance(each, np.ndarray) for each in tables):
-            return np.hstack(tables)
+            return tables[0] if len(tables) == 1 else np.hstack(tables)
         return sparse.hstack([sparse.csr_array(each) for each in tables], format="csr")
 
     @cached_property
@@ -91,6 +103,10 @@ class Absorbed:
         """The weight that each level of the first factor shares with each level of the others."""
         first = self._first
         return self._table_of_others(self.codes[first], self.weights, len(self._sizes[first]))
+
+    @cached_property
+    def _means(self) -> Matrix:
+        return self._cross * self._shares[self._first][:, None]
 
     @cached_property
     def _gram(self) -> Matrix:
@@ -109,8 +125,10 @@ class Absorbed:
     @cached_property
     def _inverse_root(self) -> Array:
         """R with RR′ a generalized inverse of the Schur complement."""
-        means, scales = self._cross * self._shares[self._first][:, None], self._scales
-        complement = self._gram.toarray() - to_dense(self._cross.T @ means)
+        complement, scales = (
+            self._gram.toarray() - to_dense(self._cross.T @ self._means),
+            self._scales,
+        )
         values, vectors = np.linalg.eigh(complement * scales * scales[:, None])
         is_signal = values > 1e-11
         return scales[:, None] * vectors[:, is_signal] / np.sqrt(values[is_signal])

@@ -55,12 +55,20 @@ class Clusters(Pooling):
     """Sums within clusters."""
 
     def __init__(self, codes: Array, frequencies: Array | None) -> None:
+        from scipy.sparse import csc_array
+
         frequencies = np.ones(len(codes)) if frequencies is None else frequencies
-        matrix = membership(codes, codes.max() + 1, frequencies)
-        sizes = matrix.sum(axis=1)
-        self.matrix, self.sizes = matrix[sizes > 0], sizes[sizes > 0]
-        self.count = self.matrix.shape[0]
+        sizes = np.bincount(codes, frequencies)
+        self.sizes, self.count = sizes[sizes > 0], int(np.count_nonzero(sizes))
         self.clusters = np.where(sizes > 0, np.cumsum(sizes > 0) - 1, -1)[codes]
+        # Stored by rows of the data, the matrix needs no sorting, and reads them in order.
+        is_member = self.clusters >= 0
+        entries = (
+            frequencies[is_member],
+            self.clusters[is_member],
+            np.append(0, np.cumsum(is_member)),
+        )
+        self.matrix = csc_array(entries, (self.count, len(codes)))
         self.facts = {"units": f"{self.count:,} clusters"}
         if self.count < 2:
             raise InputError("clusters has one cluster; at least 2 are needed")

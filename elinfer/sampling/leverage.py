@@ -13,7 +13,6 @@ import numpy as np
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.data.dataset import Chunk, Lookup, Reader
 from elinfer.sampling.absorbed import Absorbed
-from elinfer.sampling.design import membership
 from elinfer.sampling.stages import Stages
 
 # A residual that is fitted exactly says nothing of its error, however much it is enlarged.
@@ -55,18 +54,23 @@ class Leverage:
         self.regressors, self.clusters, self.absorbed = regressors, clusters, absorbed
         self._own = np.einsum("ij,ij->j", regressors, regressors)
         if clusters is not None:
-            self._members = membership(clusters, clusters.max() + 1)
+            # Rows of no cluster have no mass, and so add nothing to the one they join.
+            self._codes = np.maximum(clusters, 0)
+            self._is_nested = absorbed is not None and absorbed.is_nested(self._codes)
 
     def of(self, slopes: Array) -> Array:
         """Return a column for each function, or one for all. It is 1 where a unit has a term."""
         if self.clusters is None:
             return self._of_rows
-        leverage, members = np.empty((self._members.shape[0], len(slopes))), self._members.copy()
+        from scipy.sparse import csc_array
+
+        codes, ends = self._codes, np.arange(len(self._codes) + 1)
+        leverage = np.empty((codes.max() + 1, len(slopes)))
         for column, a in zip(leverage.T, slopes @ self.regressors, strict=True):
-            members.data = a[members.indices]
+            members = csc_array((a, codes, ends), (len(leverage), len(codes)))
             spanned = np.sum((members @ self._columns) ** 2, axis=1)
             if self.absorbed is not None:
-                spanned += self.absorbed.spanned(a, np.maximum(self.clusters, 0))
+                spanned += self.absorbed.spanned(a, codes, self._is_nested)
             column[:] = spanned / np.maximum(members @ a, 1e-300)
         units, directions = self.confined
         found, functions = np.nonzero(
@@ -91,10 +95,10 @@ class Leverage:
         """Units, and for each a combination of the regressors that only it tells anything about."""
         # Absorbing spreads one unit's term over the others, but leaves it a fair share.
         least = 1 - 1e-8 if self.absorbed is None else _LEAST_SHARE
-        shares = self._own if self.clusters is None else self._members @ self._own
+        shares = self._own if self.clusters is None else np.bincount(self._codes, self._own)
         units, directions = [], [np.empty((0, len(self.regressors)))]
         for unit in np.flatnonzero(shares > least):
-            rows = [unit] if self.clusters is None else self._members[[unit]].indices
+            rows = [unit] if self.clusters is None else np.flatnonzero(self.clusters == unit)
             _, values, vectors = np.linalg.svd(self.regressors[:, rows].T, full_matrices=False)
             found = vectors[values**2 > least]
             if len(found) and self.absorbed is not None:

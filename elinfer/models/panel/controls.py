@@ -19,9 +19,9 @@ from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_mat
 from elinfer.models.panel.effects import (
     checked_block,
     effect_facts,
-    lengths,
+    length,
     lone_notes,
-    model_columns,
+    model_places,
 )
 from elinfer.models.panel.fit import PanelFit, panel_fit
 from elinfer.models.panel.lasso import Lasso
@@ -63,9 +63,11 @@ def read_with_controls(
 
 def fit_with_controls(title: str, matrix: ModelMatrix, controls: Matrix, learner: Any) -> PanelFit:
     block = checked_block(matrix, "a model with controls")
-    columns, used = model_columns(matrix, block[:, RESPONSE] - block[:, OFFSET])
+    columns, used = block.T[: matrix.instruments.stop].copy(), model_places(matrix)
+    columns[RESPONSE] -= block[:, OFFSET]
     weights, absorbed = row_weights(matrix, block), None
-    sizes, (order, folds) = lengths(columns, weights), _folds(matrix, columns[used], controls)
+    sizes = np.array([length(each, weights) for each in columns])
+    order, folds = _folds(matrix, columns[used], controls)
     if matrix.effects:
         require_memory(*controls.shape, "the controls, less the effects", copies=3)
         absorbed = Absorbed([each.codes for each in matrix.effects], weights)
@@ -95,7 +97,8 @@ def fit_with_controls(title: str, matrix: ModelMatrix, controls: Matrix, learner
 def _less_effects(controls: Matrix, absorbed: Absorbed) -> Array:
     before = controls.T.toarray() if is_sparse(controls) else controls.T
     after, weights = np.array([absorbed.residuals(each) for each in before]), absorbed.weights
-    after[lengths(after, weights) <= 1e-9 * lengths(before, weights)] = 0.0
+    for old, new in zip(before, after, strict=True):
+        new *= length(new, weights) > 1e-9 * length(old, weights)  # Rounding is no control.
     return after.T
 
 

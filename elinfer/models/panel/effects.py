@@ -88,29 +88,29 @@ def checked_block(matrix: ModelMatrix, what: str) -> Array:
     return block
 
 
-def model_columns(matrix: ModelMatrix, response: Array) -> tuple[Array, list[int]]:
-    """Return the response, regressors and instruments as rows, and which rows those are."""
-    columns = np.array(matrix.sample.matrix.T[: matrix.instruments.stop], order="C")
-    columns[RESPONSE] = response
-    return columns, [j for j in range(len(columns)) if j != OFFSET]
+def model_places(matrix: ModelMatrix) -> list[int]:
+    """Return where the matrix has the response, the regressors and the instruments."""
+    return [j for j in range(matrix.instruments.stop) if j != OFFSET]
 
 
-def lengths(columns: Array, weights: Array) -> Array:
-    """Return each row's weighted length about its mean, or what rounding could leave of it."""
-    total = weights.sum()
-    pairs = zip(columns, columns @ weights / total, strict=True)
-    return np.sqrt([weights @ (row - mean) ** 2 + 1e-10 * total * mean**2 for row, mean in pairs])
+def length(column: Array, weights: Array) -> float:
+    """Return the weighted length about the mean, or what rounding could leave of the mean."""
+    mean = weights @ column / (total := weights.sum())
+    return float(np.sqrt(weights @ (column - mean) ** 2 + 1e-10 * total * mean**2))
 
 
 def _within(
     matrix: ModelMatrix, response: Array, absorbed: Absorbed
 ) -> tuple[Solved, Array, float]:
     """Return the solution, the residuals and partialled columns, and the response's length."""
-    columns, used = model_columns(matrix, response)
-    sizes = lengths(columns, absorbed.weights)
-    for j in used:
-        columns[j] = absorbed.residuals(columns[j])
-    solved = solve(matrix, columns * np.sqrt(absorbed.weights), sizes, _named(matrix))
+    block, weights = matrix.sample.matrix, absorbed.weights
+    columns = np.zeros((matrix.instruments.stop, len(block)))
+    sizes = np.zeros(len(columns))
+    for j in model_places(matrix):
+        column = response if j == RESPONSE else block[:, j]
+        columns[j], sizes[j] = absorbed.residuals(column), length(column, weights)
+    scaled = columns if np.all(weights == 1) else columns * np.sqrt(weights)
+    solved = solve(matrix, scaled, sizes, _named(matrix))
     columns[RESPONSE] -= solved.estimate @ columns[matrix.regressors]
     return solved, columns, sizes[RESPONSE]
 

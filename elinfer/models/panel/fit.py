@@ -30,8 +30,6 @@ class PanelFit(RegressionFit):
 
     _fitted: Array
     _absorbed: Absorbed | None
-    #: What all the effects add to each row's linear predictor.
-    _shifts: Array | None
     #: With instruments: the matrix, less what the effects and controls explain.
     _partialled: ModelMatrix | None
 
@@ -80,11 +78,14 @@ class PanelFit(RegressionFit):
         """
         import pandas as pd
 
-        if (absorbed := self._absorbed) is None or self._shifts is None:
+        if (absorbed := self._absorbed) is None:
             raise InputError(
                 "effects needs absorbed factors, as in 'y ~ x | firm', and no controls"
             )
-        found = absorbed.coefficients(self._shifts)
+        block, index = self._matrix.sample.matrix, self._fitted
+        index = index if self._link is IDENTITY else np.log(np.where(index > 0, index, 1.0))
+        slopes = block[:, self._matrix.regressors] @ self._profile.estimate
+        found = absorbed.coefficients(index - block[:, OFFSET] - slopes)
         sizes = [np.bincount(each, absorbed.weights) for each in absorbed.codes]
         for values, size in zip(found[1:], sizes[1:], strict=True):
             values -= (mean := np.average(values, weights=size))
@@ -106,15 +107,12 @@ def panel_fit(
     family: Any = None,
 ) -> PanelFit:
     """`columns` holds the matrix's partialled columns as rows, and `fitted` each row's mean."""
-    said, block, shifts, partialled = fit._description, matrix.sample.matrix, None, None
+    said, block, partialled = fit._description, matrix.sample.matrix, None
     said = said._replace(facts={**said.facts, **facts}, notes=(*said.notes, *notes))
-    if absorbed is not None:
-        index = fitted if family is None else np.log(np.where(fitted > 0, fitted, 1.0))
-        shifts = index - block[:, OFFSET] - block[:, matrix.regressors] @ fit._profile.estimate
     if matrix.instruments != matrix.regressors:
         within = np.hstack([columns.T, block[:, len(columns) :]])
         partialled = matrix._replace(sample=replace(matrix.sample, matrix=within))
     return PanelFit(
         fit._profile, said, _matrix=matrix, family=family, _equations=fit, _fitted=fitted,
-        _absorbed=absorbed, _shifts=shifts, _partialled=partialled,
+        _absorbed=absorbed, _partialled=partialled,
     )  # fmt: skip

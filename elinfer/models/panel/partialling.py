@@ -81,12 +81,12 @@ def solve(matrix: ModelMatrix, columns: Array, sizes: Array, others: str) -> Sol
 
 
 def _orthonormal(rows: Array, sizes: Array, names: Sequence[Any], role: str, others: str) -> Array:
-    from scipy.linalg import qr, svdvals
+    from scipy.linalg import svdvals
 
     if rows.shape[1] <= len(rows):
         raise InputError(f"{rows.shape[1]} rows cannot support {len(rows)} {role}s")
     sizes = np.where(sizes > 0, sizes, np.inf)
-    triangle = qr(rows.T, mode="raw", check_finite=False)[1]
+    triangle = _triangle(rows)
     if (is_gone := np.linalg.norm(triangle / sizes, axis=0) <= _ROUNDING).any():
         gone = [names[j] for j in np.flatnonzero(is_gone)]
         raise InputError(
@@ -99,6 +99,15 @@ def _orthonormal(rows: Array, sizes: Array, names: Sequence[Any], role: str, oth
         tied = listed(names[j] for j in np.flatnonzero(is_tied))
         raise InputError(f"given {others}, the {role}s {tied} are collinear; drop one")
     return np.linalg.inv(triangle).T @ rows
+
+
+def _triangle(rows: Array) -> Array:
+    """Return R of the QR decomposition; from the quicker Gram matrix if that loses few digits."""
+    gram = rows @ rows.T
+    sizes = np.sqrt(np.diagonal(gram))
+    if sizes.all() and np.linalg.eigvalsh(gram / sizes / sizes[:, None])[0] > 1e-4:
+        return np.linalg.cholesky(gram).T
+    return np.asarray(np.linalg.qr(rows.T, mode="r"))
 
 
 def row_weights(matrix: ModelMatrix, block: Array) -> Array:
