@@ -32,6 +32,7 @@ from .models.linear import iv as iv
 from .models.linear import lm as lm
 from .models.margins import MarginError as MarginError
 from .models.means import mean as mean
+from .models.panel.fit import PanelFit as PanelFit
 from .models.quantiles import quantile as quantile
 from .models.regression_fit import RegressionFit as RegressionFit
 from .models.statistics.builtin import auc as auc

@@ -25,6 +25,8 @@ MODELS = {
     "lm": lambda **o: elinfer.lm("y ~ x", DATA, **o),
     "glm": lambda **o: elinfer.glm("k ~ x", DATA, "poisson", **o),
     "iv": lambda **o: elinfer.iv("y ~ x", DATA, "z1 + z2", **o),
+    "absorbed": lambda **o: elinfer.lm("y ~ x + z1 | h", DATA, **o),
+    "controls": lambda **o: elinfer.lm("y ~ x", DATA, controls=["z1", "z2"], **o),
     "moments": lambda **o: elinfer.moments(lambda y, t: np.tanh(y - t[0]), DATA.y.values, [0], **o),
 }
 SURVEYS = {

@@ -48,7 +48,7 @@ def read_with_controls(
     if len(rows) != values.shape[0]:
         raise InputError(f"controls has {values.shape[0]:,} rows, and the data {len(rows):,}")
     if has_formula and labels.index is not None:
-        check_aligned(controls, "controls", len(rows), rows.index)
+        check_aligned(labels.by_row(np.zeros(len(rows))), "controls", len(rows), rows.index)
     is_absent = absent_rows(values, labels, "controls", call.missing)
     if is_absent is not None and has_formula:  # Such a row goes as one without a response does.
         response = columns_of(parse_model(split_effects(formula)[0], list(rows.columns))[0])[0]
