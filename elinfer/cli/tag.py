@@ -1,8 +1,6 @@
 """elinfer tag: train, apply, evaluate and self-train a part-of-speech tagger."""
 
 import argparse
-import json
-import sys
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -11,11 +9,10 @@ from zipfile import is_zipfile
 
 from elinfer.cli.estimation import level, number_or_name
 from elinfer.cli.output import check_output, print_json, printable, say
+from elinfer.cli.tag_prediction import check_splitting, predict
 from elinfer.errors import ElinferWarning, InputError, listed
-from elinfer.files import atomic_path
 
 _CORPUS = "CoNLL-U, word/TAG or two-column files, or an NLTK corpus such as nltk:treebank"
-_SPLITTING = "in plain text, split marks off words"
 _TAGGER_OPTIONS = ("divergence", "penalty", "features", "min_count", "history", "beam", "rng")
 
 
@@ -29,13 +26,23 @@ def add_parser(subparsers: Any) -> None:
     add = train.add_argument
     add("--theta-from", nargs="+", metavar="FILE", help="a second corpus that supplies the moments")
 
-    predict = _add_action(actions, "predict", _predict, "tag a file, keeping its format")
-    add = predict.add_argument
+    apply = _add_action(actions, "predict", predict, "tag a file, or raw text")
+    add = apply.add_argument
     add("model", metavar="MODEL")
     add("text", metavar="FILE", help=f"plain text, or {_CORPUS}")
-    add("-o", "--output", metavar="FILE", help="default: standard output")
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help=".conllu, .tsv, .csv or .json give that format (default: standard output)",
+    )
+    add(
+        "--output-format", type=str.lower, metavar="FORMAT", help="conllu, columns, csv or word/tag"
+    )
+    add("--confidences", action="store_true", help="add each tag's probability to CoNLL-U")
+    add("--retag", action="store_true", help="replace the tags of a partly tagged file too")
     add("--json", action="store_true", help="give tags with their probabilities")
-    add("--split-punctuation", action="store_true", help=_SPLITTING)
+    _add_splitting(apply)
 
     evaluate = _add_action(actions, "evaluate", _evaluate, "measure accuracy, with intervals")
     add = evaluate.add_argument
@@ -44,6 +51,7 @@ def add_parser(subparsers: Any) -> None:
     add("--folds", type=int, metavar="K", help="cross-validate on the corpus")
     add("--compare", metavar="MODEL", help="a paired test against another model")
     add("--baseline", metavar="CORPUS", help="compare with the most frequent tags of this corpus")
+    add("--raw", action="store_true", help="measure on the corpus's running text")
     add("--alpha", type=level, default=0.05, help="1 - confidence level")
     add("--json", action="store_true", help="print one JSON object")
     _add_tagger_options(evaluate)
@@ -62,7 +70,7 @@ def add_parser(subparsers: Any) -> None:
     add("--rounds", type=int, default=3, help="default: 3")
     add("--words-per-round", type=int, metavar="N", help="default: half the corpus")
     add("--no-word-features", action="store_true", help="only add sentences")
-    add("--split-punctuation", action="store_true", help=_SPLITTING)
+    _add_splitting(grow)
 
 
 def _add_action(actions: Any, name: str, run: Any, summary: str) -> argparse.ArgumentParser:
@@ -70,10 +78,19 @@ def _add_action(actions: Any, name: str, run: Any, summary: str) -> argparse.Arg
     parser.set_defaults(run=run)
     add = parser.add_argument_group("reading files").add_argument
     add("--format", help="conllu, columns, csv, word/tag or text (default: detect)")
-    add("--column", type=str.lower, help="upos or xpos (default: the model's, or upos)")
+    add("--column", type=str.lower, help="upos, xpos or feats (default: the model's, or upos)")
     add("--encoding", default="utf-8", help="default: utf-8")
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     return parser
+
+
+def _add_splitting(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--raw", action="store_true", help="split running text into sentences and words")
+    add("--split-punctuation", action="store_true", help="in plain text, split marks off words")
+    parser.add_argument(
+        "--unwrapped", action="store_true", help="with --raw, each line break ends a sentence"
+    )
 
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
@@ -127,7 +144,8 @@ def _check_model_output(arguments: argparse.Namespace, other_inputs: list[str | 
 def _save(tagger: Any, sentences: list[Any], arguments: argparse.Namespace) -> None:
     tagger.save(arguments.output)
     if not arguments.quiet:
-        size = f"{sum(map(len, sentences)):,} words in {len(sentences):,} sentences"
+        counts = [sum(tag is not None for _, tag in sentence) for sentence in sentences]
+        size = f"{sum(counts):,} words in {sum(map(bool, counts)):,} sentences"
         say("saved", f"{arguments.output}: {len(tagger.tags)} tags, from {size}")
 
 
@@ -139,16 +157,31 @@ def _train(arguments: argparse.Namespace) -> None:
     _save(tagger, sentences, arguments)
 
 
+def _unlabelled(corpus: list[Any], arguments: argparse.Namespace) -> list[list[str]]:
+    from elinfer.tagging import read_text
+    from elinfer.tagging.corpora import read_raw
+
+    form, sources = arguments.unlabelled_format, arguments.unlabelled
+    check_splitting(arguments, form)
+    if arguments.raw:
+        texts = [read_raw(source, arguments.encoding) for source in sources]
+        return (
+            _new_tagger(arguments)
+            .fit(corpus)
+            .split_text("\n\n".join(texts), wrapped=not arguments.unwrapped)
+        )
+    options = {"encoding": arguments.encoding, "split_punctuation": arguments.split_punctuation}
+    return [words for source in sources for words in read_text(source, form, **options)]
+
+
 def _self_train(arguments: argparse.Namespace) -> None:
-    from elinfer.tagging import read_text, self_train
+    from elinfer.tagging import self_train
 
     _check_model_output(arguments, [*arguments.unlabelled, arguments.held_out])
     sentences = _read(arguments.corpus, arguments)
-    options = {"encoding": arguments.encoding, "split_punctuation": arguments.split_punctuation}
-    form = arguments.unlabelled_format
     result = self_train(
         sentences,
-        [words for source in arguments.unlabelled for words in read_text(source, form, **options)],
+        _unlabelled(sentences, arguments),
         held_out=arguments.held_out and _read([arguments.held_out], arguments),
         tagger=_new_tagger(arguments),
         selection=arguments.selection,
@@ -159,70 +192,6 @@ def _self_train(arguments: argparse.Namespace) -> None:
     )
     _save(result.tagger, sentences, arguments)
     print(result)
-
-
-def _predict(arguments: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
-    from elinfer.tagging import Tagger
-    from elinfer.tagging.corpora import Document
-
-    if arguments.output in ("-", "/dev/stdout"):
-        arguments.output = None
-    if arguments.output:
-        check_output(arguments.output, [arguments.model, arguments.text])
-    tagger = Tagger.load(arguments.model)
-    column = arguments.column or tagger.column
-    document = Document.read(arguments.text, arguments.format, column, arguments.encoding)
-    sentences = document.words(arguments.split_punctuation)
-    if not sentences:
-        raise InputError(f"{arguments.text} has no words to tag")
-    if arguments.format is None and document.format != "conllu":
-        _doubt_format(document, tagger, arguments.text)
-    apply = tagger.predict_sents if arguments.json else tagger.tag_sents
-    answers: list[Any] = []
-    with tqdm(total=len(sentences), desc="tagging", delay=1, disable=arguments.quiet) as bar:
-        for start in range(0, len(sentences), 1000):
-            answers += apply(sentences[start : start + 1000])
-            bar.update(len(answers) - bar.n)
-    if arguments.json:
-        rows = [each._asdict() | {"confidences": each.confidences.tolist()} for each in answers]
-        content = json.dumps({"sentences": rows}, ensure_ascii=False)
-        _write(content + "\n", "utf-8", arguments.output)
-    else:
-        _write(document.with_tags(answers), arguments.encoding, arguments.output)
-
-
-def _doubt_format(document: Any, tagger: Any, name: str) -> None:
-    """Short plain text can look like a tagged file, and a partly tagged file like plain text."""
-    tokens = [token for sentence in document.sentences for token in sentence]
-    tags = [token.tag for token in tokens if token.tag]
-    endings = tuple(f"/{tag}" for tag in tagger.tags)
-    tagged = [token.word for token in tokens if token.word.endswith(endings)]
-    if document.format == "text" and len(tagged) > len(tokens) / 4:
-        message = (
-            f"{name} was read as plain text, with words such as {tagged[0]!r}; "
-            "if it is tagged, --format word/tag finds the line where a tag is missing"
-        )
-        warnings.warn(message, ElinferWarning, stacklevel=1)
-    elif tags and set(tags).isdisjoint(tagger.tags):
-        message = (
-            f"{name} was read as {document.format}, with tags such as {tags[0]!r} to replace; "
-            "if it is plain text, pass --format text"
-        )
-        warnings.warn(message, ElinferWarning, stacklevel=1)
-
-
-def _write(content: str, encoding: str, output: str | None) -> None:
-    try:
-        data = content.encode(encoding)
-    except UnicodeEncodeError as error:
-        raise InputError(f"the tags cannot be written in {encoding}: {error}") from None
-    if output is None:
-        sys.stdout.buffer.write(data)
-        return
-    with atomic_path(output) as scratch:
-        scratch.write_bytes(data)
 
 
 def _cross_validate(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
@@ -260,7 +229,7 @@ def _test(arguments: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
 
 def _note_foreign_tags(gold: list[Any], tagger: Any) -> None:
     known = set(tagger.tags)
-    if foreign := [tag for sentence in gold for _, tag in sentence if tag not in known]:
+    if foreign := [tag for sentence in gold for _, tag in sentence if tag and tag not in known]:
         shown = listed(sorted(set(foreign)))
         message = (
             f"the model lacks tags of the corpus, such as {shown}; their words count as errors "
@@ -269,9 +238,30 @@ def _note_foreign_tags(gold: list[Any], tagger: Any) -> None:
         warnings.warn(message, ElinferWarning, stacklevel=1)
 
 
+def _evaluate_text(arguments: argparse.Namespace) -> None:
+    from elinfer.tagging import Tagger, evaluate_text
+
+    others = arguments.folds, arguments.compare, arguments.baseline, _settings(arguments)
+    if arguments.model is None or any(others):
+        raise InputError(
+            "--raw takes a MODEL and a CORPUS, with no rival, folds or training options"
+        )
+    tagger = Tagger.load(arguments.model)
+    gold = _read(arguments.corpus, arguments, tagger.column)
+    _note_foreign_tags(gold, tagger)
+    table = evaluate_text(tagger, gold)
+    if arguments.json:
+        print_json(table.to_dict("index"))
+    else:
+        print(table.to_string(float_format="{:.2%}".format))
+
+
 def _evaluate(arguments: argparse.Namespace) -> None:
     from elinfer.tagging import compare
 
+    if arguments.raw:
+        _evaluate_text(arguments)
+        return
     result, rivals = _test(arguments) if arguments.folds is None else _cross_validate(arguments)
     summary, confusions = result.summary(arguments.alpha), result.confusions()
     tests = {name: compare(result, rival, arguments.alpha) for name, rival in rivals.items()}

@@ -11,3 +11,5 @@ from .self_training import SelfTraining as SelfTraining
 from .self_training import self_train as self_train
 from .tagger import Prediction as Prediction
 from .tagger import Tagger as Tagger
+from .text_evaluation import evaluate_text as evaluate_text
+from .writing import write_corpus as write_corpus

@@ -29,7 +29,7 @@ class MostFrequentTagger(TaggerI):
 
     def fit(self, sentences: Iterable[TaggedSentence]) -> "MostFrequentTagger":
         """Count the tags, and return the tagger. Of two equal counts, the first seen wins."""
-        pairs = [(normal_form(word), tag) for s in as_tagged(sentences) for word, tag in s]
+        pairs = [(normal_form(word), tag) for s in as_tagged(sentences) for word, tag in s if tag]
         self._tags = dict(pair for pair, _ in reversed(Counter(pairs).most_common()))
         self._default = Counter(tag for _, tag in pairs).most_common(1)[0][0]
         return self

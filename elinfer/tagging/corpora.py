@@ -1,18 +1,21 @@
 """Reading corpora, and writing tags back into them."""
 
-import csv
-import io
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+import warnings
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
-from elinfer.errors import InputError
-from elinfer.tagging import formats
-from elinfer.tagging.formats import CONLLU_COLUMNS, FORMATS, LineError, Token
-from elinfer.tagging.sentences import TaggedSentence, normal_form, untag
+from elinfer.errors import ElinferWarning, InputError
+from elinfer.tagging import conllu, formats
+from elinfer.tagging.conllu import BLANK, COLUMNS
+from elinfer.tagging.formats import FORMATS, LineError, Word
+from elinfer.tagging.sentences import Sentence, TaggedSentence, Token, normal_form, untag
+from elinfer.tagging.writing import check_writable, row_line, slashed_line
 
 _NLTK_PREFIX = "nltk:"
 _BYTE_ORDER_MARK = "\ufeff"
@@ -23,7 +26,7 @@ _EMPTY_ELEMENT = "-NONE-"
 
 def read_corpus(
     source: Any, format: str | None = None, *, column: str = "upos", encoding: str = "utf-8"
-) -> list[list[tuple[str, str]]]:
+) -> list[Any]:
     """Read tagged sentences.
 
     Parameters
@@ -35,7 +38,7 @@ def read_corpus(
         By default it is told from the content. In CoNLL-U, ranges (1-2) and empty nodes (2.1) are
         not words. "columns" and "csv" have a word and its tag on each line, and an empty line
         after each sentence. "word/tag" has a sentence on each line.
-    column : {"upos", "xpos"}
+    column : {"upos", "xpos", "feats"}
         The column of tags in CoNLL-U.
     encoding : str
         The file's encoding.
@@ -43,6 +46,8 @@ def read_corpus(
     Returns
     -------
     list of lists of (word, tag)
+        A word with no tag, or with "_", has the tag None, and there is a warning. Among features,
+        "_" is the tag of a word that has none. Sentences of CoNLL-U remember their text.
 
     Examples
     --------
@@ -55,16 +60,20 @@ def read_corpus(
     if is_nltk(source):
         return _read_nltk(source)
     document = Document.read(source, format, column, encoding, needs_tags=True)
-    sentences = [
-        [(word, normal_form(tag.strip(_DIRECTION_MARKS))) for word, tag, _ in each]
-        for each in document.sentences
-    ]
+    sentences = document.tagged()
     words, tags = (len({pair[side] for each in sentences for pair in each}) for side in (0, 1))
     if format is None and document.format != "conllu" and tags > 2 * words + 2:
         raise InputError(
             f"{source} has {tags} different tags for {words} different words: words must come "
             f"before their tags; if they do, give the format, {document.format!r}"
         )
+    pairs = zip(chain(*document.sentences), chain(*sentences), strict=True)
+    if blanks := [word for word, (_, tag) in pairs if tag is None]:
+        message = (
+            f"{source} has words with no tag, which serve only as context: {len(blanks):,} of "
+            f"{sum(map(len, sentences)):,}, first {blanks[0].word!r} in line {blanks[0].line + 1}"
+        )
+        warnings.warn(message, ElinferWarning, stacklevel=2)
     return sentences
 
 
@@ -104,31 +113,38 @@ class Document:
     mark: str
     lines: list[str]
     endings: list[str]
-    sentences: list[list[Token]]
+    sentences: list[list[Word]]
 
     @classmethod
     def read(
-        cls, path: Any, format: str | None, column: str, encoding: str, needs_tags: bool = False
+        cls,
+        path: Any,
+        format: str | None,
+        column: str,
+        encoding: str,
+        needs_tags: bool = False,
+        tags: Collection[str] = (),
     ) -> "Document":
+        """Read a file. A model's `tags` help to find those of a partly tagged one."""
         format, column = format and format.lower(), column.lower()
         if format is not None and format not in FORMATS:
             raise InputError(f"format {format!r} is unknown: use one of {', '.join(FORMATS)}")
-        if column not in CONLLU_COLUMNS:
-            raise InputError(f"column must be 'upos' or 'xpos', got {column!r}")
+        if column not in COLUMNS:
+            raise InputError(f"column must be 'upos', 'xpos' or 'feats', got {column!r}")
         if is_nltk(path):
             words = read_text(path)
-            tokens = [[Token(word, "", i) for word in each] for i, each in enumerate(words) if each]
+            tokens = [[Word(word, "", i) for word in each] for i, each in enumerate(words) if each]
             return cls("text", column, "", [""] * len(words), ["\n"] * len(words), tokens)
         content = _decode(path, encoding)
         mark = _BYTE_ORDER_MARK if content.startswith(_BYTE_ORDER_MARK) else ""
         # Files that were joined keep their byte order marks, at the start of a line.
         pieces = re.split(rf"((?:\r*\n|\r){_BYTE_ORDER_MARK}?)", content[len(mark) :])
         lines, endings = pieces[::2], [*pieces[1::2], ""]
-        if format is None and os.fspath(path).lower().endswith(".conllu"):
+        if format is None and _is_named_conllu(path):
             format = "conllu"
         try:
-            format = format or formats.detect(lines, needs_tags)
-            sentences = formats.parse(lines, format, column)
+            format = format or formats.detect(lines, needs_tags, tags)
+            sentences = formats.parse(lines, format, column, tags)
             document = cls(format, column, mark, lines, endings, sentences)
             if needs_tags:
                 document._require_tags()
@@ -143,11 +159,56 @@ class Document:
             line = self.sentences[0][0].line
             problem = "found no tags; expected CoNLL-U, word/TAG, or a word and a tag on each line"
             raise LineError(line, problem, self.lines[line])
-        what = f"{self.column.upper()} tag" if self.format == "conllu" else "tag"
-        for sentence in self.sentences:
-            for token in sentence:
-                if not token.tag:
-                    raise LineError(token.line, f"the word has no {what}", self.lines[token.line])
+        if all(word.tag in ("", BLANK) for word in chain(*self.sentences)):
+            what = f"{self.column.upper()} tag" if self.format == "conllu" else "tag"
+            raise InputError(f"no word has any {what}")
+
+    def tagged(self, split_punctuation: bool = False) -> list[Sentence]:
+        """Return the sentences with the file's tags, and their text if the file shows it."""
+        if split_punctuation:
+            return [
+                Sentence(
+                    [(word, None) for word in words], self._split_line(line, words), self.column
+                )
+                for words, ((_, _, line), *_) in zip(self.words(True), self.sentences, strict=True)
+            ]
+        has_spacing = self.format == "conllu" and conllu.marks_spacing(self.lines)
+        return [
+            Sentence(
+                [(word.word, self._tag_of(word)) for word in words],
+                conllu.read_tokens(self._block(words), has_spacing)
+                if self.format == "conllu"
+                else (),
+                self.column,
+            )
+            for words in self.sentences
+        ]
+
+    def _split_line(self, line: int, words: list[str]) -> list[Token]:
+        return conllu.spaced_as(self.lines[line], [Token(word, (word,)) for word in words])
+
+    def _block(self, words: list[Word]) -> list[str]:
+        """Return a sentence's lines, with its comments and ranges."""
+        start = words[0].line
+        while start > 0 and self.lines[start - 1].strip():
+            start -= 1
+        return self.lines[start : words[-1].line + 1]
+
+    def _tag_of(self, word: Word) -> str | None:
+        tag = normal_form(word.tag.strip(_DIRECTION_MARKS))
+        if tag != BLANK:
+            return tag or None
+        # A word may have no features. It was only passed over if it also lacks its part of speech.
+        is_passed_over = self._has_upos and self._upos(word) == BLANK
+        return BLANK if self.column == "feats" and not is_passed_over else None
+
+    def _upos(self, word: Word) -> str:
+        return self.lines[word.line].split("\t")[COLUMNS["upos"]].strip()
+
+    @cached_property
+    def _has_upos(self) -> bool:
+        words = chain(*self.sentences)
+        return self.format == "conllu" and any(self._upos(word) != BLANK for word in words)
 
     def words(self, split_punctuation: bool = False) -> list[list[str]]:
         words = [[token.word for token in sentence] for sentence in self.sentences]
@@ -157,33 +218,39 @@ class Document:
             raise InputError(f"punctuation is split only in plain text, and this is {self.format}")
         return [[piece for word in sentence for piece in _pieces(word)] for sentence in words]
 
-    def with_tags(self, tagged: Sequence[TaggedSentence]) -> str:
-        """Return the file's content with these tags. Plain text becomes word/TAG."""
-        lines = list(self.lines)
+    def with_tags(
+        self, tagged: Sequence[TaggedSentence], confidences: Sequence[float | None] = ()
+    ) -> str:
+        """Return the file's content with these tags. Plain text becomes word/TAG.
+
+        CoNLL-U also takes `confidences`, one for each word.
+        """
+        lines, chances = list(self.lines), iter(confidences)
         separator = formats.separator_of(lines, self.format)
         is_slashed = self.format in ("text", "word/tag")
-        unwritable = r"[\s/]" if is_slashed else r"\s" if separator == " " else r"[\t\r\n]"
-        for tag in {tag for sentence in tagged for _, tag in sentence}:
-            if re.search(unwritable, tag):
-                raise InputError(f"the tag {tag!r} cannot be written in the format {self.format}")
-        for tokens, pairs in zip(self.sentences, tagged, strict=True):
+        check_writable(tagged, "word/tag" if is_slashed else self.format, separator)
+        for words, pairs in zip(self.sentences, tagged, strict=True):
             if is_slashed:
-                lines[tokens[0].line] = " ".join(f"{word}/{tag}" for word, tag in pairs)
+                lines[words[0].line] = slashed_line(pairs)
                 continue
-            for token, (_, tag) in zip(tokens, pairs, strict=True):
-                lines[token.line] = self._line_with_tag(token, tag, separator)
+            for (word, _, line), (_, tag) in zip(words, pairs, strict=True):
+                if self.format == "conllu":
+                    fields, chance = lines[line].split("\t"), next(chances, None)
+                    lines[line] = conllu.with_tag(fields, self.column, tag or BLANK, chance)
+                else:
+                    lines[line] = row_line(word, tag, self.format, separator)
         return self.mark + "".join(map(str.__add__, lines, self.endings))
 
-    def _line_with_tag(self, token: Token, tag: str, separator: str) -> str:
-        if self.format == "conllu":
-            fields = self.lines[token.line].split("\t")
-            fields[CONLLU_COLUMNS[self.column]] = tag
-            return "\t".join(fields)
-        if self.format == "columns":
-            return token.word + separator + tag
-        line = io.StringIO()
-        csv.writer(line, delimiter=separator, lineterminator="").writerow([token.word, tag])
-        return line.getvalue()
+
+def read_raw(path: Any, encoding: str) -> str:
+    """Return running text, with its own line endings."""
+    if is_nltk(path) or _is_named_conllu(path):
+        raise InputError(f"{path} is a corpus, and not running text: its words are already split")
+    return _decode(path, encoding)
+
+
+def _is_named_conllu(path: Any) -> bool:
+    return os.fspath(path).lower().endswith(".conllu")
 
 
 def _decode(path: Any, encoding: str) -> str:

@@ -7,6 +7,9 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.compilation import compiled
 
+#: In place of a tag's number, for a word that has none.
+UNTAGGED = -1
+
 _FLOOR = 1e-60
 
 
@@ -29,7 +32,7 @@ def _keep_best(candidates: Array, last_tags: Array, masses: Array, states: Array
 
 @compiled
 def _forward(
-    odds: Array, history_rows: Array, history_odds: Array, width: int, out: Array
+    odds: Array, given: Array, history_rows: Array, history_odds: Array, width: int, out: Array
 ) -> tuple[Array, Array, Array]:
     """Return the beam before each word: its masses, its last two tags, and √Σ odds after it."""
     length, n_tags = odds.shape
@@ -39,6 +42,7 @@ def _forward(
     candidates, last_tags = np.empty((width, n_tags)), np.empty(width, np.int64)
     for i in range(length):
         candidates[:] = 0.0
+        first, stop = (0, n_tags) if given[i] == UNTAGGED else (given[i], given[i] + 1)
         for slot in range(width):
             last_tags[slot] = states[i, slot, 1]
             row, total = history_rows[states[i, slot, 0], last_tags[slot]], 0.0
@@ -50,7 +54,7 @@ def _forward(
             while last_tags[pool] != last_tags[slot]:
                 pool += 1
             share = masses[i, slot] / masses[i, 0] / roots[i, slot]
-            for tag in range(n_tags):
+            for tag in range(np.uint64(first), np.uint64(stop)):
                 mass = share * odds[i, tag] * history_odds[row, tag]
                 candidates[pool, tag] += mass
                 out[i, tag] += mass
@@ -60,15 +64,19 @@ def _forward(
 
 @compiled
 def _decode_sentence(
-    odds: Array, history_rows: Array, history_odds: Array, width: int, out: Array
+    odds: Array, given: Array, history_rows: Array, history_odds: Array, width: int, out: Array
 ) -> None:
-    masses, states, roots = _forward(odds, history_rows, history_odds, width, out)
+    masses, states, roots = _forward(odds, given, history_rows, history_odds, width, out)
     # How much better than the beam's average each state fits the words that follow.
     # States that fell off the beam count as average.
-    fits, earlier = np.ones(width), np.ones(width)
+    fits, earlier, steps = np.ones(width), np.ones(width), np.ones(width)
     for i in range(len(odds) - 1, -1, -1):
         for slot in range(width):
-            earlier[slot] = roots[i, slot]
+            steps[slot] = roots[i, slot]  # The sum of the steps that are open to this state.
+            if given[i] != UNTAGGED:
+                row = history_rows[states[i, slot, 0], states[i, slot, 1]]
+                steps[slot] = odds[i, given[i]] * history_odds[row, given[i]] / roots[i, slot]
+            earlier[slot] = steps[slot]
         for kept in range(width):
             if masses[i + 1, kept] == 0:
                 break
@@ -81,7 +89,7 @@ def _decode_sentence(
                     earlier[slot] += step * (fits[kept] - 1)
         total = weighted = 0.0
         for slot in range(width):
-            earlier[slot] = max(earlier[slot], 1e-12 * roots[i, slot])
+            earlier[slot] = max(earlier[slot], 1e-12 * steps[slot])
             total += masses[i, slot]
             weighted += masses[i, slot] * earlier[slot]
         for slot in range(width):
@@ -93,7 +101,7 @@ def _decode_sentence(
 
 @compiled
 def _decode(
-    scores: Array, starts: Array, history_rows: Array, history_odds: Array, width: int
+    scores: Array, given: Array, starts: Array, history_rows: Array, history_odds: Array, width: int
 ) -> Array:
     odds, out = np.empty(scores.shape), np.zeros(scores.shape)
     for i in range(len(scores)):
@@ -101,8 +109,8 @@ def _decode(
         for tag in range(scores.shape[1]):
             odds[i, tag] = max(math.exp(scores[i, tag] - top), _FLOOR)
     for sentence in range(len(starts) - 1):
-        start, stop = starts[sentence], starts[sentence + 1]
-        _decode_sentence(odds[start:stop], history_rows, history_odds, width, out[start:stop])
+        span = slice(starts[sentence], starts[sentence + 1])
+        _decode_sentence(odds[span], given[span], history_rows, history_odds, width, out[span])
     return out
 
 
@@ -131,6 +139,10 @@ class Decoder:
         scores[n_states:] += weights[pairs[:, 1]]
         self._odds = np.exp(scores.clip(-60, 60))
 
-    def marginals(self, scores: Array, starts: Array) -> Array:
-        """Return each word's distribution over tags, from its scores without history."""
-        return _decode(scores, starts, self._rows, self._odds, self._width)
+    def marginals(self, scores: Array, starts: Array, given: Array | None = None) -> Array:
+        """Return each word's distribution over tags, from its scores without history.
+
+        Only the sequences that agree with the `given` tags count.
+        """
+        given = np.full(len(scores), UNTAGGED) if given is None else given
+        return _decode(scores, given, starts, self._rows, self._odds, self._width)

@@ -9,10 +9,11 @@ from scipy import sparse
 from elinfer.arrays import Array, Matrix
 from elinfer.errors import InputError, TooLargeError
 from elinfer.resources import require_memory
+from elinfer.tagging.decoding import UNTAGGED
 from elinfer.tagging.features import Background, Encoder
 from elinfer.tagging.hashing import number_keys
 from elinfer.tagging.lexicon import TagCounts
-from elinfer.tagging.sentences import TaggedSentence, untag
+from elinfer.tagging.sentences import TaggedSentence, is_tagged, untag
 from elinfer.tagging.spelling import Text, spell
 
 #: The parts of a `Corpus`: the caller's sentences, those that supply θ, and self-tagged ones.
@@ -26,17 +27,17 @@ class Corpus:
     """Tagged sentences as arrays. `parts` and `positions` have one entry for each sentence."""
 
     text: Text
-    labels: Array
+    labels: Array  # UNTAGGED for a word that is only context
     tags: tuple[str, ...]
     parts: Array  # which of the given corpora the sentence is from
     positions: Array  # the share of that corpus's words that come before it
 
     @classmethod
     def join(cls, *parts: Sequence[TaggedSentence]) -> "Corpus":
-        filled = [[sentence for sentence in part if sentence] for part in parts]
+        filled = [list(filter(is_tagged, part)) for part in parts]
         sentences = [sentence for part in filled for sentence in part]
         names = [tag for sentence in sentences for _, tag in sentence]
-        numbers = {tag: number for number, tag in enumerate(sorted(set(names)))}
+        numbers = {tag: number for number, tag in enumerate(sorted(set(filter(None, names))))}
         if len(numbers) > MOST_TAGS:
             raise TooLargeError(
                 f"the corpus has {len(numbers):,} different tags, and the limit is {MOST_TAGS:,}; "
@@ -45,7 +46,7 @@ class Corpus:
         lengths = [np.array([len(sentence) for sentence in part]) for part in filled if part]
         return cls(
             spell(untag(sentences)),
-            np.array([numbers[name] for name in names]),
+            np.array([numbers[name] if name else UNTAGGED for name in names]),
             tuple(numbers),
             np.repeat(np.arange(len(parts)), [len(part) for part in filled]),
             np.concatenate([(part.cumsum() - part) / part.sum() for part in lengths]),
@@ -84,9 +85,9 @@ def build_design(
 
     `backgrounds` has one entry for each fold, then one for new text.
     """
-    counts, folds = TagCounts(corpus.text, corpus.labels), corpus.by_word(corpus.folds)
+    counts, folds = TagCounts(corpus.text, corpus.labels.clip(0)), corpus.by_word(corpus.folds)
     # Self-tagged words would make the lexicon repeat the tagger's own mistakes.
-    is_given = corpus.by_word(corpus.parts != AUTOMATIC)
+    is_given = corpus.by_word(corpus.parts != AUTOMATIC) & (corpus.labels != UNTAGGED)
     encoder = Encoder(
         feature_set, counts.lexicon(is_given), backgrounds[-1] if backgrounds else None
     )
@@ -121,12 +122,14 @@ def as_matrix(columns: Array, values: Array, n_columns: int) -> Matrix:
     return sparse.csr_array(layout, shape=(len(columns), n_columns))
 
 
-def history_columns(corpus: Corpus) -> tuple[Matrix, Array]:
+def history_columns(corpus: Corpus, labels: Array) -> tuple[Matrix, Array]:
     """Return columns for the previous tag and the previous two, and the pairs that occur."""
-    n_tags, n = len(corpus.tags), len(corpus.labels)
+    n_tags, n = len(corpus.tags), len(labels)
     depths = np.arange(n) - corpus.by_word(corpus.text.starts[:-1])
-    before, last = (np.where(depths >= k, np.roll(corpus.labels, k), n_tags) for k in (2, 1))
-    codes, pairs = np.unique(before * (n_tags + 1) + last, return_inverse=True)
-    columns = np.column_stack([last, n_tags + 1 + pairs]).astype(np.int32)
+    before, last = (np.where(depths >= k, np.roll(labels, k), n_tags) for k in (2, 1))
+    has_pair = (before != UNTAGGED) & (last != UNTAGGED)
+    codes, pairs = np.unique((before * (n_tags + 1) + last)[has_pair], return_inverse=True)
+    columns = np.full((n, 2), -1, np.int32)
+    columns[:, 0], columns[has_pair, 1] = last, n_tags + 1 + pairs
     matrix = as_matrix(columns, np.ones(columns.shape), n_tags + 1 + len(codes))
     return matrix, np.column_stack(np.divmod(codes, n_tags + 1))

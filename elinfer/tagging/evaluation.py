@@ -151,6 +151,7 @@ def evaluate(
     tagger : TaggerI
         Any tagger with ``tag_sents``.
     gold : lists of (word, tag)
+        A word whose tag is None is context, and is not scored.
     training : lists of (word, tag), optional
         The corpus that decides which words are known. elinfer's taggers remember theirs.
 
@@ -168,7 +169,7 @@ def evaluate(
             f"tagger must be a trained tagger, such as Tagger.load(path), "
             f"got {type(tagger).__name__}"
         )
-    gold = [sentence for sentence in as_tagged(gold, "gold") if sentence]
+    gold = as_tagged(gold, "gold")
     tagged = list(tagger.tag_sents(untag(gold)))
     lengths = [len(sentence) for sentence in gold]
     if [len(sentence) for sentence in tagged] != lengths:
@@ -177,6 +178,7 @@ def evaluate(
         (number, word, tag, found or "", tag == found)
         for number, (sentence, answer) in enumerate(zip(gold, tagged, strict=True))
         for (word, tag), (_, found) in zip(sentence, answer, strict=True)
+        if tag
     ]
     words = pd.DataFrame(rows, columns=["sentence", "word", "gold", "predicted", "right"])
     vocabulary = tagger if training is None else MostFrequentTagger().fit(training)
@@ -243,7 +245,7 @@ def cross_validate(
     >>> cross_validate(corpus, MostFrequentTagger, folds=3).fold_accuracies
     [1.0, 0.5, 1.0]
     """
-    corpus = [sentence for sentence in as_tagged(sentences) if sentence]
+    corpus = as_tagged(sentences)
     check_count("folds", folds, 2)
     if folds > len(corpus):
         raise InputError(f"{len(corpus)} sentences are too few for {folds} folds")

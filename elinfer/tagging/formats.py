@@ -2,14 +2,14 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import NamedTuple
 
 from elinfer.errors import InputError
+from elinfer.tagging.conllu import BLANK, COLUMNS
 
 FORMATS = ("conllu", "columns", "csv", "word/tag", "text")
-CONLLU_COLUMNS = {"upos": 3, "xpos": 4}
 
 _WORD_ID = re.compile(r"[0-9]+")
 _OTHER_ID = re.compile(r"[0-9]+[-.][0-9]+")
@@ -19,9 +19,9 @@ _HEADER = re.compile(r"(word|token|form)s?\t(tag|pos|upos|xpos|label|pos.tag)s?"
 _SAMPLE_LINES = 500
 
 
-class Token(NamedTuple):
+class Word(NamedTuple):
     word: str
-    tag: str  # empty if the file gives none
+    tag: str  # as written; empty if the file gives none
     line: int  # counted from 0
 
 
@@ -30,8 +30,11 @@ class LineError(InputError):
         super().__init__(f"line {line + 1}: {problem}: {content[:60]!r}")
 
 
-def detect(lines: Sequence[str], needs_tags: bool) -> str:
-    """Go by what most lines look like, so that a malformed one is then reported by its number."""
+def detect(lines: Sequence[str], needs_tags: bool, tags: Collection[str] = ()) -> str:
+    """Go by what most lines look like, so that a malformed one is then reported by its number.
+
+    A model's `tags` tell a partly tagged file from plain text.
+    """
     filled = (line for line in lines if line.strip(" \t") and not line.startswith("# "))
     sample = list(islice(filled, _SAMPLE_LINES))
 
@@ -52,8 +55,12 @@ def detect(lines: Sequence[str], needs_tags: bool) -> str:
     has_breaks = len(sample) >= 4 and any(not line.strip() for line in lines[1:_SAMPLE_LINES][:-1])
     if share(map(_CSV_LINE.fullmatch, sample)) > 0.6 and (needs_tags or len(sample) >= 4):
         return "csv"
+    if needs_tags and share(width == 2 for width in widths) > 0.6:
+        return "columns"
+    if partly := _partly_tagged(lines, tags, needs_tags and has_breaks, needs_tags):
+        return partly
     if needs_tags:
-        return "columns" if share(width == 2 for width in widths) > 0.6 else "text"
+        return "text"
     if set(widths) == {2} and (has_breaks or len(sample) >= 20):
         raise InputError(
             "every line has two words, so this may be two columns or plain text; "
@@ -62,34 +69,78 @@ def detect(lines: Sequence[str], needs_tags: bool) -> str:
     return "columns" if set(widths) == {1} and has_breaks else "text"
 
 
-def parse(lines: Sequence[str], format: str, column: str) -> list[list[Token]]:
+def _partly_tagged(
+    lines: Sequence[str], tags: Collection[str], has_columns: bool, needs_tags: bool
+) -> str | None:
+    """Return the format of a file in which only some words have tags, however few."""
+
+    def are_tags(found: list[str]) -> bool:
+        if not tags:
+            return needs_tags and _are_capitals(found)
+        # One letter or mark may be a tag by chance, as in "n/a".
+        known = [tag for tag in found if tag in tags]
+        return any(len(tag) > 1 for tag in known) or 2 * len(known) > len(found)
+
+    rows = [line.split() for line in lines if not line.startswith("# ")]
+    seconds = [row[1] for row in rows if len(row) == 2]
+    if max(map(len, rows), default=0) == 2:
+        is_tabbed = all("\t" in line for line in lines if len(line.split()) == 2)
+        if is_tabbed or has_columns or are_tags(seconds):
+            return "columns"
+    return "word/tag" if are_tags(_after_slashes(rows)) else None
+
+
+def _after_slashes(rows: Iterable[list[str]]) -> list[str]:
+    endings = (item.rpartition("/")[2] for row in rows for item in row if "/" in item[:-1])
+    return [ending for ending in endings if ending != BLANK]
+
+
+def _are_capitals(tags: list[str]) -> bool:
+    return sum(map(str.isupper, tags)) > sum(map(str.islower, tags))
+
+
+def parse(
+    lines: Sequence[str], format: str, column: str, tags: Collection[str] = ()
+) -> list[list[Word]]:
     """Return the sentences of a file whose lines have lost their endings."""
     if format == "word/tag":
-        return [_slashed(line, number) for number, line in enumerate(lines) if line.strip()]
+        return _slashed(lines, tags)
     if format == "text":
-        words = ([Token(word, "", n) for word in line.split()] for n, line in enumerate(lines))
+        words = ([Word(word, "", n) for word in line.split()] for n, line in enumerate(lines))
         return [sentence for sentence in words if sentence]
     if format == "conllu":
-        return _grouped(_conllu(lines, CONLLU_COLUMNS[column]))
+        return _grouped(_conllu(lines, COLUMNS[column]))
     return _grouped(_two_columns(lines, format))
 
 
-def _grouped(tokens: Iterable[Token | None]) -> list[list[Token]]:
+def _grouped(tokens: Iterable[Word | None]) -> list[list[Word]]:
     """Return the runs of tokens between the Nones that stand for empty lines."""
     return [list(filter(None, run)) for is_sentence, run in groupby(tokens, bool) if is_sentence]
 
 
-def _slashed(line: str, number: int) -> list[Token]:
-    tokens = []
-    for item in line.split():
+def _slashed(lines: Sequence[str], tags: Collection[str]) -> list[list[Word]]:
+    """In a partly tagged file, "and/or" is one word: "or" is neither known nor in capitals."""
+    rows = [(number, line.split()) for number, line in enumerate(lines) if line.strip()]
+    is_partial = any("/" not in item[:-1] for _, items in rows for item in items)
+    known = {BLANK, *(tag.upper() for tag in tags)}
+    if is_partial and not tags:
+        is_partial = _are_capitals(_after_slashes(items for _, items in rows))
+
+    def cut(item: str, number: int) -> Word:
         word, slash, tag = item.rpartition("/")
-        if not (slash and tag):
-            raise LineError(number, "expected word/TAG", item)
-        tokens.append(Token(word, tag, number))
-    return tokens
+        is_doubtful = is_partial and tag.upper() not in known and _is_wordlike(tag)
+        if not (slash and tag) or (is_doubtful and not tag.isupper()):
+            return Word(item, "", number)
+        return Word(word, tag, number)
+
+    return [[cut(item, number) for item in items] for number, items in rows]
 
 
-def _conllu(lines: Sequence[str], column: int) -> Iterator[Token | None]:
+def _is_wordlike(text: str) -> bool:
+    return "=" not in text and any(map(str.isalnum, text))
+
+
+def _conllu(lines: Sequence[str], column: int) -> Iterator[Word | None]:
     last_id = 0
     for number, line in enumerate(lines):
         if not line.strip():
@@ -103,7 +154,7 @@ def _conllu(lines: Sequence[str], column: int) -> Iterator[Token | None]:
                 if int(fields[0][:18]) <= last_id:
                     raise LineError(number, "the id goes back; is an empty line missing", line)
                 last_id, tag = int(fields[0][:18]), fields[column].strip()
-                yield Token(fields[1], "" if tag == "_" else tag, number)
+                yield Word(fields[1], tag, number)
             elif not _OTHER_ID.fullmatch(fields[0]):
                 raise LineError(number, "expected an id such as 1, 1-2 or 2.1", line)
 
@@ -116,7 +167,7 @@ def separator_of(lines: Sequence[str], format: str) -> str:
     return "\t" if sum("\t" in line for line in sample) >= spaced else " "
 
 
-def _two_columns(lines: Sequence[str], format: str) -> Iterator[Token | None]:
+def _two_columns(lines: Sequence[str], format: str) -> Iterator[Word | None]:
     separator, is_first = separator_of(lines, format), True
     for number, line in enumerate(lines):
         if format == "csv":
@@ -136,7 +187,7 @@ def _two_columns(lines: Sequence[str], format: str) -> Iterator[Token | None]:
             raise LineError(number, "the words must come before their tags", line)
         else:
             if not (is_first and _HEADER.fullmatch("\t".join(fields))):
-                yield Token(fields[0], "".join(fields[1:]), number)
+                yield Word(fields[0], "".join(fields[1:]), number)
             is_first = False
 
 

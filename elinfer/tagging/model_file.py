@@ -15,27 +15,36 @@ from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.files import atomic_path
 from elinfer.resources import require_memory
+from elinfer.tagging.bundles import choices
+from elinfer.tagging.decisions import Decision
 from elinfer.tagging.design import MOST_TAGS
 from elinfer.tagging.features import FEATURE_SETS, Background, Encoder
 from elinfer.tagging.lexicon import Lexicon
 from elinfer.tagging.model import Model
+from elinfer.tagging.multiword import Expander, Rule, Vocabulary
+from elinfer.tagging.segmentation import Segmenter
 from elinfer.tagging.training import WIDEST_BEAM
 from elinfer.tagging.weights import Weights
 from elinfer.tagging.word_vectors import DIMENSIONS, WordVectors
 
-FORMAT, VERSION = "elinfer tagger", 1
+# Version 2 added the segmenter and bundled tags. A file of version 1 has neither.
+FORMAT, VERSION = "elinfer tagger", 2
 
 _HEADER = "header.json"
 _TYPES: dict[type, tuple[str, ...]] = {
     Weights: ("u8", "i4", "f4", "i8", "u2", "f4", "i8", "f4"),
     Lexicon: ("u8", "i4", "i4", "f4"),
     WordVectors: ("u8", "f4"),
+    Decision: ("u8", "f4"),
+    Vocabulary: ("u8",),
 }
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _MALFORMED = (LookupError, TypeError, ValueError)
 
 
-def write_model(path: str | os.PathLike[str], model: Model, extras: dict[str, Any]) -> None:
+def write_model(
+    path: str | os.PathLike[str], model: Model, segmenter: Segmenter | None, extras: dict[str, Any]
+) -> None:
     """Write a model, and the tagger's own JSON, so that the same model gives the same bytes."""
     background = model.encoder.background
     header = {
@@ -47,11 +56,23 @@ def write_model(path: str | os.PathLike[str], model: Model, extras: dict[str, An
         "has_background": background is not None,
         "beam": int(model.beam),
         "exponents": [model.word_exponent, model.sentence_exponent],
+        "is_bundled": model.is_bundled,
         "tagger": extras,
     }
     tables: dict[str, Any] = {"weights": model.weights, "lexicon": model.encoder.lexicon}
     if background is not None:
         tables |= {"automatic": background.lexicon, "vectors": background.vectors}
+    if segmenter is not None:
+        expander = segmenter.expander
+        header["segmenter"] = {
+            "cuts_letters": segmenter.cuts_letters,
+            "cuts_numbers": segmenter.cuts_numbers,
+            "joins_spaces": segmenter.joins_spaces,
+            "rules": expander.rules if expander else [],
+        }
+        tables |= {"token_end": segmenter.token_end, "sentence_end": segmenter.sentence_end}
+        if expander is not None:
+            tables |= {"vocabulary": expander.vocabulary, "expansion": expander.decision}
     with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.writestr(_entry(_HEADER), json.dumps(header, indent=1))
         for name, table in tables.items():
@@ -66,15 +87,16 @@ def _entry(name: str) -> zipfile.ZipInfo:
     return entry
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
-    """Read a model and the tagger's own JSON."""
+def read_model(path: str | os.PathLike[str]) -> tuple[Model, Segmenter | None, dict[str, Any]]:
+    """Read a model, its segmenter if it has one, and the tagger's own JSON."""
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 size = sum(entry.file_size for entry in archive.infolist())
                 require_memory(size // 8, 1, f"loading {path}")
                 header = _read_header(archive, path)
-                return _read_model(archive, header), dict(header["tagger"])
+                model, segmenter = _read_model(archive, header), _read_segmenter(archive, header)
+                return model, segmenter, dict(header["tagger"])
         except InputError:
             raise
         except _UNREADABLE + _MALFORMED as error:
@@ -112,14 +134,39 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
     _require(header["features"] in FEATURE_SETS and 1 <= beam <= WIDEST_BEAM, "the settings")
     _require(all(0 < exponent < math.inf for exponent in exponents), "the calibration")
     weights = _read_table(archive, "weights", Weights)
-    _check_weights(weights, len(tags))
+    is_bundled = bool(header.get("is_bundled"))
+    _check_weights(weights, len(tags), (choices(tags, is_bundled).max(axis=1) + 1).sum())
     background = None
     if header["has_background"]:
         vectors = _read_table(archive, "vectors", WordVectors)
         _require(vectors.vectors.shape == (len(vectors.keys), DIMENSIONS), "the vectors")
         background = Background(_read_lexicon(archive, "automatic", len(tags)), vectors)
     encoder = Encoder(header["features"], _read_lexicon(archive, "lexicon", len(tags)), background)
-    return Model(tags, encoder, weights, beam, *exponents)
+    return Model(tags, encoder, weights, beam, exponents[0], exponents[1], is_bundled)
+
+
+def _read_segmenter(archive: zipfile.ZipFile, header: dict[str, Any]) -> Segmenter | None:
+    if "segmenter" not in header:
+        return None
+    settings, expander = header["segmenter"], None
+    if rules := tuple(Rule(*rule) for rule in settings["rules"]):
+        _require(all(rule.is_sound for rule in rules), "the multiword rules")
+        vocabulary = _read_table(archive, "vocabulary", Vocabulary)
+        expander = Expander(rules, vocabulary, _read_decision(archive, "expansion"))
+    return Segmenter(
+        bool(settings["cuts_letters"]),
+        bool(settings["cuts_numbers"]),
+        bool(settings["joins_spaces"]),
+        _read_decision(archive, "token_end"),
+        _read_decision(archive, "sentence_end"),
+        expander,
+    )
+
+
+def _read_decision(archive: zipfile.ZipFile, name: str) -> Decision:
+    decision = _read_table(archive, name, Decision)
+    _require(decision.keys.shape == decision.weights.shape, name)
+    return decision
 
 
 def _read_lexicon(archive: zipfile.ZipFile, name: str, n_tags: int) -> Lexicon:
@@ -132,7 +179,7 @@ def _read_lexicon(archive: zipfile.ZipFile, name: str, n_tags: int) -> Lexicon:
     return lexicon
 
 
-def _check_weights(table: Weights, n_tags: int) -> None:
+def _check_weights(table: Weights, n_tags: int, n_scores: int) -> None:
     """The compiled loops trust every index."""
     is_sound = (
         table.keys.shape == table.rows.shape == table.scales.shape
@@ -141,10 +188,10 @@ def _check_weights(table: Weights, n_tags: int) -> None:
         and table.indptr[0] == 0
         and (np.diff(table.indptr) >= 0).all()
         and _is_index(table.rows, len(table.indptr) - 1)
-        and _is_index(table.tags, n_tags)
+        and _is_index(table.tags, n_scores)
         and table.history_pairs.shape[1:] == (2,)
         and _is_index(table.history_pairs, n_tags + 1)
-        and table.history.shape == (n_tags + 1 + len(table.history_pairs), n_tags)
+        and table.history.shape == (n_tags + 1 + len(table.history_pairs), n_scores)
     )
     _require(is_sound, "the weights")
 

@@ -81,7 +81,7 @@ class _Learner:
     def fit(self, name: str, automatic: Sequence[TaggedSentence] = ()) -> Tagger:
         corpus, title = Corpus.join(self.labelled, [], automatic), name if self.progress else None
         model = train(corpus, self.template.settings, self.backgrounds, title)
-        return self.template._with_model(model)
+        return self.template._with_model(model, self.labelled)
 
 
 class _Judge:
@@ -177,7 +177,7 @@ def self_train(
         raise InputError(f"length_weight must be finite and not negative, got {length_weight}")
     if not isinstance(tagger, Tagger | None):
         raise TypeError(f'tagger must be a Tagger, such as Tagger("et"), got {tagger!r}')
-    everything, text = [s for s in as_tagged(labelled, "labelled") if s], as_unlabelled(unlabelled)
+    everything, text = as_tagged(labelled, "labelled"), as_unlabelled(unlabelled)
     training, judges = (
         _split(everything) if held_out is None else (everything, as_tagged(held_out, "held_out"))
     )
@@ -221,7 +221,7 @@ def _run_rounds(
     return untag(automatic)
 
 
-def _split(sentences: list[list[tuple[str, str]]]) -> tuple[list, list]:
+def _split(sentences: list[TaggedSentence]) -> tuple[list, list]:
     """Hold out every fifth run of sentences."""
     if len(sentences) < _HELD_OUT_EVERY:
         raise InputError(

@@ -2,8 +2,8 @@
 
 import copy
 import os
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, repeat
 from numbers import Real
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,22 +15,30 @@ from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.program.divergences import CressieRead, DivergenceLike, as_divergence
 from elinfer.program.penalties import Ridge
+from elinfer.tagging.conllu import COLUMNS
+from elinfer.tagging.decoding import UNTAGGED
 from elinfer.tagging.design import Corpus
 from elinfer.tagging.fitting import PenaltyLike
-from elinfer.tagging.formats import CONLLU_COLUMNS
 from elinfer.tagging.model import Model, batches, log_products
 from elinfer.tagging.model_file import read_model, write_model
+from elinfer.tagging.segmentation import Segmenter, split, written_sentences
 from elinfer.tagging.sentences import (
+    Sentence,
     TaggedSentence,
+    Token,
     Words,
+    as_partly_tagged,
     as_sentences,
     as_tagged,
     as_unlabelled,
     as_words,
+    tokens_of,
     untag,
+    words_of,
 )
 from elinfer.tagging.spelling import spell
 from elinfer.tagging.training import Settings, learn_backgrounds, train
+from elinfer.tagging.typography import familiar_words
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,8 +80,9 @@ class Tagger(TaggerI):
 
     Attributes
     ----------
-    column : {"upos", "xpos"}
-        The CoNLL-U column that the command line uses for this model. It is saved with the model.
+    column : {"upos", "xpos", "feats"}
+        The CoNLL-U column of this model's tags: by default, the one that its corpus was read from.
+        It is saved with the model.
 
     Examples
     --------
@@ -106,8 +115,20 @@ class Tagger(TaggerI):
         if not isinstance(chosen, CressieRead):
             raise InputError(f"a tagger needs a Cressie–Read divergence, got {chosen.name}")
         self.settings = Settings(chosen, penalty, features, min_count, bool(history), beam, rng)
-        self.column = "upos"
         self._model: Model | None = None
+        self._column: str | None = None
+        self._corpus_column = "upos"
+        # The segmenter is learned when it is first needed, and until then the text is kept.
+        self._written: list[tuple[Token, ...]] = []
+        self._learned: Segmenter | None = None
+
+    @property
+    def column(self) -> str:
+        return self._column or self._corpus_column
+
+    @column.setter
+    def column(self, name: str) -> None:
+        self._column = name
 
     def __repr__(self) -> str:
         state = "untrained" if self._model is None else f"{len(self.tags)} tags"
@@ -126,7 +147,8 @@ class Tagger(TaggerI):
         Parameters
         ----------
         sentences : lists of (word, tag)
-            The corpus.
+            The corpus. A word whose tag is None serves only as context. If the sentences are from
+            `read_corpus` and have their text, the tagger also learns to split text as they do.
         unlabelled : lists of words, optional
             Text to learn word features from. `self_train` also checks that they help.
         theta_from : lists of (word, tag), optional
@@ -135,13 +157,26 @@ class Tagger(TaggerI):
             Count the solver's passes on standard error.
         """
         second = [] if theta_from is None else as_tagged(theta_from, "theta_from")
-        corpus = Corpus.join(as_tagged(sentences), second)
+        given = as_partly_tagged(sentences)
+        corpus = Corpus.join(as_tagged(given), second)
         backgrounds = None
         if unlabelled is not None:
             text = as_unlabelled(unlabelled)
             backgrounds = learn_backgrounds(corpus, text, self.settings, progress)
-        self._model = train(corpus, self.settings, backgrounds, "training" if progress else None)
+        model = train(corpus, self.settings, backgrounds, "training" if progress else None)
+        self._adopt(model, given)
         return self
+
+    def _adopt(self, model: Model, sentences: Sequence[TaggedSentence]) -> None:
+        columns = (each.column for each in sentences if isinstance(each, Sentence))
+        self._model, self._corpus_column = model, next(columns, "upos")
+        self._written, self._learned = written_sentences(sentences), None
+
+    @property
+    def _segmenter(self) -> Segmenter | None:
+        if written := self._written:
+            self._learned, self._written = Segmenter.learn(written), []
+        return self._learned
 
     @property
     def _trained(self) -> Model:
@@ -177,18 +212,91 @@ class Tagger(TaggerI):
 
     def predict_sents(self, sentences: Iterable[Words]) -> list[Prediction]:
         """Return each sentence's tags, with calibrated probabilities that they are right."""
+        return self._predict(as_sentences(sentences), repeat(None))
+
+    def _predict(self, sentences: Sequence[Words], tags: Iterator[str | None]) -> list[Prediction]:
+        """`tags` has an entry for each word: the tag to keep, or None."""
         model, predictions = self._trained, []
-        for batch, text in batches(as_sentences(sentences)):
-            table = model.probabilities(text)
-            tags = [model.tags[best] for best in table.argmax(axis=1)]
-            confidences = table.max(axis=1)
-            wholes = np.exp(model.sentence_exponent * log_products(table, text))
+        numbers: dict[str | None, int] = {tag: number for number, tag in enumerate(model.tags)}
+        for batch, text in batches(sentences):
+            kept = list(islice(tags, text.starts[-1]))
+            given = np.array([numbers.get(tag, UNTAGGED) for tag in kept], np.int64)
+            table = model.probabilities(text, given)
+            found = [
+                tag or model.tags[i] for tag, i in zip(kept, table.argmax(axis=1), strict=True)
+            ]
+            confidences = np.where([tag is None for tag in kept], table.max(axis=1), 1.0)
+            wholes = np.exp(model.sentence_exponent * log_products(confidences, text))
             for words, start, whole in zip(batch, text.starts, wholes, strict=False):
                 span = slice(start, start + len(words))
                 # All tags cannot be right more often than the least certain one.
                 whole = float(confidences[span].min(initial=whole))
-                predictions.append(Prediction(list(words), tags[span], confidences[span], whole))
+                predictions.append(Prediction(list(words), found[span], confidences[span], whole))
         return predictions
+
+    def _annotate(
+        self, sentences: Sequence[TaggedSentence], is_raw: bool = False
+    ) -> tuple[list[Sentence], list[Prediction]]:
+        """Fill in the tags that are None. Raw text may have other quotes than the corpus."""
+        written, words = list(map(tokens_of, sentences)), untag(sentences)
+        read = familiar_words(written, self.knows) if is_raw else words
+        answers = self._predict(read, (tag for sentence in sentences for _, tag in sentence))
+        answers = [each._replace(words=own) for each, own in zip(answers, words, strict=True)]
+        tagged = [
+            Sentence(zip(each.words, each.tags, strict=True), tokens, self.column)
+            for each, tokens in zip(answers, written, strict=True)
+        ]
+        return tagged, answers
+
+    def complete(self, sentences: Iterable[TaggedSentence]) -> list[Sentence]:
+        """Tag the words whose tag is None. The other tags are kept, and guide their neighbours.
+
+        Examples
+        --------
+        >>> from elinfer.tagging import Tagger
+        >>> tagger = Tagger().fit([[("we", "PRON"), ("fish", "VERB")]])
+        >>> tagger.complete([[("we", None), ("fish", "NOUN")]])
+        [[('we', 'PRON'), ('fish', 'NOUN')]]
+        """
+        return self._annotate(as_partly_tagged(sentences))[0]
+
+    def split_text(self, text: str, *, wrapped: bool = True) -> list[list[str]]:
+        """Return the words of each sentence of running text, split as by `tag_text`."""
+        return untag(self._split(text, wrapped))
+
+    def _split(self, text: str, wrapped: bool) -> list[Sentence]:
+        self._trained  # noqa: B018  An untrained tagger must not fall back on NLTK's rules.
+        return [
+            Sentence(zip(words_of(tokens), repeat(None)), tokens)
+            for tokens in split(text, self._segmenter, wrapped)
+        ]
+
+    def tag_text(self, text: str, *, wrapped: bool = True) -> list[Sentence]:
+        """Split running text into sentences and words, and tag them.
+
+        The text is split as the training corpus was, and multiword tokens are expanded. If that
+        corpus had no text, NLTK's rules are used.
+
+        Parameters
+        ----------
+        text : str
+            An empty line always ends a sentence.
+        wrapped : bool
+            Whether a sentence may run on over a line break.
+
+        Returns
+        -------
+        list of lists of (word, tag)
+            Each sentence remembers its text and spacing, for `write_corpus`.
+
+        Examples
+        --------
+        >>> from elinfer.tagging import Tagger
+        >>> tagger = Tagger().fit([[("we", "PRON"), ("sing", "VERB"), ("!", "PUNCT")]])
+        >>> tagger.tag_text("we sing! sing!")
+        [[('we', 'PRON'), ('sing', 'VERB'), ('!', 'PUNCT')], [('sing', 'VERB'), ('!', 'PUNCT')]]
+        """
+        return self._annotate(self._split(text, wrapped), is_raw=True)[0]
 
     def sentence_probability(self, words: Words) -> float:
         """Return the calibrated probability that `tag` gets the whole sentence right."""
@@ -203,7 +311,9 @@ class Tagger(TaggerI):
     def _gold_and_predicted(self, gold: Iterable[TaggedSentence]) -> tuple[list[str], list[str]]:
         gold = as_tagged(gold, "gold")
         found = self.tag_sents(untag(gold))
-        return [tag for s in gold for _, tag in s], [tag for s in found for _, tag in s]
+        pairs = zip(chain.from_iterable(gold), chain.from_iterable(found), strict=True)
+        scored = [(right, tag) for (_, right), (_, tag) in pairs if right]
+        return [right for right, _ in scored], [tag for _, tag in scored]
 
     def accuracy(self, gold: Iterable[TaggedSentence]) -> float:
         """Return the share of words whose tag is that of `gold`. `evaluate` tells more."""
@@ -227,24 +337,30 @@ class Tagger(TaggerI):
             "history": settings.history,
             **{name: int(getattr(settings, name)) for name in ("min_count", "beam", "rng")},
         }
-        write_model(path, self._trained, {"arguments": arguments, "column": self.column})
+        write_model(
+            path, self._trained, self._segmenter, {"arguments": arguments, "column": self.column}
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Tagger":
         """Read a model that `save` wrote. No code in the file can run."""
-        model, extras = read_model(path)
+        model, segmenter, extras = read_model(path)
         try:
             arguments = dict(extras["arguments"])
             if isinstance(arguments["penalty"], dict):
                 arguments["penalty"] = Ridge(**arguments["penalty"])
             tagger = cls(**arguments)
-            CONLLU_COLUMNS[extras["column"].lower()]
+            COLUMNS[extras["column"].lower()]
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} has damaged settings ({error})") from None
-        tagger._model, tagger.column = model, extras["column"]
+        tagger._model, tagger._learned, tagger._corpus_column = (
+            model,
+            segmenter,
+            extras["column"].lower(),
+        )
         return tagger
 
-    def _with_model(self, model: Model) -> "Tagger":
+    def _with_model(self, model: Model, sentences: Sequence[TaggedSentence]) -> "Tagger":
         twin = copy.copy(self)
-        twin._model = model
+        twin._adopt(model, sentences)
         return twin

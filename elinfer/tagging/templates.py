@@ -11,7 +11,7 @@ from elinfer.compilation import compiled
 from elinfer.tagging.hashing import ABSENT, mix, salt
 
 _OUTSIDE = salt("outside the sentence")
-_REACH = 2
+REACH = 2
 
 
 class Templates(NamedTuple):
@@ -27,7 +27,7 @@ class Templates(NamedTuple):
 
     @classmethod
     def of(cls, values: Mapping[str, float], attributes: Sequence[str]) -> "Templates":
-        offsets = range(-_REACH, _REACH + 1)
+        offsets = range(-REACH, REACH + 1)
         window = [f"{name}@{offset}" for offset in offsets for name in attributes]
         parts = sorted(  # By rank, so that no step waits for the one before.
             (rank, number, window.index(part if "@" in part else f"{part}@0"))
@@ -45,14 +45,14 @@ class Templates(NamedTuple):
 def _padded(spelling: Array, attributes: Array, strengths: Array) -> tuple[Array, Array]:
     """Return a sentence's attributes and strengths end to end, with room outside it."""
     own = spelling.shape[1]
-    shape = len(spelling) + 2 * _REACH, own + attributes.shape[1]
+    shape = len(spelling) + 2 * REACH, own + attributes.shape[1]
     hashes, factors = np.full(shape, _OUTSIDE), np.ones(shape, np.float32)
     for i in range(len(spelling)):
         for column in range(own):
-            hashes[_REACH + i, column] = spelling[i, column]
+            hashes[REACH + i, column] = spelling[i, column]
         for column in range(attributes.shape[1]):
-            hashes[_REACH + i, own + column] = attributes[i, column]
-            factors[_REACH + i, own + column] = strengths[i, column]
+            hashes[REACH + i, own + column] = attributes[i, column]
+            factors[REACH + i, own + column] = strengths[i, column]
     return hashes.ravel(), factors.ravel()
 
 

@@ -1,7 +1,8 @@
 """From a corpus to a calibrated model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -10,9 +11,10 @@ from tqdm.auto import tqdm
 from elinfer.arrays import Array, Matrix
 from elinfer.errors import InputError, check_count
 from elinfer.program.divergences import CressieRead
-from elinfer.resources import thread_map
+from elinfer.resources import require_memory, thread_map
+from elinfer.tagging.bundles import are_bundles, choices, membership
 from elinfer.tagging.calibration import fit_sentence_exponent, fit_sharpness
-from elinfer.tagging.decoding import Decoder
+from elinfer.tagging.decoding import UNTAGGED, Decoder
 from elinfer.tagging.design import (
     FOLDS,
     LABELLED,
@@ -86,29 +88,66 @@ def train(
     design = build_design(corpus, settings.features, settings.min_count, backgrounds)
     words, columns, factors = merge_private_columns(design.contexts, design.is_lexical)
     design = replace(design, contexts=words)
-    history, pairs = history_columns(corpus)
+    with tqdm(desc=progress, unit=" passes", disable=not progress) as bar:
+        fit = partial(_fit, corpus, design, columns, factors, settings, bar.update)
+        model = fit(corpus.labels)
+        if settings.history and UNTAGGED in corpus.labels:
+            # New text has a tag before every word, so the first model fills the gaps in histories.
+            model = fit(model.marginals(corpus.text, corpus.labels).argmax(axis=1))
+    return model
+
+
+def _fit(
+    corpus: Corpus,
+    design: TrainingMatrix,
+    columns: Array,
+    factors: Array,
+    settings: Settings,
+    on_pass: Callable[[], object],
+    history_labels: Array,
+) -> Model:
+    words, is_tagged = design.contexts, corpus.labels != UNTAGGED
+    history, pairs = history_columns(corpus, history_labels)
     if not settings.history:
         history = sparse.csr_array(history.shape)
     contexts = sparse.hstack([words, history], format="csr")
     is_plain = np.ones(contexts.shape[1], bool)
     is_plain[columns[design.is_lexical]] = False
-    sample = Sample(
-        contexts, corpus.labels, len(corpus.tags), corpus.by_word(corpus.parts == SECOND)
-    )
+    is_bundled = are_bundles(corpus.tags)
+    classes, is_second = choices(corpus.tags, is_bundled), corpus.by_word(corpus.parts == SECOND)
+    by_tag = membership(classes)
+    require_memory(contexts.shape[1], by_tag.shape[0], "training", copies=2)
 
     held_out = _held_out_sentences(corpus)
     rows, split = corpus.by_word(held_out), words.shape[1]
-    with tqdm(desc=progress, unit=" passes", disable=not progress) as bar:
-        method = Method(settings.divergence, "auto", _TOLERANCE, settings.rng, bar.update)
-        trial, final = _solve(sample, is_plain, rows, method, settings.penalty)
-    sharpness = _sharpness(sample.select(rows), trial, final)
-    trial *= sharpness
-    final *= sharpness
+    method = Method(settings.divergence, "auto", _TOLERANCE, settings.rng, on_pass)
 
-    decoder = Decoder(pairs, trial[split:], settings.beam)
-    exponents = _exponents(corpus.select(held_out), words[rows] @ trial[:split], decoder)
+    def log_odds(row: Array) -> tuple[Array, Array, Array]:
+        """Return the held-out words' scores and the histories' by the trial, and final weights."""
+        sample = Sample(contexts, row[corpus.labels], row.max() + 1, is_second).select(is_tagged)
+        trial, final = _solve(sample, is_plain, rows[is_tagged], method, settings.penalty)
+        sharpness = _sharpness(sample.select(rows[is_tagged]), trial, final)
+        trial *= sharpness
+        final *= sharpness
+        return words[rows] @ trial[:split], trial[split:].copy(), final.astype(np.float32)
+
+    scores, trial_history, final = map(_side_by_side, zip(*map(log_odds, classes), strict=True))
+    if is_bundled:
+        # The programs share their evidence, so the sum of their log odds is too sure.
+        chosen = is_tagged[rows]
+        whole = (scores + history[rows] @ trial_history)[chosen] @ by_tag
+        share = np.clip(fit_sharpness(whole, corpus.labels[rows][chosen])[0], 1 / len(classes), 1)
+        scores, trial_history = (share * part @ by_tag for part in (scores, trial_history))
+        final *= np.float32(share)
+
+    decoder = Decoder(pairs, np.ascontiguousarray(trial_history), settings.beam)
+    exponents = _exponents(corpus.select(held_out), np.ascontiguousarray(scores), decoder)
     weights = _pack(design, columns, factors, final, pairs)
-    return Model(corpus.tags, design.encoder, weights, settings.beam, *exponents)
+    return Model(corpus.tags, design.encoder, weights, settings.beam, *exponents, is_bundled)
+
+
+def _side_by_side(blocks: Sequence[Array]) -> Array:
+    return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
 
 def _held_out_sentences(corpus: Corpus) -> Array:
@@ -163,9 +202,11 @@ def _sharpness(held_out: Sample, trial: Array, final: Array) -> float:
 
 def _exponents(held_out: Corpus, scores: Array, decoder: Decoder) -> tuple[float, float]:
     marginals = decoder.marginals(scores, held_out.text.starts)
-    word_exponent, _ = fit_sharpness(np.log(marginals), held_out.labels)
-    products = log_products(calibrated(marginals, word_exponent), held_out.text)
-    is_wrong = marginals.argmax(axis=1) != held_out.labels
+    is_tagged = held_out.labels != UNTAGGED
+    word_exponent, _ = fit_sharpness(np.log(marginals[is_tagged]), held_out.labels[is_tagged])
+    confidences = np.where(is_tagged, calibrated(marginals, word_exponent).max(axis=1), 1)
+    products = log_products(confidences, held_out.text)
+    is_wrong = is_tagged & (marginals.argmax(axis=1) != held_out.labels)
     errors = np.bincount(held_out.text.sentence_numbers(), is_wrong)
     return word_exponent, fit_sentence_exponent(products, errors == 0)
 

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import conllu
 import pytest
 
 from elinfer.cli import main
@@ -63,7 +64,8 @@ def test_plain_text_becomes_word_tag_or_json(tag):
 def test_text_that_looks_tagged_and_tags_that_the_model_lacks_get_a_warning(tag):
     Path("odd.txt").write_text("ta/ti wa/DET deg/ar")
     assert "such as 'ar', 'ti'; their words count as errors (2" in tag("evaluate model odd.txt").err
-    assert not tag("predict model odd.txt").err
+    assert "all are replaced" in tag("predict model odd.txt").err
+    assert not tag("predict model odd.txt --retag").err
     Path("odd.txt").write_text("ta/ti")
     assert "pass --format text" in tag("predict model odd.txt").err
     assert tag("predict model odd.txt --format text").out.startswith("ta/ti/")
@@ -102,6 +104,17 @@ def test_bad_input_exits_with_one_line(tag):
         "predict text.txt model": "not a tagger model",
         "predict model test.conllu --split-punctuation": "only in plain text",
         "predict model empty.txt -o new": "no words",
+        "predict model empty.txt --raw -o new": "no words",
+        "predict model test.conllu --raw": "not running text",
+        "predict model text.txt --raw --format csv": "--raw reads running text",
+        "predict model text.txt --unwrapped": "needs --raw",
+        "predict model text.txt --confidences": "no place for confidences",
+        "predict model text.txt --json -o new.conllu": "does not go with",
+        "predict model text.txt -o new.xlsx": "name a .conllu",
+        "predict model text.txt --output-format xml": "unknown",
+        "train train.conllu -o new --column feats": "no word has any FEATS",
+        "evaluate model test.conllu --raw": "has no text",
+        "evaluate test.conllu --raw --folds 2": "--raw takes",
         "evaluate test.conllu": "give a MODEL",
         "evaluate model test.conllu --beam 2": "need --folds",
         "evaluate model test.conllu --alpha 95": "between 0 and 1",
@@ -127,10 +140,82 @@ def test_standard_output_by_name(tag, name):
     assert tag(f"predict model text.txt -o {name}").out == tag("predict model text.txt").out
 
 
-def test_a_partly_tagged_file_gets_a_warning(tag):
-    Path("partly.txt").write_text("ta/DET bakat gulien/VERB ./PUNCT\n")
-    assert "--format word/tag" in tag("predict model partly.txt").err
-    assert "line 1" in tag("predict model partly.txt --format word/tag", 2).err
+@pytest.mark.parametrize(
+    "content",
+    [
+        "ta bakat/ADJ gulien 1/2 .\n",
+        "ta/_ bakat/ADJ gulien/_ 1/2/_ ./_\n",
+        "ta\nbakat\tADJ\ngulien\n1/2\n.\n",
+        "ta\nbakat ADJ\ngulien\n1/2\n.\n",
+        "ta,\nbakat,ADJ\ngulien,\n1/2,\n.,\n",
+        toy.as_conllu([[("ta", "_"), ("bakat", "ADJ"), ("gulien", "_"), ("1/2", "_"), (".", "_")]]),
+    ],
+)
+def test_the_tags_of_a_partly_tagged_file_are_kept(tag, content):
+    Path("partly").write_text(content)
+    words, tagger = ["ta", "bakat", "gulien", "1/2", "."], Tagger.load("model")
+    assert "1 of 5 words" in tag("predict model partly -o out").err
+    given = [(word, "ADJ" if word == "bakat" else None) for word in words]
+    assert read_corpus("out") == tagger.complete([given]) != [tagger.tag(words)]
+    tag("predict model partly -o out --retag")
+    assert read_corpus("out") == [tagger.tag(words)]
+    tag("predict model partly -o out.conllu --confidences")
+    (sentence,) = conllu.parse(Path("out.conllu").read_text())
+    assert [word["misc"] is None for word in sentence] == [word == "bakat" for word in words]
+
+
+def test_a_tag_that_the_model_lacks_is_kept_with_a_warning(tag):
+    Path("partly.txt").write_text("ta/DET bakat/NUON gulien ./PUNCT\n")
+    output = tag("predict model partly.txt")
+    assert "'NUON'" in output.err and output.out == "ta/DET bakat/NUON gulien/VERB ./PUNCT\n"
+
+
+def test_a_partly_tagged_file_trains_and_evaluates(tag):
+    Path("partly.conllu").write_text(toy.as_conllu(TRAINING).replace("\tADJ\t", "\t_\t"), "utf-8")
+    count = sum(found != "ADJ" for sentence in TRAINING for _, found in sentence)
+    messages = tag("train partly.conllu -o model").err
+    assert "words with no tag" in messages and f"5 tags, from {count} words" in messages
+    assert (
+        json.loads(tag("evaluate model partly.conllu --json").out)["summary"]["all"]["words"]
+        == count
+    )
+
+
+@pytest.mark.parametrize("source", ["text.txt", "test.conllu"])
+def test_the_format_follows_the_suffix(tag, source):
+    expected = Tagger.load("model").tag_sents(untag(TEST))
+    for suffix, format in {"CoNLLU": "conllu", "tsv": "columns", "csv": "csv"}.items():
+        tag(f"predict model {source} -o out.{suffix}")
+        assert read_corpus(f"out.{suffix}", format) == expected
+    tag(f"predict model {source} -o out.txt --output-format word/tag")
+    assert read_corpus("out.txt", "word/tag") == expected
+    tag(f"predict model {source} -o out.json")
+    assert Path("out.json").read_text("utf-8") == tag(f"predict model {source} --json").out
+
+
+def test_raw_text_becomes_conllu_and_then_gets_its_features(tag):
+    Path("written.conllu").write_text(toy.as_treebank(toy.corpus(120)), encoding="utf-8")
+    gold = toy.corpus(5, seed=1)
+    Path("story.txt").write_text("\r\n".join(map(toy.as_text, gold)), encoding="utf-16", newline="")
+    assert "NLTK's rules" in tag("predict model story.txt --raw --encoding utf-16").err
+    tag("train written.conllu -o model")
+    tag("train written.conllu -o features --column feats")
+    assert not tag(
+        "predict model story.txt --raw --encoding utf-16 -o story.conllu --confidences"
+    ).err
+    tag("predict features story.conllu -o full.conllu --confidences")
+    sentences = conllu.parse(Path("full.conllu").read_text(encoding="utf-8"))
+    assert [each.metadata["text"] for each in sentences] == list(map(toy.as_text, gold))
+    assert read_corpus("full.conllu") == gold
+    assert read_corpus("full.conllu", column="feats") == toy.with_features(gold)
+    assert {"UposConfidence", "FeatsConfidence"} <= set(sentences[0][-1]["misc"])
+    tag("predict model full.conllu -o again.conllu")
+    assert "UposConfidence" not in Path("again.conllu").read_text(encoding="utf-8")
+    assert (
+        json.loads(tag("evaluate model story.conllu --raw --json").out)["tagged words"]["F1"] == 1
+    )
+    tag("self-train written.conllu --unlabelled text.txt --raw --no-word-features -o more")
+    assert untag(Tagger.load("more").tag_text(toy.as_text(gold[0]))) == untag(gold[:1])
 
 
 def test_folds_take_no_model(tag):

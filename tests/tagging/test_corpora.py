@@ -106,11 +106,9 @@ def test_plain_text(write):
     [
         (CONLLU.replace("\tSpaceAfter=No", ""), "line 5: expected 10 fields"),
         (CONLLU.replace("2.1", "2,1"), "line 4: expected an id"),
-        (CONLLU.replace("\tNUM\t", "\t_\t"), "line 3: the word has no UPOS tag"),
+        ("1\ta\t_\t_\tx\t_\t_\t_\t_\t_\n", "no word has any UPOS tag"),
         (CONLLU.replace("\n\n# a sentence with no words\n\n", ""), "line 8: the id goes back"),
-        ("a/X b/X\nc/X d e/X\n", "line 2: expected word/TAG: 'd'"),
         ("a\tX\nb\tX\tY\nc\tX\n", "line 2: expected a word and a tag, not 3"),
-        ("a\tX\nb\nc\tX\n", "line 2: the word has no tag"),
         ('a,X\nb,X\n"c,X\n', "line 3"),
         ("tag,word\nX,a\n", "line 1: the words must come before"),
         ("just some plain words\n", "line 1: found no tags"),

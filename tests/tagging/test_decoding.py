@@ -17,18 +17,19 @@ def step_scores(i, before, last):
     return SCORES[i] + WEIGHTS[last] + WEIGHTS[TAGS + 1 :][seen].sum(axis=0)
 
 
-def test_a_wide_beam_sums_over_every_sequence():
+@pytest.mark.parametrize("given", [[-1] * 6, [-1, 2, -1, -1, 0, -1], [1, 1, -1, -1, -1, 0]])
+def test_a_wide_beam_sums_over_every_sequence_that_has_the_given_tags(given):
     expected = np.zeros(SCORES.shape)
-    for tags in product(range(TAGS), repeat=len(SCORES)):
+    for tags in product(*(range(TAGS) if tag < 0 else [tag] for tag in given)):
         padded, mass = (TAGS, TAGS, *tags), 1.0
         for i, tag in enumerate(tags):
             odds = np.exp(step_scores(i, *padded[i : i + 2]))
             mass *= odds[tag] / np.sqrt(odds.sum())
         expected[np.arange(len(tags)), tags] += mass
     expected /= expected.sum(axis=1, keepdims=True)
-    found = Decoder(PAIRS, WEIGHTS, TAGS**2).marginals(SCORES, np.array([0, 6]))
+    found = Decoder(PAIRS, WEIGHTS, TAGS**2).marginals(SCORES, np.array([0, 6]), np.array(given))
     np.testing.assert_allclose(found, expected, atol=1e-10)
-    narrow = Decoder(PAIRS, WEIGHTS, 5).marginals(SCORES, np.array([0, 6]))
+    narrow = Decoder(PAIRS, WEIGHTS, 5).marginals(SCORES, np.array([0, 6]), np.array(given))
     np.testing.assert_allclose(narrow, expected, atol=0.05)
 
 

@@ -1,6 +1,7 @@
 import io
 import json
 import zipfile
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,8 @@ FIXTURE = Path(__file__).parent / "data" / "version1.model"
 WORDS = untag(toy.corpus(1, seed=5))[0]
 
 
-def edited(path, name, change):
-    with zipfile.ZipFile(FIXTURE) as source, zipfile.ZipFile(path, "w") as target:
+def edited(path, name, change, original=FIXTURE):
+    with zipfile.ZipFile(original) as source, zipfile.ZipFile(path, "w") as target:
         for entry in source.namelist():
             content = source.read(entry)
             target.writestr(entry, change(content) if entry == name else content)
@@ -30,6 +31,38 @@ def test_a_model_of_version_one_still_gives_its_answers():
     found = Tagger.load(FIXTURE).predict_proba(expected["words"])
     assert list(found.columns) == expected["tags"]
     np.testing.assert_allclose(found, expected["probabilities"], atol=1e-4)
+
+
+def test_a_model_of_version_one_is_loaded_whole_and_tags_as_it_did(tmp_path):
+    expected = json.loads(FIXTURE.with_name("version1-tags.json").read_text(encoding="utf-8"))
+    sentences = untag(toy.corpus(len(expected), seed=7))
+    Tagger.load(FIXTURE).save(tmp_path / "again")
+    with zipfile.ZipFile(FIXTURE) as old, zipfile.ZipFile(tmp_path / "again") as new:
+        assert old.namelist() == new.namelist()
+        assert all(old.read(name) == new.read(name) for name in old.namelist()[1:])
+        before, after = (json.loads(each.read("header.json")) for each in (old, new))
+    assert (before.pop("version"), after["version"], before.pop("written_by")) == (1, 2, "0.1.0")
+    assert before.items() <= after.items()
+    for tagger in map(Tagger.load, (FIXTURE, tmp_path / "again")):
+        found = tagger.predict_sents(sentences)
+        assert [" ".join(each.tags) for each in found] == list(map(itemgetter(0), expected))
+        chances = [each.probability for each in found]
+        np.testing.assert_allclose(chances, list(map(itemgetter(1), expected)), atol=1e-5)
+        assert tagger.tag_text("ta bakat.") == [tagger.tag(["ta", "bakat", "."])]
+
+
+def test_the_segmenter_is_saved_and_checked(writer, tmp_path):
+    writer.save(tmp_path / "model")
+    text = " ".join(map(toy.as_text, toy.corpus(30, seed=3)))
+    assert Tagger.load(tmp_path / "model").tag_text(text) == writer.tag_text(text)
+
+    def change(content):
+        header = json.loads(content)
+        header["segmenter"]["rules"][0][3] = "\t\n"
+        return json.dumps(header)
+
+    with pytest.raises(InputError, match="multiword rules"):
+        Tagger.load(edited(tmp_path / "bad", "header.json", change, tmp_path / "model"))
 
 
 @pytest.mark.parametrize(
@@ -64,9 +97,9 @@ def test_a_truncated_file(tmp_path, length):
 
 def test_a_newer_file(tmp_path):
     def change(content):
-        return json.dumps(json.loads(content) | {"version": 2})
+        return json.dumps(json.loads(content) | {"version": 3})
 
-    with pytest.raises(InputError, match=r"newer model \(version 2.*upgrade"):
+    with pytest.raises(InputError, match=r"newer model \(version 3.*upgrade"):
         Tagger.load(edited(tmp_path / "model", "header.json", change))
 
 

@@ -29,16 +29,22 @@ def treebank(bench) -> Split | None:
     return Split("Treebank", sentences[:cut], sentences[cut:])
 
 
-def universal(bench, name: str) -> Split | None:
+def files(bench, name: str) -> dict[str, Path | None] | None:
+    """Return a treebank's files, "train", "dev" and "test". It may have no "dev"."""
     root = os.environ.get("ELINFER_UD_DIR")
-    files = [
-        root and next(Path(root, UNIVERSAL[name]).glob(f"*-ud-{part}.conllu"), None)
-        for part in ("train", "test")
-    ]
-    if not all(files):
+    found = {
+        part: root and next(Path(root, UNIVERSAL[name]).glob(f"*-ud-{part}.conllu"), None)
+        for part in ("train", "dev", "test")
+    }
+    if not (found["train"] and found["test"]):
         bench.note(f"Skipped: set ELINFER_UD_DIR to a folder that holds {UNIVERSAL[name]}.")
         return None
-    return Split(name, *map(read_corpus, files))
+    return found
+
+
+def universal(bench, name: str) -> Split | None:
+    found = files(bench, name)
+    return found and Split(name, read_corpus(found["train"]), read_corpus(found["test"]))
 
 
 def splits(bench) -> Iterator[Split]:
