@@ -32,7 +32,7 @@ def plot_coefficients(fit: "Fit", params: Any, alpha: float, simultaneous: bool,
         names = [name for name in names if name != "Intercept"]
     if len(names) > _MOST_DRAWN:
         raise InputError(f"a plot holds {_MOST_DRAWN} parameters, not {len(names):,}; give params")
-    ends, null = np.asarray(fit.conf_int(alpha, names, simultaneous)), fit._description.null
+    ends, null = np.asarray(fit.conf_int(alpha, names, simultaneous)), fit._null
     bands = np.column_stack([fit._profile.estimate[fit._chosen(names)], ends])
     label = f"estimate and {100 * (1 - alpha):g}% {'simultaneous ' * simultaneous}interval"
     if levels is None:

@@ -163,7 +163,7 @@ class CombinationsFit(Fit):
     def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
         own, source = self._combinations, self._source
         self._profile.confirm()
-        rows, places = np.unique(own.matrix[chosen], axis=0, return_inverse=True)
+        rows, places = _distinct(own.matrix[chosen])
         ends, varies = np.zeros((len(rows), 2)), rows.any(axis=1)
         if (wald := self._wald(rows[varies])) is not None:
             ends[varies] = wald.intervals(alpha)
@@ -194,11 +194,11 @@ class CombinationsFit(Fit):
 
     def _pvalues(self, chosen: list[int], floor: float = 0.0) -> Array:
         own, found = self._combinations, np.zeros(len(chosen))
-        goals = own.link.index_of(np.array(self._description.null)) - own.offset[chosen]
+        goals = own.link.index_of(np.array(self._null)) - own.offset[chosen]
         found[(goals == 0) & ~own.matrix[chosen].any(axis=1)] = 1.0
         if (is_open := ~np.isnan(goals) & own.matrix[chosen].any(axis=1)).any():
             both = np.column_stack([own.matrix[chosen], goals])[is_open]
-            both, places = np.unique(both, axis=0, return_inverse=True)
+            both, places = _distinct(both)
             rows, values = both[:, :-1], both[:, -1]
             if (wald := self._wald(rows)) is not None:
                 found[is_open] = wald.pvalues(values)[places]
@@ -212,6 +212,14 @@ class CombinationsFit(Fit):
             return None
         wald = _Wald(self._source, rows)
         return wald if all(wald.laws) else None
+
+
+def _distinct(rows: Array) -> tuple[Array, Array]:
+    """Return the different rows and each row's place among them, by hashing and not by sorting."""
+    import pandas as pd
+
+    places = pd.DataFrame(rows).groupby(list(range(rows.shape[1])), sort=False).ngroup().to_numpy()
+    return rows[np.unique(places, return_index=True)[1]], places
 
 
 def _errors(source: Fit, rows: Array) -> Array:

@@ -48,8 +48,6 @@ class Description(NamedTuple):
     n_dropped: int = 0
     facts: Mapping[str, Any] = {}
     notes: tuple[str, ...] = ()
-    #: The value of no effect, which p-values test.
-    null: float = 0.0
 
     def about(self, title: str, names: Any) -> "Description":
         """Describe other estimates from the same rows."""
@@ -82,6 +80,9 @@ class Fit(Frozen):
     _fields: ClassVar[tuple[str, ...]] = (
         "names", "params", "bse", "nobs", "n_dropped", "divergence", "calibration",
     )  # fmt: skip
+
+    #: The value of no effect, which p-values test.
+    _null: ClassVar[float] = 0.0
 
     _profile: Profile = field(kw_only=False)
     _description: Description = field(kw_only=False)
@@ -253,7 +254,7 @@ class Fit(Frozen):
         if rhs is not None and value is not None:
             raise InputError("give value or rhs, not both")
         if value is None and rhs is None and lhs is None:
-            value = np.full(self._profile.size, self._description.null)
+            value = np.full(self._profile.size, self._null)
         matrix, vector = self._hypothesis(value if rhs is None else rhs, lhs)
         if (side := _side(alternative)) and len(vector) > 1:
             raise InputError(f"a one-sided test takes one equation, and this has {len(vector)}")

@@ -167,6 +167,8 @@ def test_odds_ratios_keep_the_coefficients_tests():
     ratios, plain = LOGIT.odds_ratios().tidy(), LOGIT.tidy()[1:]
     assert_allclose(ratios.pvalue, plain.pvalue, rtol=1e-5)
     assert_allclose(ratios[["lower", "upper"]], np.exp(plain[["lower", "upper"]]), rtol=1e-5)
+    logarithm = LOGIT.odds_ratios("t").transform(np.log)
+    assert logarithm.test().pvalue == pytest.approx(plain.pvalue["t"])
     with pytest.raises(elinfer.InputError, match="need the log link"):
         LOGIT.rate_ratios()
 
@@ -191,6 +193,13 @@ def test_the_first_stage_is_the_robust_f_of_its_regression():
     assert "z1, z2" in fit.report() and "Note" not in fit.report()
     forgotten = elinfer.iv("v ~ e + x", data, "z1 + z2").report()
     assert "instrumented: 'e', 'x'" in forgotten and "weak for" in forgotten
+
+
+def test_more_instruments_than_rows_leave_a_regressor_endogenous():
+    Z = np.random.default_rng(0).normal(size=(40, 60))
+    X = np.column_stack([Z[:, 0], Z[:, 1:].sum(axis=1) + DATA.u[:40]])
+    stage = elinfer.iv(X.sum(axis=1) + DATA.u[:40].to_numpy(), X, Z).first_stage()
+    assert list(stage.index) == ["x1"] and stage.F.isna().all()
 
 
 def test_plots_draw_the_intervals():

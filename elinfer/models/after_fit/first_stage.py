@@ -1,5 +1,6 @@
 """Which regressors the instruments stand in for, and how well."""
 
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from elinfer.program.basis import whiten
 
 # Staiger and Stock's rule of thumb.
 _WEAK = 10
+_MOST_INSTRUMENTS = 1000
 
 
 class FirstStage(NamedTuple):
@@ -29,7 +31,7 @@ class FirstStage(NamedTuple):
             "endogenous": _joined(self.endogenous) or "none",
             "excluded instruments": _joined(self.excluded) or "none",
         }
-        if self.endogenous:
+        if np.isfinite(self.strengths).any():
             facts["first-stage F"] = _joined([f"{each:.4g}" for each in self.strengths])
         return facts
 
@@ -57,6 +59,8 @@ def first_stage(matrix: ModelMatrix, profile: Profile) -> FirstStage:
     """Judge each endogenous regressor given the others, as Sanderson and Windmeijer do."""
     own, others = matrix.regressors, matrix.instruments
     both, p = slice(own.start, others.stop), own.stop - own.start
+    if others.stop - others.start >= min(source_of(matrix.sample).n_rows - 1, _MOST_INSTRUMENTS):
+        return _names_alone(matrix)
     # The columns of this root have the inner products of the data's.
     root = whiten(matrix.rows(both)).root
     sizes = np.linalg.norm(root, axis=0)
@@ -87,6 +91,19 @@ def first_stage(matrix: ModelMatrix, profile: Profile) -> FirstStage:
     return FirstStage(
         list(names[:p][is_endogenous]), list(excluded), np.array(strengths), np.array(shares)
     )
+
+
+def _names_alone(matrix: ModelMatrix) -> FirstStage:
+    """So many instruments may span any regressor, so only one that is among them is exogenous."""
+    own, others = matrix.regressors, matrix.instruments
+
+    def differences(block: Array, mass: Array | None) -> tuple[Array]:
+        return (np.array([(x != block[:, others].T).sum(axis=1) for x in block[:, own].T]),)
+
+    is_same = source_of(matrix.sample).fold(differences)[0] == 0
+    endogenous = list(compress(matrix.names[own], ~is_same.any(axis=1)))
+    excluded = list(compress(matrix.names[others], ~is_same.any(axis=0)))
+    return FirstStage(endogenous, excluded, *np.full((2, len(endogenous)), np.nan))
 
 
 def _robust_f(
