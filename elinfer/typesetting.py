@@ -47,8 +47,8 @@ class Grid(NamedTuple):
         return page.encode("ascii", "xmlcharrefreplace").decode()
 
     def markdown(self) -> str:
-        rows = [self.header, *self.body, *self.footer]
-        header, *rows = _padded([list(map(_markdown, row)) for row in rows])
+        cells = [self.header, *self.body, *self.footer]
+        header, *rows = _padded([list(map(_markdown, row)) for row in cells])
         first, *others = ("-" * max(_width(cell) - 1, 2) for cell in header)
         rule = [f":{first}", *(f"{each}:" for each in others)]
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]

@@ -133,7 +133,7 @@ class Encoder:
         """Return L such that Lb = 0 says that a column, a factor or a term does not matter."""
         blocks = [np.empty((0, len(self.names)))]
         for each in self._named(name):
-            matrices = []
+            matrices: list[Any] = []
             for factor, is_reduced in reversed(each.coded):
                 own = np.eye(self._widths[factor] - is_reduced)
                 is_meant = name in factor.columns or _bare(factor.name) == _bare(name)

@@ -12,7 +12,7 @@ from elinfer.arrays import Array
 class Link(NamedTuple):
     name: str
     #: From the mean μ to the index η, back, and μ′(η).
-    index: Callable[[Array], Array]
+    linear: Callable[[Array], Array]
     mean: Callable[[Array], Array]
     slope: Callable[[Array], Array]
 
@@ -31,7 +31,7 @@ class Link(NamedTuple):
     def index_of(self, means: Array) -> Array:
         """Return η, or NaN for a value that no mean takes."""
         with np.errstate(all="ignore"):
-            index = self.index(means)
+            index = self.linear(means)
             is_taken = np.isclose(self.mean(index), means, rtol=1e-6, atol=0)
         return np.where(is_taken & np.isfinite(index), index, np.nan)
 

@@ -42,7 +42,7 @@ def _given_means(
     from scipy.optimize import brentq
 
     def total(term: Callable[[Array, Array], Array]) -> float:
-        def task(block: Array, mass: Array | None) -> tuple[float]:
+        def task(block: Array, mass: Array | None) -> tuple[Array]:
             model = build(block)
             values = model.weights * term(model.y, inverse_link(theta @ model.x + model.offset))
             return (values.sum() if mass is None else mass @ values,)

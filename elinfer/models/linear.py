@@ -25,8 +25,9 @@ class Instrumented(IndexModel):
     """A linear model whose instruments are not its regressors."""
 
     def linear_form(self) -> LinearForm:
-        columns = np.vstack([self.y, -self.x]).T
-        explained = np.linalg.qr(self.z.T).Q.T @ columns
+        scales = np.sqrt(self.weights)
+        columns = (np.vstack([self.y, -self.x]) * scales).T
+        explained = np.linalg.qr((self.instruments * scales).T).Q.T @ columns
         return LinearForm(np.asarray(np.linalg.qr(columns, mode="r")), explained)
 
 
