@@ -16,6 +16,7 @@ from elinfer.errors import ConvergenceError
 _MOST_INVERTED = 1000
 #: Multiplications that one coefficient's exact leverage may take.
 _DEAREST_LEVERAGE = 2e9
+_ROUGH_LEVERAGE = 0.75
 _DENSE_CELLS = 2**22
 _TOLERANCE = 1e-12
 _MAX_STEPS = 20_000
@@ -70,7 +71,8 @@ class Absorbed:
         """
         from scipy.sparse import csr_array
 
-        values, count, first = values * np.sqrt(self.weights), units.max() + 1, self._first
+        column, count, first = values, units.max() + 1, self._first
+        values = column * np.sqrt(self.weights)
         shape = count, len(self._sizes[first])
         # A residual sums to zero within each level, so a nested factor spans none of it.
         own = csr_array(shape) if is_nested else _table(units, self.codes[first], values, *shape)
@@ -79,8 +81,11 @@ class Absorbed:
             return lengths
         sums, width = self._table_of_others(units, values, count), self._starts[-1]
         if width > _MOST_INVERTED or count * width**2 > _DEAREST_LEVERAGE:
-            # This is exact for orthogonal factors, and otherwise a little short.
-            return lengths + (sums * sums) @ np.concatenate([self._shares[k] for k in self._others])
+            # Each factor's own projection is exact only if they are orthogonal, so limit their sum.
+            added = (sums * sums) @ self._scales**2
+            return np.clip(
+                _ROUGH_LEVERAGE * np.bincount(units, column**2), lengths, lengths + added
+            )
         step = _DENSE_CELLS // width
         for part in (slice(start, start + step) for start in range(0, count, step)):
             shared = 0.0 if is_nested else to_dense(own[part] @ self._means)

@@ -71,7 +71,8 @@ class Leverage:
             spanned = np.sum((members @ self._columns) ** 2, axis=1)
             if self.absorbed is not None:
                 spanned += self.absorbed.spanned(a, codes, self._is_nested)
-            column[:] = spanned / np.maximum(members @ a, 1e-300)
+            # A cluster that the estimate does not use has an a of mere rounding.
+            column[:] = spanned / np.maximum(members @ a, 1e-14 * (a @ a) + 1e-300)
         units, directions = self.confined
         found, functions = np.nonzero(
             np.abs(directions @ slopes.T) > 1e-6 * np.linalg.norm(slopes, axis=1)

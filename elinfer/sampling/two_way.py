@@ -19,12 +19,12 @@ class TwoWay(Sandwich):
 
     def __init__(self, names: Sequence[Any], first: Array, second: Array, mass: Any) -> None:
         cells = as_groups(first * (second.max() + 1) + second, "clusters")[0]
-        self.groupings = (first, second, cells)
+        self.groupings = self._codes = (first, second, cells)
         self._mass = np.ones(len(first)) if mass is None else mass
-        self._counts = [np.count_nonzero(np.bincount(each, mass)) for each in self.groupings]
+        self._counts = [int(np.count_nonzero(np.bincount(each, mass))) for each in self._codes]
         self.n_units = min(self._counts)
         if self.n_units < 2:
-            name = names[self._counts.index(self.n_units)]
+            name = names[self._counts.index(min(self._counts))]
             raise InputError(f"clusters: {name!r} has one cluster; at least 2 are needed")
         sizes = (f"{n:,} clusters by {name}" for n, name in zip(self._counts, names, strict=False))
         self.facts = {"units": " and ".join(sizes)}
@@ -33,7 +33,7 @@ class TwoWay(Sandwich):
         self, estimate: Array, influence: Array, refit: Callable[[Array], Array]
     ) -> tuple[list[ErrorSource], Array]:
         shares = self._mass / self._mass.sum()
-        sums = [membership(each, each.max() + 1, shares) @ influence for each in self.groupings]
+        sums = [membership(each, each.max() + 1, shares) @ influence for each in self._codes]
         rounding = 1e-10 * np.sqrt(shares**2 @ influence**2)
         return [_CrossedSums(sums, self._counts)], rounding
 

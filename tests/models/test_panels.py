@@ -150,6 +150,18 @@ def test_a_row_alone_in_its_level_is_named_and_blocks_nothing():
     assert "('odd') are alone" in " ".join(str(fit).split())
 
 
+@pytest.mark.parametrize("clusters", [None, ["firm", "year"]])
+@pytest.mark.parametrize("most_inverted", [0, 1000])
+def test_tiny_levels_hide_no_error(clusters, most_inverted, monkeypatch):
+    monkeypatch.setattr(absorbed, "_MOST_INVERTED", most_inverted)
+    apart = DATA.iloc[:3].assign(firm=[98, 99, 99], third=[0, 9, 9])
+    plain, fit = (
+        elinfer.lm("y ~ x | firm + year + third", each, clusters=clusters)
+        for each in (DATA, pd.concat([DATA, apart]))
+    )
+    assert_allclose(fit.conf_int(), plain.conf_int(), 0.1)
+
+
 @pytest.mark.parametrize("clusters", ["firm", ["firm", "year"], ["year", "firm"]])
 @pytest.mark.parametrize("effects", ["| firm + year", "+ C(firm) + C(year)"])
 def test_one_treated_cluster_leaves_no_error(effects, clusters):

@@ -198,7 +198,7 @@ def _independent_rows(mean: MeanProfile) -> tuple[Matrix, Array, Array]:
     """Return a sample's rows or the sums of its clusters, with their counts and their sizes."""
     (matrix, mass), design = mean.data.whole(), mean.design
     if isinstance(design, Clusters):
-        return design.matrix @ matrix, np.ones(design.count), design.matrix.sum(axis=1)
+        return design.matrix.tocsr() @ matrix, np.ones(design.count), design.matrix.sum(axis=1)
     if mass is not None and np.any(mass != np.round(mass)):
         raise InputError("a penalized test needs freq_weights that are whole numbers")
     ones = np.ones(matrix.shape[0])

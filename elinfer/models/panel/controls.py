@@ -69,7 +69,7 @@ def fit_with_controls(title: str, matrix: ModelMatrix, controls: Matrix, learner
     sizes = np.array([length(each, weights) for each in columns])
     order, folds = _folds(matrix, columns[used], controls)
     if matrix.effects:
-        require_memory(*controls.shape, "the controls, less the effects", copies=3)
+        require_memory(len(block), controls.shape[1], "the controls, less the effects", copies=3)
         absorbed = Absorbed([each.codes for each in matrix.effects], weights)
         columns = np.array([absorbed.residuals(each) for each in columns])
         controls = _less_effects(controls, absorbed)

@@ -1,6 +1,5 @@
 """From a regression's columns to a fit whose tests partial out all the other coefficients."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,10 +17,12 @@ from elinfer.inference.results import Test
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.index_model import IndexModel
 from elinfer.models.model_matrix import ModelMatrix
+from elinfer.resources import require_memory
 from elinfer.sampling.absorbed import Absorbed
 
-#: From so many levels, a factor's dummies are too many conditions for one program.
-_MANY_LEVELS = 100
+#: From so many levels, a factor's dummies are too many conditions for one program, unless each
+#: coefficient has ample rows.
+_MANY_LEVELS, _AMPLE_ROWS = 100, 1000
 #: What is left of a column, as a share of its length, if it is only rounding.
 _ROUNDING = 1e-9
 
@@ -80,7 +81,7 @@ def solve(matrix: ModelMatrix, columns: Array, sizes: Array, others: str) -> Sol
     return Solved(estimate, columns[0] - estimate @ x, x, axes, spare)
 
 
-def _orthonormal(rows: Array, sizes: Array, names: Sequence[Any], role: str, others: str) -> Array:
+def _orthonormal(rows: Array, sizes: Array, names: list[Any], role: str, others: str) -> Array:
     from scipy.linalg import svdvals
 
     if rows.shape[1] <= len(rows):
@@ -145,12 +146,14 @@ def has_many_terms(matrix: ModelMatrix) -> bool:
     p, levels = len(matrix.encoding.names), 0 if encoder is None else encoder.most_levels
     is_pooled = sample.clusters is not None and call.crossed is None
     count = sample.clusters.max() + 1 if is_pooled else np.inf  # type: ignore[union-attr]
-    return levels >= _MANY_LEVELS or p >= count or (levels > 2 and 2 * p > count)
+    is_thin = levels >= _MANY_LEVELS and source_of(sample).total < _AMPLE_ROWS * p
+    return is_thin or p >= count or (levels > 2 and 2 * p > count)
 
 
 def fit_many_terms(title: str, equations: Equations, matrix: ModelMatrix) -> PartialledFit:
     """Fit the least-squares problem that a model's conditions come to at its estimate."""
     block, theta = source_of(matrix.sample).whole()[0], equations.starts[:1]
+    require_memory(len(block), block.shape[1], "so many dummies (a bar absorbs them)", copies=8)
     model = equations.build(block)
     assert isinstance(model, IndexModel) and equations.contrast is not None
     values, slopes = model.residual.value_and_slope(model.y, theta[0] @ model.x + model.offset)
