@@ -42,6 +42,14 @@ from .models.statistics.builtin import trimmed_mean as trimmed_mean
 from .models.statistics.user import functional as functional
 from .models.survey import SurveyDesign as SurveyDesign
 from .models.survey import survey_design as survey_design
+from .models.survival.aft import aft as aft
+from .models.survival.band import SurvivalBand as SurvivalBand
+from .models.survival.cox import cox as cox
+from .models.survival.curve import SurvivalCurve as SurvivalCurve
+from .models.survival.curve import survival as survival
+from .models.survival.fits import AftFit as AftFit
+from .models.survival.fits import CoxFit as CoxFit
+from .models.survival.fits import SurvivalFit as SurvivalFit
 from .models.user import moments as moments
 from .program.api import Certificate as Certificate
 from .program.api import certify as certify

@@ -133,7 +133,8 @@ class Fit(Frozen):
         scales = np.where(self._is_blind(), np.nan, self._profile.errors)
         for span in spans(len(chosen), _AT_ONCE):
             rows, errors = selector(chosen[span], self._profile.size), scales[chosen[span]]
-            found[span] = self._pvalues_at(rows, np.zeros(len(rows)), errors, floor)
+            goals = np.full(len(rows), self._null)
+            found[span] = self._pvalues_at(rows, goals, errors, floor)
         return found
 
     @working("p-values")
@@ -145,7 +146,7 @@ class Fit(Frozen):
         if floor and all(law and law.resolution < floor for law in laws):
             # A far hypothesis is slow to reach, and the p-value only falls on the way.
             ceilings = 1.001 * np.array([law.critical(floor) for law in laws if law])
-            estimate = rows @ self._profile.estimate
+            estimate = self._profile.estimates(rows)
             reach = 1.5 * np.sqrt(ceilings) * errors[places]
             values = np.clip(values, estimate - reach, estimate + reach)
         statistics = self._statistics(rows, values, ceilings)
@@ -265,7 +266,7 @@ class Fit(Frozen):
             part = self._part(matrix)
             if (exact := part.calibration.one_sided_pvalue(part.profile, vector, side)) is not None:
                 return replace(test, pvalue=exact, alternative=alternative)
-        estimate = self._profile.estimate if matrix is None else matrix @ self._profile.estimate
+        estimate = self._profile.estimate if matrix is None else self._profile.estimates(matrix)
         half = test.pvalue / 2
         pvalue = half if side * (estimate - vector)[0] > 0 else 1 - half
         return replace(
@@ -481,7 +482,7 @@ class Fit(Frozen):
         lower, upper = self._checked_intervals(rows, family.level(alpha)).T
         return Comparisons(
             names=list(names or (f"row {k}" for k in range(len(rows)))),
-            estimate=rows @ self._profile.estimate, lower=lower, upper=upper,
+            estimate=self._profile.estimates(rows), lower=lower, upper=upper,
             statistic=statistics, pvalue=family.adjust(pvalues), alpha=alpha,
             calibration=calibration,
         )  # fmt: skip
@@ -616,7 +617,7 @@ class Fit(Frozen):
 
     def _remarks(self) -> tuple[str, ...]:
         """Return the notes that a summary shows, and that tests need not repeat."""
-        return ()
+        return ("The p-values test a ratio of 1.",) if self._null else ()
 
     def _blind_note(self) -> str:
         names = listed(self.names[j] for j in np.flatnonzero(self._is_blind()))

@@ -110,6 +110,10 @@ class Profile(ABC):
         """The standard errors."""
         return np.hypot.reduce(self.root, axis=0, initial=0.0)
 
+    def estimates(self, rows: Array) -> Array:
+        """Return some linear functions of the estimate. Override it if that can be infinite."""
+        return rows @ self.estimate
+
     def linearized(self) -> Array | None:
         """Return the root of the covariance to report, if `root` is only a scale for searches."""
         return None

@@ -8,20 +8,20 @@ from typing import Any
 from elinfer.arrays import Array
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError
-from elinfer.inference.contrasts import as_hypothesis
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.fit import Fit
 from elinfer.inference.links import IDENTITY, LOG, LOGIT, Link
 from elinfer.inference.results import Test
-from elinfer.models.after_fit import effects, predictions, ratios
+from elinfer.models.after_fit import effects, predictions
 from elinfer.models.after_fit.first_stage import FirstStage, first_stage
 from elinfer.models.after_fit.predictions import Predictions
 from elinfer.models.fitting import fit_equations
+from elinfer.models.formula_fit import FormulaFit
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix
 from elinfer.models.panel.partialling import fit_many_terms, has_many_terms
 
 
-class RegressionFit(Fit):
+class RegressionFit(FormulaFit):
     """The `Fit` of `lm`, `glm` and `iv`. It predicts, and gives effects on the response's scale.
 
     The name of a column, factor or term stands for all its coefficients, in `test` and in `params`.
@@ -35,27 +35,10 @@ class RegressionFit(Fit):
     0        1.0        7.5     1.0
     """
 
-    _matrix: ModelMatrix
     #: The family of statsmodels, or None for a linear model.
     family: Any = None
     #: The fit of the estimating equations. With many instruments it has a test of its own.
     _equations: Fit
-
-    def model_matrix(self, new_rows: Any) -> Any:
-        """Return the regressors of new rows, with the fitted levels, contrasts, means and knots.
-
-        Parameters
-        ----------
-        new_rows : data frame or array_like
-            The columns that the formula's right side uses. For a fit from arrays, the regressors.
-
-        Returns
-        -------
-        data frame
-            One column for each parameter. An absent column, a missing value and a level that
-            the fit has not seen are refused.
-        """
-        return self._matrix.encoding.regressors_of(new_rows)
 
     @cached_property
     def _link(self) -> Link:
@@ -191,39 +174,7 @@ class RegressionFit(Fit):
                 f"{title.lower()} need the {link.name} link, and this fit has the "
                 f"{self._link.name} link; contrast(column, kind='ratio') works with any"
             )
-        chosen = self._chosen(params)
-        if params is None and len(chosen) > 1:
-            chosen = [j for j in chosen if self.names[j] != "Intercept"]
-        description = self._description.about(title, [self.names[j] for j in chosen])
-        return ratios.exponentiated(self, chosen, description)
-
-    def test_term(self, name: str) -> Test:
-        """Test that a column, a factor or a term such as ``"a:b"`` does not matter.
-
-        A column or factor is tested in all terms that hold it. ``test(name)`` does the same,
-        unless a single coefficient has that name.
-        """
-        encoder = self._matrix.encoding.regressors
-        if encoder is None or not len(lhs := encoder.restrictions(name)):
-            raise InputError(f"the formula has no column, factor or term {name!r}")
-        return self.test(lhs=lhs)
-
-    def _term(self, name: Any) -> list[Any]:
-        encoder = self._matrix.encoding.regressors
-        if encoder is None or not isinstance(name, str) or name in self.names:
-            return []
-        return [encoder.names[j] for j in encoder.places(name)]
-
-    def _hypothesis(self, value: Any, lhs: Any) -> tuple[Array | None, Array]:
-        if lhs is None and self._term(value):
-            value, lhs = None, self._matrix.encoding.regressors.restrictions(value)  # type: ignore[union-attr]
-        return as_hypothesis(value, lhs, self.names)
-
-    def _levels_of(self, term: Any) -> dict[Any, Any] | None:
-        encoder = self._matrix.encoding.regressors
-        if encoder is None or not self._term(term) or not (places := encoder.dummies(term)):
-            return None
-        return {level: None if j is None else self.names[j] for level, j in places.items()}
+        return self._exponentiated(title, params)
 
     @cached_property
     def _first_stage(self) -> FirstStage | None:

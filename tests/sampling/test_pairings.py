@@ -27,6 +27,9 @@ MODELS = {
     "iv": lambda **o: elinfer.iv("y ~ x", DATA, "z1 + z2", **o),
     "absorbed": lambda **o: elinfer.lm("y ~ x + z1 | h", DATA, **o),
     "controls": lambda **o: elinfer.lm("y ~ x", DATA, controls=["z1", "z2"], **o),
+    "survival": lambda **o: elinfer.survival(DATA.w, DATA.k > 0, DATA.h, **o).restricted_mean(2.5),
+    "cox": lambda **o: elinfer.cox("w ~ x", DATA, "I(k > 0)", **o),
+    "aft": lambda **o: elinfer.aft("log(w) ~ x", DATA, "I(k > 0)", **o),
     "moments": lambda **o: elinfer.moments(lambda y, t: np.tanh(y - t[0]), DATA.y.values, [0], **o),
 }
 SURVEYS = {

@@ -11,9 +11,6 @@ from elinfer.inference.links import LOG
 class RatiosFit(CombinationsFit):
     _null = 1.0
 
-    def _remarks(self) -> tuple[str, ...]:
-        return ("The p-values test a ratio of 1.",)
-
 
 def exponentiated(fit: Fit, chosen: list[int], description: Description) -> Fit:
     """Return the fit of the exponentials of some parameters, which is tested against one."""

@@ -1,0 +1,1 @@
+"""Censored data: survival curves, and regressions for the time to an event."""

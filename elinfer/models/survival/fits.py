@@ -1,0 +1,239 @@
+"""The fits of censored data, with the comparisons and ratios that users ask of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError, listed
+from elinfer.inference import contrasts
+from elinfer.inference.contrasts import Contrast, Linear, selector
+from elinfer.inference.fit import Description, Fit
+from elinfer.inference.functional.base import Functional
+from elinfer.inference.laws import chi2_pvalue
+from elinfer.inference.profile import Evaluation
+from elinfer.inference.results import Test
+from elinfer.inference.transformed import TransformedFit
+from elinfer.models.formula_fit import FormulaFit
+from elinfer.models.model_matrix import ModelMatrix
+from elinfer.models.statistics.fitting import fit_functional
+from elinfer.models.survival.product_limit import Curves, Group
+from elinfer.models.survival.quantiles import QuantilesProfile
+from elinfer.models.survival.reading import FollowUp
+from elinfer.program.status import Status
+
+
+@dataclass(eq=False)
+class _Ratios(Contrast):
+    tops: Array
+    bottoms: Array
+
+    def value(self, thetas: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return thetas[:, self.tops] / thetas[:, self.bottoms]
+
+    def jacobian(self, thetas: Array) -> Array:
+        tops, bottoms = (np.eye(thetas.shape[1])[each] for each in (self.tops, self.bottoms))
+        with np.errstate(all="ignore"):
+            return (tops - self.value(thetas)[..., None] * bottoms) / thetas[:, self.bottoms, None]
+
+
+class SurvivalFit(Fit):
+    """The `Fit` of a summary of survival curves, with one parameter for each group.
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> curve = elinfer.survival([2, 4, 6, 8, 3, 7, 9, 12], [1] * 8, list("aaaabbbb"))
+    >>> curve.restricted_mean(8).difference().params.to_dict()
+    {'b - a': 1.5}
+    """
+
+    _curves: Curves
+    #: The times, if each group has a parameter for each of several.
+    _suffixes: Sequence[str] = ("",)
+
+    def difference(self, control: Any = None) -> Fit:
+        """Return the fit of each other group's value less the control's, by default the first's."""
+        tops, bottoms, names = self._pairs(control, "-")
+        size = self._profile.size
+        contrast = Linear(selector(tops, size) - selector(bottoms, size))
+        return self._derived(contrast, self._about("differences", names))
+
+    def ratio(self, control: Any = None) -> Fit:
+        """Return the fit of each other group's value over the control's, tested against one."""
+        tops, bottoms, names = self._pairs(control, "/")
+        if not self._profile.estimate[bottoms].all():
+            raise InputError("the control's value is zero, so there is no ratio; use difference")
+        about = self._about("ratios", names)
+        return self._derived(_Ratios(np.array(tops), np.array(bottoms)), about)
+
+    def _pairs(self, control: Any, sign: str) -> tuple[list[int], list[int], list[str]]:
+        groups, width = self._curves.names or [], len(self._suffixes)
+        if len(groups) < 2:
+            raise InputError("a comparison needs two groups or more; pass groups to survival")
+        if control is not None and control not in groups:
+            raise InputError(f"there is no group {control!r}; they are {listed(groups)}")
+        base = 0 if control is None else groups.index(control)
+        pairs = [(k, j) for k in range(len(groups)) if k != base for j in range(width)]
+        names = [f"{groups[k]} {sign} {groups[base]}{self._suffixes[j]}" for k, j in pairs]
+        return [k * width + j for k, j in pairs], [base * width + j for _, j in pairs], names
+
+    def _about(self, kind: str, names: Any) -> Description:
+        return self._description.about(f"{self._description.title}: {kind}", names)
+
+    def _derived(self, contrast: Contrast, description: Description) -> Fit:
+        profile = self._profile.restrict(contrast)
+        kind = _ComparedByRatio if isinstance(contrast, _Ratios) else Compared
+        return kind(profile, description, _source=self, _function=contrast)
+
+
+class Compared(TransformedFit):
+    """Differences or ratios between groups. Each uses two, so none has a single group's tests."""
+
+    def _curve(self, row: Array) -> None:
+        return None
+
+    def _blind_note(self) -> str:
+        names = listed(self.names[j] for j in np.flatnonzero(self._is_blind()))
+        return (
+            f"The data cannot show the error of {names}: a group has no events by then, or no "
+            "survivors. Its error, p-value and interval are NaN."
+        )
+
+
+class ProbabilityFit(SurvivalFit):
+    """A curve at 1 or 0 shows no error, but its rows still bound it on the other side."""
+
+    _times: Array
+
+    def _edge(self, row: Array) -> tuple[Group, Array] | None:
+        """Return the group and the time of a single parameter that is at an edge."""
+        if not self._curves.is_closed or np.count_nonzero(row) != 1 or row.sum() != 1:
+            return None
+        number, place = divmod(j := int(row.argmax()), len(self._times))
+        return (self._curves.groups[number], self._times[[place]]) if self._is_blind()[j] else None
+
+    def _checked_intervals(self, rows: Array, alpha: float) -> Array:
+        ends = super()._checked_intervals(rows, alpha)
+        for k, row in enumerate(rows):
+            if edge := self._edge(row):
+                ends[k] = edge[0].intervals(edge[1], alpha)[0]
+        return ends
+
+    def _checked_test(self, lhs: Array | None, value: Array) -> Test:
+        if len(value) > 1 or not (edge := self._edge(np.ones(1) if lhs is None else lhs[0])):
+            return super()._checked_test(lhs, value)
+        (group, time), share = edge, float(value[0])
+        if step := int(group.step_at(time)[0]):
+            statistic, name = group.statistic(step, share), "chi2"
+            pvalue = chi2_pvalue(statistic, 1)
+        else:
+            count, name = group.followed(time)[0], "exact"
+            statistic = -2 * count * np.log(share) if 0 < share <= 1 else np.inf
+            pvalue = min(2 * float(np.exp(-statistic / 2)), 1.0)
+        evaluation = Evaluation(statistic + 0.0, Status.OPTIMAL, 1)
+        return Test(pvalue=pvalue, calibration=name, notes=self._notes(), _evaluation=evaluation)
+
+    def _blind_note(self) -> str:
+        if not self._curves.is_closed:
+            return super()._blind_note()
+        names = listed(self.names[j] for j in np.flatnonzero(self._is_blind()))
+        return (
+            f"There are no events by then, or no survivors, for {names}. Such an estimate has an "
+            "interval, but no standard error, and cannot be compared with another."
+        )
+
+
+class QuantileFit(SurvivalFit):
+    """Its functions are searched on the curves' steps, and may be infinite."""
+
+    _profile: QuantilesProfile = field(kw_only=False)
+
+    def _derived(self, contrast: Contrast, description: Description) -> Fit:
+        kind = _QuantileRatio if isinstance(contrast, _Ratios) else QuantileFit
+        return kind(self._profile.restrict(contrast), description, _curves=self._curves)
+
+    def _pairs(self, control: Any, sign: str) -> tuple[list[int], list[int], list[str]]:
+        if self._profile.outputs[0].contrast is not None:
+            raise InputError("these values are already functions of the groups' quantiles")
+        return super()._pairs(control, sign)
+
+    def transform(self, function: Callable[[Any], Any], names: Any = None) -> Fit:
+        """Return a fit for a function that is monotone in one quantile, or in each of two."""
+        profile = self._profile.transformed(contrasts.by_name(function, self.names))
+        names = [names] if isinstance(names, str) else names
+        if names is not None and len(names) != profile.size:
+            raise InputError(
+                f"function gives {profile.size} values, but there are {len(names)} names"
+            )
+        about = self._about("a function of the parameters", names)
+        return QuantileFit(profile, about, _curves=self._curves)
+
+
+class _ComparedByRatio(Compared):
+    _null = 1.0
+
+
+class _QuantileRatio(QuantileFit):
+    _null = 1.0
+
+
+class CoxFit(FormulaFit):
+    """The `Fit` of `cox`. The name of a column, factor or term stands for all its coefficients.
+
+    Examples
+    --------
+    See `cox`.
+    """
+
+    def hazard_ratios(self, params: Any = None) -> Fit:
+        """Return the fit of the hazard ratios, with p-values against one."""
+        return self._exponentiated("Hazard ratios", params)
+
+    def model_matrix(self, new_rows: Any) -> Any:
+        """Return the regressors of new rows, with one column for each parameter."""
+        return super().model_matrix(new_rows).iloc[:, 1:]
+
+    def _restrictions(self, name: Any) -> Array:
+        return super()._restrictions(name)[:, 1:]
+
+
+class AftFit(FormulaFit):
+    """The `Fit` of `aft`. The name of a column, factor or term stands for all its coefficients.
+
+    Examples
+    --------
+    See `aft`.
+    """
+
+    def time_ratios(self, params: Any = None) -> Fit:
+        """Return the fit of the factors by which terms stretch time, with p-values against one."""
+        if not str(response := self._matrix.names[0]).removeprefix("np.").startswith("log("):
+            raise InputError(f"time ratios need a response such as log(time), not {response!r}")
+        return self._exponentiated("Time ratios", params)
+
+
+def censored_regression(
+    kind: type[Any],
+    title: str,
+    functional: Functional,
+    rows: FollowUp,
+    matrix: ModelMatrix,
+    names: Sequence[Any],
+    facts: Mapping[str, Any] | None = None,
+    notes: tuple[str, ...] = (),
+) -> Any:
+    fit = fit_functional(title, functional, rows.sample, rows.call, names)
+    return kind(fit._profile, described(fit, rows, facts, notes), _matrix=matrix)
+
+
+def described(
+    fit: Fit, rows: FollowUp, facts: Mapping[str, Any] | None = None, notes: Sequence[str] = ()
+) -> Description:
+    own = fit._description
+    return own._replace(
+        facts={**rows.facts, **(facts or {}), **own.facts}, notes=(*own.notes, *notes)
+    )

@@ -1,0 +1,144 @@
+"""The groups' curves, and fits of survival probabilities and areas under them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.inference.fit import Fit
+from elinfer.inference.functional.base import Functional
+from elinfer.models.statistics.fitting import fit_functional
+from elinfer.models.survival import hazards
+from elinfer.models.survival.reading import FollowUp
+from elinfer.models.survival.risk_sets import RiskSets
+from elinfer.program.divergences import EL
+from elinfer.resources import require_memory
+
+
+class SumsOfSurvival(Functional):
+    """Linear functions of the curves, with one row of coefficients for each slot."""
+
+    def __init__(self, sets: RiskSets, coefficients: Array, groups: Array) -> None:
+        self.sets, self.coefficients = sets, coefficients
+        self.samples = groups if groups.any() else None
+        self.bounds = (0.0, coefficients.sum(axis=0))
+
+    def value(self, weights: Array, start: Array | None = None) -> Array:
+        return self.sets.product_limit(weights).survival @ self.coefficients
+
+    def gradient(self, weights: Array, value: Array) -> Array:
+        return self.projected_gradient(weights, value, np.eye(len(value)))
+
+    def projected_gradient(self, weights: Array, value: Array, rows: Array) -> Array:
+        steps = self.sets.product_limit(weights)
+        return self.sets.log_gradient(steps, steps.survival[:, None] * (self.coefficients @ rows.T))
+
+
+class Group:
+    """One curve. Its step 0 is the origin, and step k starts at the k-th event time."""
+
+    def __init__(self, curves: "Curves", number: int) -> None:
+        rows, self.slots = curves.rows, curves.sets.slots_of(number)
+        self.times = np.maximum(curves.sets.times[self.slots], 0.0)
+        self.at_risk, self.surviving, self.survival = (each[self.slots] for each in curves.steps)
+        own = np.flatnonzero((rows.strata == number) & (rows.mass > 0))
+        own = own[np.argsort(rows.time[own])]
+        self.time, self.event, self.entry = rows.time[own], rows.event[own], rows.entry[own]
+        self.counts, self.end = rows.counts[own], float(self.time.max())
+
+    def step_at(self, times: Any) -> Array:
+        return np.searchsorted(self.times, times, "right") - 1
+
+    def count_before(self, clock: Array, times: Any, side: Any = "left", of: Any = 1.0) -> Array:
+        """Count the people whose `clock` is below each of some times or, on the right, at it."""
+        order = np.argsort(clock, kind="stable")  # It is quick on rows that are in order.
+        totals = np.append(0.0, np.cumsum((self.counts * of)[order]))
+        return totals[np.searchsorted(clock[order], times, side)]
+
+    def number_at_risk(self, times: Any) -> Array:
+        entered = self.count_before(self.entry, np.maximum(times, np.nextafter(0, 1)))
+        return entered - self.count_before(self.time, times)
+
+    def followed(self, times: Any) -> Array:
+        """Count those who were seen from the first entry up to each of some times."""
+        is_early = self.entry == self.entry.min()
+        return self.counts @ is_early - self.count_before(self.time, times, of=is_early)
+
+    def statistic(self, step: int, value: float) -> float:
+        """Return the closed-form statistic for survival on a step after the origin."""
+        if not 0 < value < 1:
+            return 0.0 if value == self.survival[step] else np.inf
+        return hazards.statistic(self.at_risk[1 : step + 1], self.surviving[1 : step + 1], value)
+
+    def limits(self, critical: float) -> Array:
+        """Return the closed-form limits of each step after the origin."""
+        if len(self.times) == 1:
+            return np.empty((0, 2))
+        own = self.at_risk[1:], self.surviving[1:]
+        return np.column_stack([hazards.limits(*own, critical, side) for side in (-1.0, 1.0)])
+
+    def intervals(self, times: Array, alpha: float) -> Array:
+        """Return closed-form limits. Before the first event they are Clopper and Pearson's."""
+        ends = np.vstack([np.ones(2), self.limits(float(special.chdtri(1, alpha)))])
+        ends = ends[steps := self.step_at(times)]
+        if (is_early := steps == 0).any():
+            ends[is_early, 0] = (alpha / 2) ** (1 / self.followed(times[is_early]).clip(1e-300))
+        return ends
+
+
+class Curves:
+    """Everything that the results of one call of `survival` share."""
+
+    def __init__(self, rows: FollowUp, names: list[Any] | None) -> None:
+        self.rows, self.names, self.sets = rows, names, rows.risk_sets()
+        self.steps = self.sets.product_limit(rows.mass)
+        self.groups = [Group(self, k) for k in range(rows.strata.max() + 1)]
+        call = rows.call
+        is_independent = all(each is None for each in (call.clusters, call.blocks, call.design))
+        #: Whether survival probabilities have Thomas and Grunkemeier's closed form.
+        self.is_closed = is_independent and call.options.divergence == EL
+        #: Whether they also have the χ² law, as they do by default.
+        self.is_plain = self.is_closed and call.options.calibration_name in ("auto", "chi2")
+
+    def label(self, number: int) -> str:
+        return "the sample" if self.names is None else f"group {self.names[number]!r}"
+
+    def check_followed(self, time: float, role: str) -> None:
+        if time < 0:
+            raise InputError(f"{role} must not be negative, got {time:g}")
+        for number, group in enumerate(self.groups):
+            if time > group.end and group.survival[-1] > 0:
+                raise InputError(
+                    f"{role} {time:g} is past the follow-up of {self.label(number)}, which ends at "
+                    f"{group.end:g} with a survival of {group.survival[-1]:.3g}. The curve is "
+                    "unknown from there on"
+                )
+
+    def probabilities(self, title: str, places: Sequence[tuple[int, Any]], names: Any) -> Fit:
+        """Fit survival on some steps, each given by its group's number and its own."""
+        coefficients = self._zeros(len(places))
+        for column, (number, step) in enumerate(places):
+            coefficients[self.groups[number].slots.start + step, column] = 1.0
+        return self._fit(title, coefficients, names, "chi2" if self.is_plain else None)
+
+    def areas(self, title: str, horizon: float, names: Any) -> Fit:
+        coefficients = self._zeros(len(self.groups))
+        for column, group in enumerate(self.groups):
+            coefficients[group.slots, column] = np.diff(
+                group.times.clip(max=horizon), append=horizon
+            )
+        return self._fit(title, coefficients, names, None)
+
+    def _zeros(self, count: int) -> Array:
+        require_memory(len(self.rows.time), count, "the curves' influence values", copies=6)
+        return np.zeros((len(self.sets.times), count))
+
+    def _fit(self, title: str, coefficients: Array, names: Any, calibration: str | None) -> Fit:
+        rows, call = self.rows, self.rows.call
+        if calibration:
+            call = call._replace(options=call.options._replace(calibration=calibration))
+        functional = SumsOfSurvival(self.sets, coefficients, rows.strata)
+        return fit_functional(title, functional, rows.sample, call, names)

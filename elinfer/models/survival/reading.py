@@ -1,0 +1,194 @@
+"""Times, events and entries, checked: as columns of their own, or beside a formula."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array, is_chunked, to_dense
+from elinfer.data.columns import as_column, as_frame, categories, check_aligned, is_category
+from elinfer.data.encoding import Encoder
+from elinfer.data.factors import as_events
+from elinfer.data.formulas import columns_of, parse_model, parse_side
+from elinfer.data.sample import Labels, Sample, as_matrix
+from elinfer.errors import InputError, listed
+from elinfer.models.calls import Call, complete_rows
+from elinfer.models.model_matrix import Encoding, ModelMatrix
+from elinfer.models.survival.risk_sets import RiskSets
+
+MOST_GROUPS = 100
+
+
+class FollowUp(NamedTuple):
+    """The rows in use. The sample's matrix starts with time, event, entry and stratum."""
+
+    sample: Sample
+    call: Call
+    time: Array
+    event: Array
+    #: Minus infinity for a row that was followed from the start.
+    entry: Array
+    strata: Array
+    mass: Array
+
+    @classmethod
+    def of(cls, sample: Sample, call: Call, has_entry: bool) -> "FollowUp":
+        sample = call.thinned(sample)
+        time, event, entry, strata = np.array(sample.matrix[:, :4].T)
+        mass = np.ones(len(time)) if sample.mass is None else sample.mass
+        entry = entry if has_entry else np.full(len(time), -np.inf)
+        return cls(sample, call, time, event * (mass > 0), entry, strata.astype(int), mass)
+
+    @property
+    def counts(self) -> Array:
+        """How many people each row stands for in the sample. A survey's weights are no counts."""
+        return self.mass if self.call.design is None else np.ones(len(self.mass))
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return {"events": f"{self.counts @ self.event:,.0f}"}
+
+    def risk_sets(self) -> RiskSets:
+        return RiskSets(self.time, self.event, self.entry, self.strata)
+
+
+def checked_call(options: Any, what: str) -> Call:
+    call = Call.of(options)
+    reason = "it is a function of the weights, and has no conditions to change"
+    call.refuse(what, reason, "penalty", "augment", "margins")
+    return call
+
+
+def _check_events(event: Array, labels: Labels) -> None:
+    if (is_odd := (event != 0) & (event != 1)).any():
+        found, row = np.unique(event), int(is_odd.argmax())
+        advice = "Say which value is the event, as in status == 2, or I(status == 2) by a formula"
+        if set(found) <= {1, 2}:
+            advice = f"R's survival package codes censored as 1 and an event as 2. {advice}"
+        raise InputError(
+            "event must be 1 for an event and 0 for a censored time, but holds "
+            f"{', '.join(f'{each:g}' for each in found[:8])} ({event[row]:g} in "
+            f"{labels.row(row)}). {advice}"
+        )
+
+
+def _check_times(time: Array, entry: Array | None, labels: Labels) -> None:
+    for role, values in {"time": time, "entry": entry}.items():
+        if values is not None and (is_bad := values < 0).any():
+            row = int(is_bad.argmax())
+            raise InputError(
+                f"{role} must not be negative, got {values[row]:g} in {labels.row(row)}"
+            )
+    if entry is not None and (is_bad := entry >= time).any():
+        row = int(is_bad.argmax())
+        raise InputError(
+            f"entry must come before time, but {labels.row(row)} enters at {entry[row]:g} and "
+            f"leaves at {time[row]:g}, and so is never at risk"
+        )
+
+
+def _numbers(values: Any, role: str) -> Array:
+    if role == "event" and np.ndim(values) == 1 and is_category(column := as_column(values)):
+        try:
+            return as_events(column, role)
+        except InputError:
+            found = column.dropna().unique()
+            raise InputError(
+                f"event must be 0 and 1, or yes and no, but holds {listed(sorted(found, key=str))}"
+                f". Say which value is the event, as in status == {found[0]!r}, or inside I() by "
+                "a formula"
+            ) from None
+    matrix = to_dense(as_matrix(values, role)[0])
+    if matrix.shape[1] != 1:
+        raise InputError(f"{role} must be one column, but has {matrix.shape[1]}")
+    return np.asarray(matrix[:, 0], dtype=float)
+
+
+def read_columns(
+    time: Any, event: Any, groups: Any, entry: Any, call: Call
+) -> tuple[FollowUp, list[Any] | None]:
+    """Read the arguments of `survival`, and also return the groups' labels."""
+    import pandas as pd
+
+    times, index = _numbers(time, "time"), time.index if hasattr(time, "iloc") else None
+    frame = pd.DataFrame({"time": times, "event": 0.0, "entry": 0.0, "groups": 0.0}, index)
+    levels = None
+    for role, values in {"event": event, "entry": entry, "groups": groups}.items():
+        if values is None and role != "event":
+            continue
+        check_aligned(values, role, len(times), index)
+        if role == "groups":
+            column = as_column(values)
+            column = column if getattr(column.dtype, "ordered", False) else column.astype(object)
+            codes, levels = column.factorize(sort=True)
+            frame[role] = np.where(codes < 0, np.nan, codes)
+        else:
+            frame[role] = _numbers(values, role)
+    sample = call.sample(frame, "data")
+    matrix = np.array(sample.matrix)
+    _check_events(matrix[:, 1], sample.labels)
+    _check_times(matrix[:, 0], None if entry is None else matrix[:, 2], sample.labels)
+    used, matrix[:, 3] = np.unique(matrix[:, 3].astype(int), return_inverse=True)
+    if len(used) > MOST_GROUPS:
+        raise InputError(f"groups may have {MOST_GROUPS} different values, and has {len(used):,}")
+    labels = Labels(index=None if index is None else sample.labels.index)
+    rows = FollowUp.of(replace(sample, matrix=matrix, labels=labels), call, entry is not None)
+    names = None if levels is None else levels[used].tolist()
+    if not (sizes := np.bincount(rows.strata, rows.mass, len(used))).all():
+        raise InputError(f"group {(names or [''])[sizes.argmin()]!r} has no rows with any weight")
+    return rows, names
+
+
+def read_formula(
+    formula: Any, data: Any, event: Any, entry: Any, strata: Any, call: Call, is_time: bool
+) -> tuple[FollowUp, ModelMatrix]:
+    """Read a regression. Unless `is_time`, the response may be any increasing function of it."""
+    if not isinstance(formula, str):
+        raise TypeError("give a formula such as 'time ~ age + sex', and a table")
+    if is_chunked(data):
+        raise InputError("risk sets need all rows in memory; pass data.compute()")
+    frame = as_frame(data, "data").copy(deep=False)
+    call, known = call.with_columns_of(frame), list(frame.columns)
+    is_named = isinstance(strata, list | tuple) and len(strata) != len(frame)
+    layers = [] if strata is None else list(strata) if is_named else [strata]
+    roles = [("event", event)] + [("entry", entry)] * (entry is not None)
+    given = []
+    for role, values in roles + [("strata", each) for each in layers]:
+        if not isinstance(values, str):
+            check_aligned(values, role, len(frame), frame.index)
+            frame[f"{role}="], values = as_column(values).array, f"{role}="
+        given.append(values)
+    terms = {
+        name: parse_side(f"0 + {name}", known)
+        for name in given[: len(roles)]
+        if name not in frame.columns and "(" in name
+    }
+    extras = [name for name in given if name not in terms] + columns_of(sum(terms.values(), ()))
+    # A dot in the formula stands for the columns that play no other part.
+    response, regressors = parse_model(formula, [name for name in known if name not in extras])
+    if is_time:  # The baseline hazard is an intercept, so a category always gives up one level.
+        regressors = ((), *(term for term in regressors if term))
+    complete, sample = complete_rows(frame, columns_of(response + regressors) + extras, call)
+    left, right = (Encoder(side, complete, len(complete)) for side in (response, regressors))
+    if len(left.names) != 1:
+        raise InputError(f"the response must be one numeric column, not {listed(left.names)}")
+    x, own = right.matrix(complete), np.zeros((len(complete), 4))
+    own[:, 0] = left.matrix(complete)[:, 0]
+    for place, (name, (role, _)) in enumerate(zip(given, roles, strict=False), 1):
+        values = (
+            Encoder(terms[name], complete, len(own)).matrix(complete) if name in terms else None
+        )
+        own[:, place] = _numbers(complete[name] if values is None else values, role)
+    if layers:
+        own[:, 3] = categories(complete, tuple(given[len(roles) :]))[0]
+    _check_events(own[:, 1], sample.labels)
+    if is_time:
+        _check_times(own[:, 0], None if entry is None else own[:, 2], sample.labels)
+    rows = FollowUp.of(replace(sample, matrix=np.hstack([own, x])), call, entry is not None)
+    if not rows.event.any():
+        raise InputError("there are no events: every row is censored, so nothing can be estimated")
+    if len(right.names) <= is_time:
+        raise InputError("the model has no regressors; for a curve alone, use elinfer.survival")
+    names, columns = [*left.names, "event", "entry", "strata", *right.names], slice(4, None)
+    encoding = Encoding(right.names, True, False, right)
+    return rows, ModelMatrix(rows.sample, call, names, columns, columns, encoding)

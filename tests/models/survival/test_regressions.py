@@ -1,0 +1,125 @@
+"""Cox's and the accelerated model, against statsmodels, differences and a general optimizer."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize
+from statsmodels.datasets import heart
+from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.emplike.aft_el import emplikeAFT
+
+import elinfer
+
+N = 80
+_rng = np.random.default_rng(0)
+DATA = pd.DataFrame({"x": _rng.normal(size=N), "z": _rng.integers(0, 2, N), "h": np.arange(N) % 3})
+_life = np.ceil(_rng.exponential(12 * np.exp(0.5 * DATA.z - 0.6 * DATA.x)))
+_seen = np.ceil(_rng.exponential(40, N))
+DATA = DATA.assign(time=np.minimum(_life, _seen), died=1 * (_life <= _seen))
+DATA = DATA.assign(start=np.floor(DATA.time * _rng.random(N) ** 3), n=_rng.integers(0, 4, N))
+MODELS = {
+    "cox": lambda data, **o: elinfer.cox("time ~ x + z", data, "died", **o),
+    "strata": lambda data, **o: elinfer.cox(
+        "time ~ x + z", data, "died", strata="h", entry="start", **o
+    ),
+    "aft": lambda data, **o: elinfer.aft("log(time) ~ x + z", data, "died", **o),
+}
+
+
+def test_cox_agrees_with_statsmodels():
+    x = DATA[["x", "z"]]
+    plain = PHReg(DATA.time, x, DATA.died, ties="efron").fit()
+    np.testing.assert_allclose(MODELS["cox"](DATA).params, plain.params, rtol=1e-7)
+    # statsmodels counts a row as at risk at its entry, and not only after it.
+    layered = PHReg(DATA.time, x, DATA.died, DATA.start + 0.5, DATA.h, ties="efron").fit()
+    np.testing.assert_allclose(MODELS["strata"](DATA).params, layered.params, rtol=1e-7)
+
+
+def test_aft_agrees_with_statsmodels_and_without_censoring_with_lm():
+    data = heart.load_pandas().data
+    x = np.column_stack([np.ones(len(data)), data.age])
+    theirs = emplikeAFT(np.log10(data.survival.values), x, data.censors.values).fit().params()
+    ours = elinfer.aft("log10(survival) ~ age", data, "censors")
+    np.testing.assert_allclose(ours.params, theirs, rtol=1e-6)
+    whole, plain = MODELS["aft"](DATA.assign(died=1)), elinfer.lm("log(time) ~ x + z", DATA)
+    assert whole.test("x = 0").statistic == pytest.approx(plain.test("x = 0").statistic)
+    np.testing.assert_allclose(whole.time_ratios().params, np.exp(plain.params[1:]))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_gradient_allows_for_the_risk_sets(model):
+    functional = MODELS[model](DATA)._profile.weighting.functional
+    weights = np.random.default_rng(1).dirichlet(np.full(N, 5))
+    move = 1e-6 * (np.random.default_rng(2).dirichlet(np.full(N, 5)) - weights)
+    slopes = move @ functional.gradient(weights, functional.value(weights))
+    change = (functional.value(weights + move) - functional.value(weights - move)) / 2
+    np.testing.assert_allclose(slopes, change, rtol=1e-4)
+
+
+def test_the_statistic_is_the_least_cost_that_an_optimizer_finds():
+    fit = elinfer.cox("time ~ x + z", DATA[:16], "died")
+    functional, goal = fit._profile.weighting.functional, fit.params["x"] + fit.bse["x"] / 2
+
+    def miss(scaled):
+        return [scaled.mean() - 1, functional.value(scaled / scaled.sum())[0] - goal]
+
+    found = optimize.minimize(
+        lambda scaled: -2 * np.log(scaled).sum(), np.ones(16), jac=lambda scaled: -2 / scaled,
+        bounds=[(0.05, 9)] * 16, constraints={"type": "eq", "fun": miss}, tol=1e-10,
+    )  # fmt: skip
+    assert fit.test({"x": goal}).statistic == pytest.approx(found.fun, rel=1e-5)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_counts_and_order_do_not_matter(model):
+    repeated = DATA.loc[DATA.index.repeat(DATA.n)].sample(frac=1, random_state=0)
+    one, other = MODELS[model](DATA, freq_weights="n"), MODELS[model](repeated)
+    np.testing.assert_allclose(one.conf_int(params="x"), other.conf_int(params="x"), rtol=1e-6)
+
+
+def test_splitting_a_person_into_stretches_changes_nothing_under_clusters():
+    data = DATA.assign(person=np.arange(N), start=0.0)
+    early = data.assign(time=data.time / 2, died=0)
+    split = pd.concat([early, data.assign(start=early.time)], ignore_index=True)
+    one = MODELS["cox"](data, calibration="chi2")
+    other = MODELS["cox"](split, entry="start", clusters="person", calibration="chi2")
+    np.testing.assert_allclose(one.bse, other.bse)
+    np.testing.assert_allclose(one.conf_int(), other.conf_int(), rtol=1e-6)
+
+
+def test_terms_ratios_and_coded_events():
+    data = DATA[["time", "x", "h"]].assign(status=DATA.died + 1, h=DATA.h.astype(str))
+    fit = elinfer.cox("time ~ . - 1", data, "I(status == 2)")
+    assert fit.names == ["x", "h[T.1]", "h[T.2]"] == list(fit.model_matrix(data).columns)
+    assert fit.test("h").statistic == pytest.approx(fit.test({1: 0, 2: 0}).statistic)
+    ratios = fit.hazard_ratios("x")
+    np.testing.assert_allclose(ratios.conf_int(), np.exp(fit.conf_int(params="x")))
+    np.testing.assert_allclose(elinfer.cox("time ~ x + h", data, DATA.died).params, fit.params)
+
+
+@pytest.mark.parametrize(
+    ("formula", "changes", "message"),
+    [
+        ("time ~ x + z", {"died": DATA.died * DATA.z}, "'z' is infinite.*monotone"),
+        ("time ~ x", {"x": np.arange(N), "time": np.arange(N)}, "'x' is infinite"),
+        ("time ~ x + h", {}, "'h' cannot be estimated"),
+        ("time ~ x + z", {"z": 1}, "collinear"),
+        ("time ~ x", {"died": 0}, "no events"),
+        ("time ~ x", {"died": DATA.died + 1}, "R's survival package"),
+        ("time ~ x", {"time": -DATA.time}, "must not be negative"),
+        ("time ~ x", {"died": DATA.died.where(DATA.index != 4)}, "'died' has a missing.*row 4"),
+        ("time ~ 1", {}, "no regressors"),
+    ],
+)
+def test_cox_names_what_is_wrong(formula, changes, message):
+    with pytest.raises(elinfer.InputError, match=message):
+        elinfer.cox(formula, DATA.assign(**changes), "died", strata="h")
+
+
+def test_aft_names_what_is_wrong():
+    with pytest.raises(elinfer.InputError, match=r"events.*collinear"):
+        MODELS["aft"](DATA.assign(died=DATA.z, time=DATA.time + 999 * DATA.z))
+    with pytest.raises(elinfer.InputError, match="log"):
+        elinfer.aft("time ~ x", DATA, "died").time_ratios()
+    short = DATA.assign(time=DATA.time.clip(upper=9), died=DATA.died * (DATA.time < 9))
+    assert "cut off" in repr(MODELS["aft"](short))

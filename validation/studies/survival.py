@@ -1,0 +1,107 @@
+"""Coverage of survival probabilities, means, bands and regressions under censoring."""
+
+from functools import cache, partial
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+from statsmodels.datasets import engel, randhie
+
+import elinfer
+
+BAND, Z = (0.925, 0.975), special.ndtri(0.975)
+HELD = ["survival", "restricted mean", "Cox, binary", "Cox, continuous"]
+SLOPES, SHAPE = np.array([0.7, 0.4]), 1.5
+
+
+@cache
+def population(name):
+    """Return lifetimes and regressors. The hazards of real data are not proportional."""
+    rng, size = np.random.default_rng(0), 200_000
+    if name == "Weibull":
+        x = np.column_stack([rng.integers(0, 2, size), rng.standard_normal(size)])
+        life = (rng.exponential(size=size) / np.exp(x @ SLOPES)) ** (1 / SHAPE)
+    elif name == "Engel":  # Food spending stands for the time, and income is the regressor.
+        data = engel.load_pandas().data.sample(size, replace=True, random_state=0)
+        x = np.column_stack([rng.integers(0, 2, size), np.log(data["income"])])
+        life = data["foodexp"].to_numpy() * rng.lognormal(-0.3 * x[:, 0], 0.3)
+    else:  # Visits to a doctor, spread over each count's unit interval.
+        data = randhie.load_pandas().data.sample(size, replace=True, random_state=0)
+        x, life = data[["idp", "disea"]].to_numpy(), data["mdvis"].to_numpy() + rng.random(size)
+    return pd.DataFrame({"life": life, "treated": x[:, 0], "x": x[:, 1]})
+
+
+def censor(rng, people, scale):
+    seen = rng.exponential(scale, len(people))
+    return people.assign(time=np.minimum(people["life"], seen), died=people["life"] <= seen)
+
+
+@cache
+def truths(name, share):
+    """Cox's coefficients are those of the whole population, under the same censoring."""
+    people = population(name)
+    life = np.sort(people["life"])
+    scale = optimize.brentq(lambda s: np.mean(-np.expm1(-life / s)) - share, 1e-3, 1e6)
+    whole = censor(np.random.default_rng(1), people, scale)
+    horizon = np.quantile(life, 0.6)
+    return {
+        "scale": scale, "median": np.median(life), "horizon": horizon, "life": life,
+        "mean": np.minimum(life, horizon).mean(),
+        "cox": elinfer.cox("time ~ treated + x", whole, "died", calibration="chi2").params,
+        "aft": elinfer.lm("log(life) ~ treated + x", people, calibration="chi2").params,
+    }  # fmt: skip
+
+
+def draw(rng, name, share, n):
+    """Draw again if follow-up ends before the horizon, where nobody would ask for an estimate."""
+    people, truth = population(name), truths(name, share)
+    while True:
+        data = censor(rng, people.iloc[rng.integers(len(people), size=n)], truth["scale"])
+        if data["time"].max() > truth["horizon"] and data.groupby("treated")["died"].sum().min():
+            return data.reset_index(drop=True), truth
+
+
+def covers(fit, name, value):
+    """Return whether our interval and Wald's hold a value."""
+    is_near = abs(fit.params[name] - value) <= Z * fit.bse[name]
+    return not fit.test({name: value}).pvalue <= 0.05, is_near
+
+
+def intervals(drawn):
+    data, truth = drawn
+    curve, life = elinfer.survival(data["time"], data["died"]), truth["life"]
+    cox = elinfer.cox("time ~ treated + x", data, "died")
+    aft = elinfer.aft("log(time) ~ treated + x", data, "died")
+    pairs = {
+        "survival": covers(curve.at(truth["median"]), "survival", 0.5),
+        "restricted mean": covers(curve.restricted_mean(truth["horizon"]), "mean", truth["mean"]),
+        "Cox, binary": covers(cox, "treated", truth["cox"]["treated"]),
+        "Cox, continuous": covers(cox, "x", truth["cox"]["x"]),
+        "aft, continuous": covers(aft, "x", truth["aft"]["x"]),
+    }
+    found = {name: ours for name, (ours, _) in pairs.items()}
+    found["band"] = curve.band().contains(lambda t: 1 - np.searchsorted(life, t) / len(life))
+    return found | {f"Wald: {name}": theirs for name, (_, theirs) in pairs.items()}
+
+
+def run(report):
+    plans = [("Weibull", 0.2), ("Weibull", 0.5), ("Engel", 0.2), ("visits", 0.5)]
+    scenarios = {
+        f"{name}, {n} rows, {share:.0%} censored": partial(draw, name=name, share=share, n=n)
+        for name, share in report.size(full=plans, quick=plans[1:2])
+        for n in report.size(full=(50, 200), quick=(50,))
+    }
+    replications = report.size(full=500, quick=30)
+    study = elinfer.simulate(scenarios, intervals, replications, rng=7, n_jobs=1)
+    report.check_study("coverage", study, *BAND, procedures=HELD)
+    report.check_study("coverage", study, BAND[0], procedures=["band"])
+    rates = study.table.pivot(index="scenario", columns="procedure", values="estimate")
+    table = rates.loc[list(scenarios), [each for each in study.procedures if "Wald" not in each]]
+    cells = table.map("{:.3f}".format)
+    for name in table.columns.drop("band"):
+        cells[name] += rates.loc[list(scenarios), f"Wald: {name}"].map(" ({:.3f})".format)
+    caption = (
+        f"Coverage of default 95% intervals in {replications:,} samples, with that of Wald's "
+        "interval from the robust error in brackets (`python -m validation survival`)."
+    )
+    report.table("coverage", cells.reset_index(), caption)
