@@ -1,7 +1,8 @@
-"""Linear, generalized linear and instrumental regression from a formula."""
+"""Linear, generalized linear, instrumental and censored regression from a formula."""
 
 import argparse
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import elinfer
@@ -28,14 +29,14 @@ _TOKEN = re.compile(
 _ALL_OTHERS = re.compile(r"(?:^|[~+(])\s*\.\s*(?:$|[-+)*:^])")
 _CATEGORICAL = re.compile(r"\bC\(\s*$")
 _NOT_COLUMNS = re.compile(r"(?:np|numpy|contr)\..*|True|False|None|Treatment|Sum|Poly|Helmert|Diff")
-_TERMS, _DESIGN = ("offset", "weights", "trials"), ("design_weights", "strata", "fpc")
+_TERMS, _DESIGN = ("offset", "weights", "trials", "entry"), ("design_weights", "strata", "fpc")
 
 
 def add_parser(subparsers: Any) -> None:
     """Add ``elinfer fit``."""
     parser = subparsers.add_parser(
         "fit",
-        help="regression: linear, generalized linear or instrumental",
+        help="regression: linear, generalized linear, instrumental or censored",
         description=__doc__,
         usage="%(prog)s FILE FORMULA [FORMULA ...] [--family NAME | --instruments TERMS] [options]",
         epilog='example: elinfer fit statsmodels:engel "foodexp ~ income" --test "income = 0.5"',
@@ -51,6 +52,7 @@ def add_parser(subparsers: Any) -> None:
     model = parser.add_mutually_exclusive_group()
     model.add_argument("--family", metavar="NAME", help="binomial, poisson, gamma, gaussian, ...")
     model.add_argument("--instruments", metavar="TERMS", help='all of them, such as "b + z1 + z2"')
+    model.add_argument("--event", metavar="TERM", help="1 unless censored; fits Cox's model")
     add("--link", metavar="NAME", help="the family's link, such as probit or log")
     add("--offset", metavar="TERM", help='a column, or a term such as "log(years)", with slope 1')
     add("--weights", metavar="TERM", help="a column or a term, as in weighted least squares")
@@ -58,6 +60,11 @@ def add_parser(subparsers: Any) -> None:
     add("--controls", nargs="+", metavar="COLUMN", help="many of them, chosen by a lasso")
     add("--dispersion", type=number, help="of the negative binomial (default: estimated)")
     add("--power", type=number, help="of the mean, with which Tweedie's variance grows")
+
+    add = parser.add_argument_group("censored times, with --event").add_argument
+    add("--aft", action="store_true", default=None, help="fit accelerated failure times instead")
+    add("--baselines", nargs="+", metavar="COLUMN", help="Cox's strata, each with its own hazard")
+    add("--entry", metavar="TERM", help="the time after which each row was at risk")
 
     add = parser.add_argument_group("survey design, with --clusters as its stages").add_argument
     add("--design-weights", metavar="COLUMN", help="the sampling weights")
@@ -69,6 +76,8 @@ def add_parser(subparsers: Any) -> None:
     add = group.add_mutually_exclusive_group().add_argument
     add("--odds-ratios", action="store_true", help="after a logistic model")
     add("--rate-ratios", action="store_true", help="after a model with a log link")
+    add("--hazard-ratios", action="store_true", default=None, help="after Cox's model")
+    add("--time-ratios", action="store_true", default=None, help="after --aft of log(time)")
     add("--marginal-effects", nargs="*", metavar="COLUMN", help="averaged over the rows")
     add("--differences", metavar="COLUMN", help="each level's adjusted mean less the base level's")
     add("--ratios", metavar="COLUMN", help="the same as ratios, such as risk ratios")
@@ -113,6 +122,7 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError("--controls cannot be combined with --family")
     if arguments.offset and arguments.instruments is not None:
         raise InputError("--offset cannot be combined with --instruments")
+    _check_censoring(arguments, given)
     design, others = given(*_DESIGN), given("freq_weights", "blocks", "subsample", "augment")
     if design and others:
         raise InputError(f"{others[0]} cannot be combined with {design[0]}")
@@ -124,6 +134,26 @@ def _check(arguments: argparse.Namespace) -> None:
     single = given("test", "null", "plot", "plot_weights", "plot_coefficients")
     if single and len(arguments.formulas) > 1:
         raise InputError(f"{single[0]} goes with one formula")
+
+
+def _check_censoring(arguments: argparse.Namespace, given: Callable[..., list[str]]) -> None:
+    cox, aft = given("baselines", "entry", "hazard_ratios"), given("aft", "time_ratios")
+    if not arguments.event:
+        if cox or aft:
+            raise InputError(f"{(cox + aft)[0]} needs --event")
+        return
+    others = given("offset", "weights", "controls", "marginal_effects", "differences", "ratios")
+    others += ["--odds-ratios"] * arguments.odds_ratios + ["--rate-ratios"] * arguments.rate_ratios
+    if others:
+        raise InputError(f"{others[0]} cannot be combined with --event")
+    if arguments.time_ratios and not arguments.aft:
+        raise InputError("--time-ratios needs --aft")
+    if cox and aft:
+        raise InputError(f"{cox[0]} is for Cox's model, and cannot be combined with --aft")
+    if given(*_DESIGN) == ["--strata"]:
+        raise InputError(
+            "--strata is for a survey, with --design-weights; Cox's strata are --baselines"
+        )
 
 
 def _fit(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
@@ -139,6 +169,10 @@ def _fit(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
         options["design"] = elinfer.survey_design(data, clusters=stages, **plan)
     elif len(arguments.clusters or ()) == 1:
         options["clusters"] = arguments.clusters[0]
+    if arguments.aft:
+        return elinfer.aft(formula, data, arguments.event, **options)
+    if arguments.event:
+        return elinfer.cox(formula, data, arguments.event, strata=arguments.baselines, **options)
     if arguments.instruments is not None:
         return elinfer.iv(formula, data, instruments=arguments.instruments, **options)
     if arguments.family:
@@ -149,6 +183,8 @@ def _fit(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
 def _derived(fit: Any, arguments: argparse.Namespace) -> Any:
     if arguments.odds_ratios or arguments.rate_ratios:
         return fit.odds_ratios() if arguments.odds_ratios else fit.rate_ratios()
+    if arguments.hazard_ratios or arguments.time_ratios:
+        return fit.hazard_ratios() if arguments.hazard_ratios else fit.time_ratios()
     if arguments.marginal_effects is not None:
         return fit.marginal_effects(arguments.marginal_effects or None)
     if arguments.ratios:
@@ -165,15 +201,17 @@ def _frame(table: "DataFile", formula: str, arguments: argparse.Namespace) -> An
     used, categorical = _variables(" + ".join(formulas), table)
     numeric, text = design_columns(arguments)
     numeric = [*numeric, *filter(None, [arguments.design_weights, *(arguments.fpc or ())])]
-    text = [*text, *filter(None, [arguments.strata])]
+    text = [*text, *filter(None, [arguments.strata]), *(arguments.baselines or ())]
     for term in filter(None, (getattr(arguments, name) for name in _TERMS)):
         numeric += [term] if table.has(term) else _variables(term, table)[0]
     # A response is a number even if the file stores it as text, or has labels for its values.
     response = _variables(formula.partition("~")[0], table)[0]
+    if event := arguments.event:
+        response += [event] if table.has(event) else _variables(event, table)[0]
     numeric += [name for name in response if table.looks_numeric(table.column(name))]
     absorbed = columns_of(effects)
     numeric += arguments.controls or []
-    names = [*used, *numeric, *text, *absorbed]
+    names = [*used, *response, *numeric, *text, *absorbed]
     if any(map(_ALL_OTHERS.search, formulas)):
         taken = {table.column(name).name for name in names}
         names += [name for name in table.names if name not in taken]

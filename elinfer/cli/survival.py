@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import elinfer
 from elinfer.cli.estimation import (
     add_estimation_arguments,
+    check_counts,
     design_columns,
     estimation_options,
     level,
@@ -81,6 +82,7 @@ def _records(frame: Any) -> list[dict[str, Any]]:
 
 
 def _curve(table: "DataFile", arguments: argparse.Namespace) -> Any:
+    check_counts(table, arguments, "For a survey's weights, use the library's design")
     numeric, text = design_columns(arguments)
     numeric += filter(None, [arguments.time, arguments.entry])
     text += filter(None, [arguments.group])

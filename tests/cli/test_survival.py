@@ -61,3 +61,27 @@ def test_survival_draws_a_band(run, tmp_path):
 )
 def test_survival_names_what_is_wrong(run, words, message):
     assert message in run("survival", "--time", "days", *words.split())
+
+
+@pytest.mark.parametrize("event", ["died", "I(status == 2)", "I(fate == 'Dead')"])
+def test_fit_gives_cox_and_aft(run, event):
+    words = ["--baselines", "site", "--entry", "start", "--hazard-ratios", "--json"]
+    found = run("fit", "days ~ age + arm", "--event", event, *words)
+    cox = elinfer.cox("days ~ age + arm", DATA, "died", strata="site", entry="start")
+    np.testing.assert_allclose(found["conf_int"], np.exp(cox.conf_int()))
+    found = run("fit", "log(days) ~ age", "--event", event, "--aft", "--json")
+    np.testing.assert_allclose(found["params"], elinfer.aft("log(days) ~ age", DATA, "died").params)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--aft", "needs --event"),
+        ("--event status", "I(status == 2)"),
+        ("--event died --strata site", "--baselines"),
+        ("--event died --aft --entry start", "for Cox's model"),
+        ("--event died --odds-ratios", "cannot be combined"),
+    ],
+)
+def test_fit_names_what_is_wrong(run, words, message):
+    assert message in run("fit", "days ~ age", *words.split())

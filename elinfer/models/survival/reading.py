@@ -9,7 +9,7 @@ from elinfer.arrays import Array, is_chunked, to_dense
 from elinfer.data.columns import as_column, as_frame, categories, check_aligned, is_category
 from elinfer.data.encoding import Encoder
 from elinfer.data.factors import as_events
-from elinfer.data.formulas import columns_of, parse_model, parse_side
+from elinfer.data.formulas import columns_of, parse_model, parse_side, split_effects
 from elinfer.data.sample import Labels, Sample, as_matrix
 from elinfer.errors import InputError, listed
 from elinfer.models.calls import Call, complete_rows
@@ -145,6 +145,10 @@ def read_formula(
     """Read a regression. Unless `is_time`, the response may be any increasing function of it."""
     if not isinstance(formula, str):
         raise TypeError("give a formula such as 'time ~ age + sex', and a table")
+    if split_effects(formula)[1]:
+        raise InputError(
+            "nothing is absorbed after a bar here; in cox, name such factors as strata"
+        )
     if is_chunked(data):
         raise InputError("risk sets need all rows in memory; pass data.compute()")
     frame = as_frame(data, "data").copy(deep=False)
