@@ -84,7 +84,9 @@ def check_counts(table: "DataFile", arguments: argparse.Namespace, otherwise: st
     if arguments.freq_weights:
         column = table.column(arguments.freq_weights)
         problem = "is no whole number, and --freq-weights counts how often a row was seen"
-        table.refuse(column, table.floats(column) % 1 > 0, f"{problem}. {otherwise}")
+        counts = table.floats(column)
+        table.refuse(column, counts < 0, "cannot count rows: --freq-weights are not negative")
+        table.refuse(column, counts % 1 > 0, f"{problem}. {otherwise}")
 
 
 def number(text: str) -> float:

@@ -140,9 +140,9 @@ class Encoder:
                 # Columns that sum to one do not matter if their coefficients are equal.
                 is_whole = is_meant and factor in self._spanning and not is_reduced
                 matrices.append(np.diff(own, axis=0) if is_whole else own)
-            own = reduce(np.kron, matrices)
+            rows = reduce(np.kron, matrices)
             blocks.append(
-                np.pad(own, [(0, 0), (each.places[0], len(self.names) - each.places.stop)])
+                np.pad(rows, [(0, 0), (each.places[0], len(self.names) - each.places.stop)])
             )
         return np.vstack(blocks)
 

@@ -34,7 +34,7 @@ def plot_coefficients(fit: "Fit", params: Any, alpha: float, simultaneous: bool,
         raise InputError(f"a plot holds {_MOST_DRAWN} parameters, not {len(names):,}; give params")
     ends, null = np.asarray(fit.conf_int(alpha, names, simultaneous)), fit._null
     bands = np.column_stack([fit._profile.estimate[fit._chosen(names)], ends])
-    label = f"estimate and {100 * (1 - alpha):g}% {'simultaneous ' * simultaneous}interval"
+    label = f"estimate and {100 * (1 - alpha):g}% {'simultaneous ' * bool(simultaneous)}interval"
     if levels is None:
         return plots.coefficients(names, bands, null, label, ax)
     rows = dict(zip(names, bands, strict=True)) | {None: np.full(3, null)}

@@ -107,7 +107,7 @@ def table(
                     loss
     --------------------
     AIRFLOW        1.020
-                 (0.144)
+                 (0.099)
     --------------------
     rows              21
     calibration     chi2

@@ -333,7 +333,7 @@ def _check_response(matrix: ModelMatrix, score: Score) -> None:
             f"the {kind} family needs {matrix.names[RESPONSE]!r} between {score.low:g} and "
             f"{score.high:g}, but it runs from {low:g} to {high:g}"
             + ". If it counts cases, give the trials too"
-            * (kind == "Binomial" and low >= 0)
+            * bool(kind == "Binomial" and low >= 0)
         )
     if low == high:
         raise InputError(f"the response {matrix.names[RESPONSE]!r} is {low:g} in every row")

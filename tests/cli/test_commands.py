@@ -226,6 +226,7 @@ def test_fit_takes_a_design_weights_and_trials(data, run):
 
 
 def test_fractional_counts_name_the_commands_own_option(data, capsys):
+    data.assign(b=data.b.abs()).to_csv("data.csv", index=False)
     for command in (["fit", "data.csv", "y ~ a"], ["mean", "data.csv", "--columns", "y"]):
         assert main([*command, "--freq-weights", "b"]) == 2
         said = capsys.readouterr().err
