@@ -1,5 +1,6 @@
 from . import simulation as simulation
 from . import tagging as tagging
+from . import text as text
 from .errors import ConvergenceError as ConvergenceError
 from .errors import ElinferWarning as ElinferWarning
 from .errors import InputError as InputError

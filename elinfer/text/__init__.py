@@ -1,0 +1,6 @@
+"""How hard a text is for a reader of given plain texts, and which of its sentences to keep."""
+
+import lazy_loader
+
+# The names are listed in __init__.pyi, and each is imported when it is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,9 @@
+from .language_model import LanguageModel as LanguageModel
+from .measures import Comparison as Comparison
+from .measures import Complexity as Complexity
+from .measures import compare as compare
+from .measures import complexity as complexity
+from .reading import read as read
+from .sentences import Text as Text
+from .shortening import Shortening as Shortening
+from .shortening import shorten as shorten

@@ -1,0 +1,220 @@
+import doctest
+import itertools
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from elinfer import ElinferWarning, InputError, TooLargeError
+from elinfer.cli import main
+from elinfer.text import LanguageModel, Text, compare, complexity, read, shorten
+
+GUIDE = (Path(__file__).parents[2] / "docs" / "guides" / "text.md").read_text(encoding="utf-8")
+COMMANDS = re.findall(r"^\$ elinfer (.*)\n((?:(?!\$ |```).*\n)*)", GUIDE, re.MULTILINE)
+FRENCH = (
+    "Nous devons couper l'eau lundi matin dans votre rue. Les travaux dureront deux jours. "
+    "Remplissez une casserole avant notre arrivée, et appelez-nous si vous avez besoin d'aide."
+)
+
+
+@pytest.fixture(autouse=True)
+def _files_of_the_guide(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    block = GUIDE.split("```pycon")[1].split("```")[0]
+    exec("".join(each.source for each in doctest.DocTestParser().get_examples(block)), {})
+
+
+@pytest.fixture
+def model():
+    return LanguageModel("plain")
+
+
+def sentences(text):
+    return [each.text for each in text.sentences]
+
+
+@pytest.mark.parametrize(("command", "shown"), COMMANDS, ids=[each[0][:15] for each in COMMANDS])
+def test_the_guides_commands_print_what_it_shows(command, shown, capsys):
+    assert main(shlex.split(command)) == 0
+    assert "".join(capsys.readouterr()).split() == shown.split()
+
+
+def test_sentences_end_at_marks_and_blank_lines_only():
+    text = Text("Rules\r\n \r\n1. Ask Mr. Lee\r\nfirst. “Is it free?” It is.\u00a0Go. 42.\n\n* * *")
+    expected = ["Rules", "1. Ask Mr. Lee first.", "“Is it free?”", "It is.", "Go. 42."]
+    assert sentences(text) == expected
+    assert text.extract([0, 2, 4]) == "Rules\n\n“Is it free?” Go. 42."
+
+
+def test_words_do_not_depend_on_typography():
+    typed, typeset = Text("don't fill the café"), Text("DON’T ﬁll t\u00adhe cafe\u0301")
+    assert typed.sentences[0].words == typeset.sentences[0].words
+    assert len(Text("पानी बंद है").sentences[0].words) == 3
+
+
+@pytest.mark.parametrize("name", ["page.HTML", "page.txt"])
+def test_a_page_gives_only_what_it_shows(name):
+    Path(name).write_text(
+        '<!DOCTYPE html><meta charset="latin-1"><title>no</title><style>p {no: no}</style>'
+        '<script>if (a < b) write("<p>no</p>")</script><nav>no</nav><h1 title="no">Caf&eacute;</h1>'
+        "<p>Th<b>é</b> is<!-- no --> hot<span hidden>no</span>.<p>Come\n\nin<br>now"
+        '<div style="DISPLAY: none"><p>no</div><ul><li>One<li>Two</ul></body></html><p>Last',
+        encoding="utf-8",
+    )
+    assert sentences(read(name)) == ["Café", "Thé is hot.", "Come in now", "One", "Two", "Last"]
+
+
+def test_a_page_with_a_main_part_gives_that():
+    deep = "<div>" * 400 + "Deep down." + "</div>" * 400
+    Path("a.html").write_text(f"<main hidden>no</main>no<main>{deep}</main>no")
+    assert sentences(read("a.html")) == ["Deep down."]
+
+
+def test_a_page_needs_no_body_tag():
+    Path("a.html").write_text("<title>no</title><article>We are open.</article>")
+    assert sentences(read("a.html")) == ["We are open."]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_as_windows_saves_it(encoding):
+    Path("a.txt").write_text("The café\nis shut.\n\nGo home", encoding=encoding, newline="\r\n")
+    if encoding != "utf-8-sig":
+        with pytest.raises(InputError, match="give its encoding"):
+            read("a.txt")
+    text = read("a.txt", encoding.removesuffix("-sig"))
+    assert sentences(text) == ["The café is shut.", "Go home"]
+
+
+def test_the_model_is_a_distribution():
+    model = LanguageModel(Text("A a a aa. A aa aaa."))
+    assert set(model.counts) == {"a", "aa", "aaa"}
+    *words, end = 2 ** -model.bits(["a" * length for length in range(200)])
+    # Of 9 letters and word ends, and 2 more for the kinds of them, 6 are "a" and 3 are ends.
+    spelled = (3 / 11) / (1 - 6 / 11)
+    assert end == pytest.approx(2 / 9)
+    assert sum(words) / (1 - end) == pytest.approx((7 - 2.25 + 2.25 * spelled) / 7)
+
+
+def test_the_error_is_that_of_a_ratio_over_sentences(model):
+    result = complexity("notice.html", model)
+    bits = [model.bits(each.words) for each in result.text.sentences]
+    totals, sizes = np.array([[each.sum(), len(each)] for each in bits]).T
+    assert result.cross_entropy == pytest.approx(totals.sum() / sizes.sum())
+    assert np.ravel(result.fit.params)[0] == pytest.approx(result.cross_entropy)
+    error = np.linalg.norm(totals - result.cross_entropy * sizes) / sizes.sum()
+    assert np.ravel(result.fit.bse)[0] == pytest.approx(error, rel=0.07)  # Up to n / (n − 1).
+    assert result.hardest(99)["excess"].sum() == pytest.approx(0, abs=1e-9)
+
+
+def test_order_and_copies_of_sentences_add_no_evidence(model):
+    once = complexity("notice.html", model)
+    twice = complexity(Text(" ".join(2 * sentences(once.text)[::-1])), model)
+    assert twice.conf_int() == pytest.approx(once.conf_int())
+
+
+def test_a_comparison_is_the_difference_either_way_round(model):
+    one, other = (
+        compare(*x, model) for x in itertools.permutations(["notice.html", "revised.txt"])
+    )
+    assert np.ravel(one.fit.params)[0] == pytest.approx(one.difference)
+    assert one.difference == -other.difference > 0
+    assert one.pvalue == pytest.approx(other.pvalue, abs=0.02)
+    with pytest.raises(InputError, match="same sentences"):
+        compare("notice.html", "notice.html", model)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.3, 0.6, 1])
+def test_shortening_keeps_the_heaviest_in_order(model, share):
+    result = shorten("notice.html", model, share)
+    whole = result.original
+    assert sentences(Text(result.text)) == [sentences(whole)[i] for i in sorted(result.kept)]
+    assert (
+        np.delete(result.weights, result.kept).max(initial=0) <= result.weights[result.kept].min()
+    )
+    longest = max(len(each.words) for each in whole.sentences)
+    assert abs(result.share - share) <= longest / whole.n_words
+    assert result.after < result.before or share == 1
+
+
+def test_shortening_keeps_both_subjects_where_the_easiest_sentences_have_one():
+    plain = Text("The cat is in. The dog is in. It is the one. It is in the sun. We see it.")
+    subjects = ["cat"] * 4 + ["gnu"] * 4
+    endings = 2 * ["in", "in the sun", "the one", "in the wheelbarrow"]
+    text = Text(" ".join(f"The {a} is {b}." for a, b in zip(subjects, endings, strict=True)))
+    hardness = [each.mean() for each in LanguageModel(plain).score(text)]
+    assert {subjects[i] for i in np.argsort(hardness)[:3]} == {"cat"}
+    short = shorten(text, plain, 0.4).text
+    assert "gnu" in short and "cat" in short and "wheelbarrow" not in short
+
+
+@pytest.mark.parametrize("action", ["complexity", "shorten", "compare revised.txt"])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("<html><script>go(); stop();</script> 12", "is empty"),
+        ("We will call you.", "only one sentence"),
+        ("Call us. Call us.", "one sentence, repeated"),
+        (FRENCH, "different languages"),
+        ("Воды не будет. Звоните нам.", "different languages"),
+    ],
+)
+def test_texts_that_cannot_be_scored(action, content, message, capsys):
+    Path("a.txt").write_text(content, encoding="utf-8")
+    assert main(["text", *action.split(), "a.txt", "-r", "plain"]) == 2
+    printed = capsys.readouterr()
+    assert message in printed.err and "a.txt" in printed.err and not printed.out
+
+
+def test_a_few_shared_words_do_not_pass_the_language_check():
+    english = Text(5 * "She found a lamp for her old desk, and we fixed it up. ")
+    with pytest.raises(InputError, match="different languages"):
+        complexity(Text(5 * "Il a froid. Elle a faim. Paul a soif. "), english)
+
+
+def test_the_language_check_can_be_turned_off():
+    assert complexity(Text(FRENCH), LanguageModel("plain", check_language=False)).unknown_share == 1
+
+
+def test_doubtful_references(model):
+    with pytest.raises(InputError, match="reference is empty"):
+        LanguageModel(Text(" "))
+    assert "scores too easy" in complexity("plain/water.txt", model).notes[1]
+    Path("plain/more.docx").touch()
+    with pytest.warns(ElinferWarning, match="more.docx"):
+        assert LanguageModel("plain").counts == model.counts
+
+
+def test_bad_arguments(model, monkeypatch):
+    with pytest.raises(InputError, match=r"Text\(string\)"):
+        complexity("We walk. You run.", model)
+    with pytest.raises(InputError, match="share must be"):
+        shorten("notice.html", model, 50)
+    monkeypatch.setattr("elinfer.text.shortening.MOST_SENTENCES", 5)
+    with pytest.raises(TooLargeError, match="8 sentences"):
+        shorten("notice.html", model)
+    monkeypatch.setattr("elinfer.text.reading.MOST_CHARACTERS", 50)
+    with pytest.raises(TooLargeError, match="too long"):
+        read("notice.html")
+
+
+def test_json_and_files_hold_the_librarys_answers(model, capsys):
+    def run(line):
+        assert main(["text", *line.split(), "-r", "plain", "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    interval = complexity("notice.html", model).conf_int(0.2)
+    assert run("complexity notice.html --alpha 0.2")["conf_int"] == list(interval)
+    assert run("compare notice.html revised.txt")["second"]["n_sentences"] == 7
+    assert run("shorten notice.html -o short.txt")["text"] == shorten("notice.html", model).text
+    assert Path("short.txt").read_text() == shorten("notice.html", model).text + "\n"
+
+
+@pytest.mark.parametrize("output", ["revised.txt", "plain/water.txt", "notice.html"])
+def test_shortening_writes_over_no_input_and_no_page(output):
+    before = Path(output).read_text()
+    assert main(["text", "shorten", "revised.txt", "-r", "plain", "-o", output]) == 2
+    assert Path(output).read_text() == before
