@@ -22,6 +22,8 @@ class Functional(ABC):
     bounds: tuple[Array | float, Array | float] = (-np.inf, np.inf)
     #: If there is no `gradient`: the share of the total weight by which to take differences.
     step: float | None = None
+    #: Whether to find the leverage of a few hundred units by leaving each out in turn.
+    is_jackknifed = False
     #: False if users' own code runs inside.
     is_thread_safe = True
 

@@ -1,6 +1,7 @@
 """The profile of a functional, or of any function of its values."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,13 +21,20 @@ from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.sampling.order import Distinct
 
-# In standard errors. The last is far below the Monte Carlo error of a bootstrap.
-_TOLERANCE, _DIFFERENCES_TOLERANCE, _RESAMPLE_TOLERANCE = 1e-9, 1e-6, 5e-3
+# In standard errors. Differences in more than `_CHEAP` units are costly, and so stop sooner. The
+# last is still far below the Monte Carlo error of a bootstrap.
+_TOLERANCE, _DIFFERENCES_TOLERANCE, _COSTLY_TOLERANCE, _RESAMPLE_TOLERANCE = 1e-9, 1e-6, 1e-4, 5e-3
+_CHEAP = 300
 _ROUNDING = 1e-15
 # A search that stops this many standard errors short of a bound has run into it.
 _NEAR_BOUND = 0.02
 # A value is a function of earlier ones if they leave less than this share of its error.
 _DEPENDENT = 1e-5
+# Past so many units, leverage no longer moves an interval enough to be worth n evaluations.
+_MOST_JACKKNIFED = 300
+# Outside a regression a leverage is rough, so no unit gets more than this.
+_ROUGH_LEVERAGE = 0.75
+_FAILURES = (InputError, ConvergenceError, np.linalg.LinAlgError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +57,19 @@ class Fitted:
         spread = np.sqrt(mass @ influence**2 / mass.sum())
         is_noise = spread <= 4 * _ROUNDING * np.abs(value) / (step or 0.1)
         return cls(weighting, value, np.where(is_noise, 0.0, influence), keys)
+
+    @cached_property
+    def jackknife(self) -> Array | None:
+        """The influence values that leaving each unit out shows, where they are wanted."""
+        weighting, mass = self.weighting, self.weighting.mass
+        is_wanted = weighting.functional.is_jackknifed and weighting.design.calibrations is None
+        if not is_wanted or mass.sum() > _MOST_JACKKNIFED:
+            return None
+        values = np.tile(self.value, (len(mass), 1))
+        for unit in np.flatnonzero(mass):
+            with suppress(*_FAILURES), np.errstate(all="ignore"):
+                values[unit] = weighting.value(mass - (np.arange(len(mass)) == unit), self.value)
+        return mass.sum() * np.nan_to_num(self.value - values, posinf=0.0, neginf=0.0)
 
 
 class FunctionalProfile(Profile):
@@ -122,7 +143,7 @@ class FunctionalProfile(Profile):
                     return None
                 slopes = self._basis.T @ self.contrast.jacobian(value[None])[0]
                 rows = self.weighting.influence(mass, value, slopes) + position
-        except (InputError, ConvergenceError, np.linalg.LinAlgError):
+        except _FAILURES:
             return None
         return Tangent(np.ascontiguousarray(rows), position, value) if _is_finite(rows) else None
 
@@ -135,7 +156,8 @@ class FunctionalProfile(Profile):
         is_exact = self.weighting.functional.step is None and "cvxpy" not in self.options.solver
         sizes = np.abs(self._slopes) @ np.abs(self.fitted.value) + np.abs(self.estimate)
         rounding = 10 * _ROUNDING * math.sqrt(self.n) * np.max(sizes @ np.abs(self._basis))
-        return max(_TOLERANCE if is_exact else _DIFFERENCES_TOLERANCE, float(rounding))
+        inexact = _DIFFERENCES_TOLERANCE if len(self.mass) <= _CHEAP else _COSTLY_TOLERANCE
+        return max(_TOLERANCE if is_exact else inexact, float(rounding))
 
     def _search(self, offset: Array, goal: float | None = None) -> tuple[Outcome, float]:
         """Search for an offset or, along it, for an end. Also return its length in errors."""
@@ -217,6 +239,11 @@ class FunctionalProfile(Profile):
         return self._influence, None if np.all(self.mass == 1) else self.mass
 
     def leverage(self, clusters: Array | None) -> Array | None:
+        if (jackknife := self.fitted.jackknife) is not None:
+            # In a regression, this ratio is one minus the hat matrix's diagonal.
+            shown = jackknife @ self._slopes.T
+            kept = np.divide(self._influence, shown, out=np.ones_like(shown), where=shown != 0)
+            return np.clip(1 - kept, 0.0, _ROUGH_LEVERAGE) * self.mass[:, None]
         functional, weights = self.weighting.functional, self.weighting.weights(self.mass)
         if (own := functional.leverage(weights, self.fitted.value)) is None:
             if functional.samples is None:
@@ -224,7 +251,7 @@ class FunctionalProfile(Profile):
             own = weights
         if clusters is not None:
             own = np.bincount(clusters[clusters >= 0], own[clusters >= 0])
-            own = np.minimum(own, 0.75)  # A sum of rows' leverages overstates their cluster's.
+            own = np.minimum(own, _ROUGH_LEVERAGE)
         elif self.weighting.pooling is not None:
             return None
         return own[:, None]

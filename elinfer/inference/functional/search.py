@@ -18,8 +18,9 @@ from elinfer.arrays import Array
 from elinfer.inference.options import Options
 from elinfer.program.batch import solve_batch
 
-_STEPS_PER_STAGE, _STEPS_IN_ALL = 40, 400
-_SHORTEST_STAGE = 1e-3
+_STEPS_PER_STAGE, _STEPS_IN_ALL = 60, 500
+# A stage is given up after so many steps without progress, and the search if stages get so short.
+_PATIENCE, _SHORTEST_STAGE = 20, 3e-3
 # While the error falls this fast, acceleration is not worth its extra solve.
 _FAST = 0.05
 _MEMORY = 5
@@ -114,6 +115,7 @@ class Search:
         history: list[tuple[Array, Array]] = []
         last_error = least_error = math.inf
         is_plain = is_on_edge = False
+        idle, best, sign = 0, -math.inf, 1 if self.seeks_end else -1
         for _ in range(_STEPS_PER_STAGE):
             self._steps_left -= 1
             if trial is None or (tangent := self.touch(trial.mass, self._near)) is None:
@@ -127,6 +129,14 @@ class Search:
                 # The step just taken has shrunk the error again, about as the one before did.
                 if error * (min(3 * error / last_error, 1.0) if is_plain else 1.0) <= allowed:
                     return following
+            # While the weights leave a saddle the error grows, but the answer keeps improving.
+            merit = -math.inf if following is None else sign * following.answer
+            idle, best = (
+                0 if error < 0.9 * least_error or merit > best else idle + 1,
+                max(best, merit),
+            )
+            if idle == _PATIENCE:
+                return None
             history = [*history[-_MEMORY:], (trial.rows, tangent.rows)]
             edge = None
             if following is not None and error > least_error / 2:

@@ -63,13 +63,15 @@ class Weighting:
 
     def _differences(self, mass: Array, value: Array, step: float) -> Array:
         """Add a little mass to one unit after another. Units without any keep none."""
-        moved, total = mass.copy(), mass.sum()
-        values = np.tile(value, (len(mass), 1))
+        total, values = mass.sum(), np.tile(value, (len(mass), 1))
+        shares, added = mass / (total * (1 + step)), step / (1 + step)
+        are_weights = self.pooling is None and self.functional.samples is None
+        evaluate = self.functional.value if are_weights else self.value
+        stop_if_cancelled()
         for unit in np.flatnonzero(mass).tolist():
-            stop_if_cancelled()
-            moved[unit] += step * total
-            values[unit] = self.value(moved, value)
-            moved[unit] = mass[unit]
+            moved = shares.copy()
+            moved[unit] += added
+            values[unit] = evaluate(moved, value)
         slopes = (values - value) / step
         return slopes - mass @ slopes / total
 

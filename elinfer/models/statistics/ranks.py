@@ -27,6 +27,8 @@ class Ranks:
 class Gini(Functional):
     """Half the mean distance between two rows, over the mean."""
 
+    is_jackknifed = True
+
     def __init__(self, x: Array) -> None:
         self.x, self.ranks = x, Ranks(x)
         self.bounds = 0.0, 1.0 if x.min() >= 0 else np.inf
@@ -95,7 +97,7 @@ class TrimmedMean(Functional):
 class Spearman(Functional):
     """The correlation of two columns' mid-ranks."""
 
-    bounds = -1.0, 1.0
+    bounds, is_jackknifed = (-1.0, 1.0), True
 
     def __init__(self, x: Array, y: Array) -> None:
         self.x, self.y = Ranks(x), Ranks(y)

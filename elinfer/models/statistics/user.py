@@ -32,7 +32,7 @@ _MOST_SINGLE_ROWS, _GROUPS, _MOST_UNITS = 5000, 2000, 20_000
 class UserStatistic(Functional):
     """statistic(data, weights), for one sample or for a tuple of them."""
 
-    is_thread_safe = False
+    is_jackknifed, is_thread_safe = True, False
 
     def __init__(
         self, statistic: Function, gradient: Function | None, data: Any, samples: Array | None
