@@ -119,6 +119,8 @@ def test_paired_areas_have_delongs_covariance():
     marked = elinfer.auc(
         pd.concat([cases, controls], ignore_index=True), positive=np.arange(65) < 40
     )
+    table = pd.concat([cases.assign(ill=True), controls.assign(ill=False)])
+    np.testing.assert_allclose(elinfer.auc(table, positive="ill").bse, fit.bse)
     np.testing.assert_allclose(marked.pairwise().lower, fit.pairwise().lower)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
-from elinfer.data.columns import check_aligned
+from elinfer.data.columns import as_frame, check_aligned, column_of
 from elinfer.data.sample import Sample, as_matrix
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError, listed
@@ -143,7 +143,7 @@ def auc(x: Any, y: Any = None, *, positive: Any = None, **options: Unpack[Keywor
     x, y : array_like or data frame
         The scores of the positive cases, and of the negative ones. Each column gets an area, and
         `Fit.pairwise` or `Fit.test` gives their paired differences.
-    positive : array_like of bool, optional
+    positive : array_like of bool, or a column's name, optional
         In place of `y`: `x` holds all rows, and this says which are positive. A survey design and
         blocks need this form.
     **options
@@ -193,6 +193,12 @@ def _two_classes(x: Any, y: Any, call: Call) -> tuple[Sample, Array]:
 def _marked(x: Any, positive: Any, call: Call) -> tuple[Sample, Array]:
     import pandas as pd
 
+    if isinstance(positive, str):
+        frame = as_frame(x, "x")
+        x, positive = (
+            frame.drop(columns=positive, errors="ignore"),
+            column_of(frame, positive, "positive"),
+        )
     (scores, labels), (marks, _) = as_matrix(x, "x"), as_matrix(positive, "positive")
     if marks.shape != (scores.shape[0], 1):
         raise InputError(f"positive needs one value for each of {scores.shape[0]} rows")
