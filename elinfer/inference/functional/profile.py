@@ -21,9 +21,9 @@ from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.sampling.order import Distinct
 
-# In standard errors. Differences in more than `_CHEAP` units are costly, and so stop sooner. The
-# last is still far below the Monte Carlo error of a bootstrap.
-_TOLERANCE, _DIFFERENCES_TOLERANCE, _COSTLY_TOLERANCE, _RESAMPLE_TOLERANCE = 1e-9, 1e-6, 1e-4, 5e-3
+# In standard errors, with a gradient and with differences. Steps cost more with many units, and so
+# stop sooner. A resample's tolerance is still far below the Monte Carlo error of a bootstrap.
+_TOLERANCES, _COSTLY_TOLERANCES, _RESAMPLE_TOLERANCE = (1e-9, 1e-6), (1e-6, 1e-4), 5e-3
 _CHEAP = 300
 _ROUNDING = 1e-15
 # A search that stops this many standard errors short of a bound has run into it.
@@ -156,8 +156,8 @@ class FunctionalProfile(Profile):
         is_exact = self.weighting.functional.step is None and "cvxpy" not in self.options.solver
         sizes = np.abs(self._slopes) @ np.abs(self.fitted.value) + np.abs(self.estimate)
         rounding = 10 * _ROUNDING * math.sqrt(self.n) * np.max(sizes @ np.abs(self._basis))
-        inexact = _DIFFERENCES_TOLERANCE if len(self.mass) <= _CHEAP else _COSTLY_TOLERANCE
-        return max(_TOLERANCE if is_exact else inexact, float(rounding))
+        exact, inexact = _TOLERANCES if len(self.mass) <= _CHEAP else _COSTLY_TOLERANCES
+        return max(exact if is_exact else inexact, float(rounding))
 
     def _search(self, offset: Array, goal: float | None = None) -> tuple[Outcome, float]:
         """Search for an offset or, along it, for an end. Also return its length in errors."""

@@ -201,7 +201,7 @@ class Search:
             # By the envelope theorem, this is the derivative of the statistic's root.
             slope = trial.multiplier @ self.direction * trial.mass.sum() / max(trial.answer, 1e-300)
             miss = goal - trial.answer
-            if slope > 0 and abs(miss) <= 0.1 * math.sqrt(self.tolerance) * goal:
+            if slope > 0 and abs(miss) <= math.sqrt(self.tolerance) * goal:
                 return trial._replace(answer=distance + miss / slope)
             inner, outer = (distance, outer) if miss > 0 or slope <= 0 else (inner, distance)
             near, step = trial, distance + (miss / slope if slope > 0 else goal)
