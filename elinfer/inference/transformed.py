@@ -9,7 +9,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference import contrasts
-from elinfer.inference.contrasts import Smooth, selector
+from elinfer.inference.contrasts import Contrast, Smooth, selector
 from elinfer.inference.fit import Fit
 from elinfer.inference.profile import involves
 from elinfer.inference.proportions.profile import ProportionProfile
@@ -23,7 +23,7 @@ class TransformedFit(Fit):
     """An output that is a monotone function of one parameter has that parameter's tests."""
 
     _source: Fit
-    _function: Smooth
+    _function: Contrast
 
     @cached_property
     def _slopes(self) -> Array:

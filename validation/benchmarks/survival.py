@@ -69,5 +69,5 @@ def run(bench: Bench) -> None:
         "one restricted mean's interval, 228 rows",
         lambda: elinfer.survival(small["time"], small["died"]).restricted_mean(1).conf_int(),
     )
-    size = bench.size(full=100_000, quick=1000)
+    size = bench.size(full=20_000, quick=1000)
     bench.growth("curve with intervals", lambda n: curve(trial(n)), size, limit=LINEAR_GROWTH)

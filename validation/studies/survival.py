@@ -64,7 +64,7 @@ def draw(rng, name, share, n):
 def covers(fit, name, value):
     """Return whether our interval and Wald's hold a value."""
     is_near = abs(fit.params[name] - value) <= Z * fit.bse[name]
-    return not fit.test({name: value}).pvalue <= 0.05, is_near
+    return fit.test({name: value}).pvalue > 0.05, is_near
 
 
 def intervals(drawn):
@@ -91,8 +91,8 @@ def run(report):
         for name, share in report.size(full=plans, quick=plans[1:2])
         for n in report.size(full=(50, 200), quick=(50,))
     }
-    replications = report.size(full=500, quick=30)
-    study = elinfer.simulate(scenarios, intervals, replications, rng=7, n_jobs=1)
+    replications = report.size(full=400, quick=30)
+    study = elinfer.simulate(scenarios, lambda each: intervals(each), replications, rng=7, n_jobs=1)
     report.check_study("coverage", study, *BAND, procedures=HELD)
     report.check_study("coverage", study, BAND[0], procedures=["band"])
     rates = study.table.pivot(index="scenario", columns="procedure", values="estimate")

@@ -107,7 +107,7 @@ def band_of(curves: Curves, alpha: float, start: Any, end: Any, time_name: Any) 
     stretches = []
     for number, group in enumerate(curves.groups):
         # After the last event nothing limits the curve's fall, and at zero it has no variance.
-        last = min(np.count_nonzero(group.survival > 0), len(group.times) - 1)
+        last = min(int(np.count_nonzero(group.survival > 0)), len(group.times) - 1)
         cuts = np.clip(group.times[1 : last + 1], low, high)
         steps = np.flatnonzero(cuts[1:] > cuts[:-1])
         if not len(steps):

@@ -49,7 +49,7 @@ class SurvivalCurve(Frozen):
     @property
     def n_events(self) -> int:
         """The number of events among them."""
-        return round(self._curves.rows.counts @ self._curves.rows.event)
+        return round(float(self._curves.rows.counts @ self._curves.rows.event))
 
     @property
     def n_dropped(self) -> int:
@@ -248,7 +248,7 @@ class SurvivalCurve(Frozen):
         groups = self._curves.groups
         return {
             "rows": [round(each.counts.sum()) for each in groups],
-            "events": [round(each.counts @ each.event) for each in groups],
+            "events": [round(float(each.counts @ each.event)) for each in groups],
             "followed to": [each.end for each in groups],
         }
 
