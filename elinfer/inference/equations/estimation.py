@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError, InputError
@@ -177,7 +178,8 @@ def estimate(
 ) -> Estimate:
     """Minimize the statistic from some consistent estimates, and from wherever rivals may lie.
 
-    A model that comes with a user's guess can have any shape, so it is searched from afar.
+    A model that comes with a user's guess can have any shape, and so can one that the data
+    reject. Both are searched from afar.
     """
     is_local = isinstance(objective, MemoryObjective)
     form = objective.local().model.linear_form() if is_local else None
@@ -212,9 +214,9 @@ def estimate(
         )
     found = _minima(continuation, starts)
     continuation = _centred(objective, found, names)
-    for _ in range(_MOST_SEARCHES if guesses is not None and is_local else 0):
-        assert guesses is not None
-        others = minima.from_afar(continuation, guesses)
+    misfit = special.chdtrc(max(objective.n_conditions - len(theta), 1), found.statistics[0])
+    for _ in range(_MOST_SEARCHES if is_local and (guesses is not None or misfit < 0.01) else 0):
+        others = minima.from_afar(continuation, starts if guesses is None else guesses)
         lowest, found = (
             found.statistics[0],
             State(*map(np.concatenate, zip(found, others, strict=True))),
