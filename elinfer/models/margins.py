@@ -155,13 +155,13 @@ def _number(value: Any, where: str) -> float:
     return float(value)
 
 
-def as_shares(margin: KnownMargin, role: str, advice: str = "") -> KnownMargin:
+def as_shares(margin: KnownMargin, role: str) -> KnownMargin:
     """Check that a category's shares sum to one, and remove the rounding."""
     if not margin.is_categorical:
         return margin
     total = margin.values.sum()
     if abs(total - 1) > SUM_TOLERANCE:
-        message = f"{role}: the shares of {margin.name!r} sum to {total:.9g}, not 1{advice}"
+        message = f"{role}: the shares of {margin.name!r} sum to {total:.9g}, not 1"
         raise MarginError(message, [margin.name])
     return margin.with_values(margin.values / total)
 

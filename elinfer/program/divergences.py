@@ -229,7 +229,7 @@ class Logit(Divergence, BuiltIn):
     Parameters
     ----------
     low, high : float
-        The bounds, with ``low < 1 < high``.
+        The bounds. Only `reweight` takes ones that do not enclose 1, such as 1 and 4.
 
     Examples
     --------
@@ -242,8 +242,13 @@ class Logit(Divergence, BuiltIn):
     high: float
 
     def __post_init__(self) -> None:
-        if not -math.inf < self.low < 1 < self.high < math.inf:
-            raise InputError(f"Logit needs finite low < 1 < high, got {self.low} and {self.high}")
+        if not -math.inf < self.low < self.high < math.inf:
+            raise InputError(f"Logit needs finite low < high, got {self.low} and {self.high}")
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether the base weights themselves lie strictly within the bounds."""
+        return self.low < 1 < self.high
 
     @property
     def name(self) -> str:
@@ -313,6 +318,11 @@ def as_divergence(choice: DivergenceLike) -> Divergence:
                 "a Cressie–Read α, or a Divergence"
             )
         return _BY_NAME[choice.lower()]
+    if isinstance(choice, Logit) and not choice.is_centred:
+        raise InputError(
+            f"{choice.name} bounds weights whose average is 1, so it needs low < 1 < high; other "
+            "bounds are for reweighting design weights to a population of another size"
+        )
     if isinstance(choice, Divergence):
         if not isinstance(choice, BuiltIn):
             _check_definition(choice)

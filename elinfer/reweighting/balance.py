@@ -20,6 +20,9 @@ def balance_table(weighting: Weighting, size: float) -> Any:
     posed = weighting.posed
     units = np.where(posed.targets.of_kind("totals"), size, 1.0)
     stages = {"target": posed.goal, "before": posed.moments.mean, "after": weighting.outcome.sums}
+    if posed.encoding.keeps_gaps:  # Show the values of the rows that have one.
+        for stage, weights in (("before", posed.mass), ("after", weighting.shares)):
+            stages[stage] = posed.goal + (stages[stage] - posed.goal) / posed.answered(weights)
     table = {name: units * (values + posed.encoding.origin) for name, values in stages.items()}
     for name, stage in zip(_DIFFERENCES, ("before", "after"), strict=True):
         table[name] = (stages[stage] - posed.goal) / posed.scales

@@ -159,12 +159,13 @@ class RakedSurvey(Survey):
         targets_from: TargetSample | None = None,
         sized_by: Stages | None = None,
         replicates: Replicates | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
         """`sized_by` is the sample that estimated the population's size, if one did."""
         self.weightings = weightings
         self.targets_from, self.sized_by = targets_from, sized_by
         self.is_signed = weightings[0].problem.divergence.weight_range[0] < 0
-        notes = [_RELAXED] if any(each.penalty is not None for each in weightings) else []
+        notes = [*notes, *[_RELAXED] * any(each.penalty is not None for each in weightings)]
         if count := sum(each.outcome.n_negative for each in weightings):
             notes.append(f"Negative weights: {count:,}. Raking or bounds would prevent them.")
         self.notes = tuple(notes)
@@ -202,7 +203,8 @@ class RakedSurvey(Survey):
             is_target = sample is not None and arm.posed.mass is sample.mass
             corrected = plain if is_target else exact.corrected(residuals)
             influences[self.stages].append(Influence(plain, corrected))
-            slopes.append(residuals.slopes[arm.posed.targets.of_kind("reference")])
+            responses = residuals.slopes * arm.posed.answered(arm.shares)[:, None]
+            slopes.append(responses[arm.posed.targets.of_kind("reference")])
         if sample is not None:
             influences.setdefault(sample.stages, []).append(
                 sample.influence(np.sum(slopes, axis=0))

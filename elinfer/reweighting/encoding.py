@@ -9,10 +9,11 @@ import pandas as pd
 from elinfer.arrays import Array, Matrix
 from elinfer.data.dataset import Chunk, Dataset, Reader
 from elinfer.data.sample import numbers
-from elinfer.models.margins import UNLISTED, KnownMargin, check_categories
+from elinfer.models.margins import MISSING, UNLISTED, KnownMargin, check_categories
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
 from elinfer.resources import require_memory, thread_map
+from elinfer.reweighting.households import Households
 from elinfer.reweighting.targets import Targets
 
 # Up to this many columns for each stored value of a row, dense products are the faster ones.
@@ -32,10 +33,19 @@ class Encoding:
     """Reads a column for each number, and an indicator for each category, less `origin`.
 
     Numbers are measured from their targets, so that no later sum loses digits to a large offset.
+    With `keeps_gaps`, a missing value stands at its target, which then holds among the other rows.
     """
 
-    def __init__(self, targets: Targets, head: Any, complete: Reader) -> None:
+    def __init__(
+        self,
+        targets: Targets,
+        head: Any,
+        complete: Reader,
+        keeps_gaps: bool = False,
+        households: Households | None = None,
+    ) -> None:
         self.margins, self._complete = targets.margins, complete
+        self.keeps_gaps, self.households = keeps_gaps and bool(self.margins), households
         self._codes = [Codes(margin) for margin in self.margins]
         self._starts = np.cumsum([0, *(len(margin.values) for margin in self.margins)])
         self.width = int(self._starts[-1])
@@ -52,7 +62,17 @@ class Encoding:
         self.origin = np.where(is_raw, 0.0, targets.values)
 
     def __call__(self, chunk: Chunk) -> Matrix:
-        return self._sparse(chunk) if self.is_sparse else self._dense(chunk)
+        matrix = self._sparse(chunk) if self.is_sparse else self._dense(chunk)
+        return matrix if self.households is None else self.households.averaged(matrix)
+
+    def gaps(self, chunk: Chunk) -> list[Array]:
+        """Say for each margin which rows lack its variable."""
+        return [self._lacks(codes, chunk) for codes in self._codes]
+
+    def _lacks(self, codes: Codes, chunk: Chunk) -> Array:
+        if codes.margin.is_categorical:
+            return chunk[codes] == MISSING
+        return chunk.frame[codes.margin.columns[0]].isna().to_numpy()
 
     def _dense(self, chunk: Chunk) -> Array:
         require_memory(len(chunk), self.width, "the margins' columns", copies=2)
@@ -66,6 +86,9 @@ class Encoding:
             else:
                 values = numbers(chunk.frame, margin.columns[0], "margins")
             np.subtract(values, self.origin[span, None], out=columns[span])
+            if self.keeps_gaps:
+                at_target = margin.values - self.origin[span]
+                columns[span, self._lacks(codes, chunk)] = at_target[:, None]
         columns[:, ~chunk[self._complete]] = 0.0
         return columns.T
 
@@ -79,8 +102,14 @@ class Encoding:
                 entries.append((np.ones(len(rows)), rows, start + chunk[codes][rows]))
             else:
                 values = numbers(chunk.frame, margin.columns[0], "margins") - self.origin[start]
-                rows = np.flatnonzero(is_complete & (values != 0))
+                rows = np.flatnonzero(is_complete & (np.abs(values) > 0))
                 entries.append((values[rows], rows, np.full(len(rows), start)))
+            if self.keeps_gaps:
+                rows = np.flatnonzero(is_complete & self._lacks(codes, chunk))
+                own = start + np.arange(len(margin.values))
+                require_memory(len(rows), len(own), f"the rows that lack {margin.name!r}", copies=6)
+                at_target = np.tile(margin.values - self.origin[own], len(rows))
+                entries.append((at_target, np.repeat(rows, len(own)), np.tile(own, len(rows))))
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
         return csr_array((values, (rows, columns)), shape=(len(chunk), self.width))
 

@@ -84,6 +84,16 @@ class Problem:
         rounding = 1e-15 * np.max(np.abs(self.encoding.origin) / self.scales, initial=0.0)
         return (TOLERANCE + min(rounding, 1e-4)) * self.scales
 
+    def answered(self, weights: Reader) -> Array:
+        """Return for each target the share of some weights on the rows that have its variable."""
+        encoding = self.encoding
+        if not encoding.keeps_gaps:
+            return np.ones(encoding.width)
+        total, lacking = self.table.fold(
+            lambda c: (c[weights].sum(), np.array([c[weights] @ gap for gap in encoding.gaps(c)]))
+        )
+        return self.targets.each(1 - lacking / total)
+
     @cached_property
     def everything(self) -> Array:
         return np.arange(self.encoding.width)

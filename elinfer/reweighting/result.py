@@ -38,6 +38,8 @@ class Reweighting(SurveyDesign):
 
     status = Status.OPTIMAL
     _survey: RakedSurvey
+    #: Whether the design weights were taken on their own scale, not on the population's.
+    _is_absolute: bool = False
 
     @property
     def _weighting(self) -> Weighting:
@@ -57,11 +59,7 @@ class Reweighting(SurveyDesign):
     def ratio_range(self) -> tuple[float, float]:
         """The extreme ratios of a weight to its design weight or, without one, to the average."""
         weighting = self._weighting
-        factor = (
-            self._survey.size / weighting.posed.moments.total
-            if self._survey.stages.has_weights
-            else 1.0
-        )
+        factor = self._survey.size / weighting.posed.moments.total if self._is_absolute else 1.0
         return float(weighting.outcome.lowest * factor), float(weighting.outcome.highest * factor)
 
     @property
@@ -93,6 +91,9 @@ class Reweighting(SurveyDesign):
         facts = {**report.facts, "divergence": self.divergence}
         facts |= {} if self.penalty is None else {"penalty": repr(self.penalty)}
         base = "design weight" if self._survey.stages.has_weights else "average"
+        base = (
+            f"scaled {base}" if self._survey.stages.has_weights and not self._is_absolute else base
+        )
         facts[f"weight / {base}"] = "{:.4g} to {:.4g}".format(*self.ratio_range)
         tables = [printable(self.balance)] if self._weighting.posed.encoding.width else []
         return replace(report, title="Weights", facts=facts, tables=tables)

@@ -10,11 +10,13 @@ from elinfer.data.dataset import Dataset, Reader
 from elinfer.errors import InputError, listed
 from elinfer.inference.options import check_options
 from elinfer.models.margins import MarginError
-from elinfer.program.divergences import Divergence, DivergenceLike, Logit
+from elinfer.program.divergences import DivergenceLike, Logit
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.resources import single_threaded_blas
+from elinfer.reweighting.bounds import capped, check_cap, with_bounds_restated
 from elinfer.reweighting.design import RakedSurvey
 from elinfer.reweighting.encoding import Encoding
+from elinfer.reweighting.households import Households
 from elinfer.reweighting.problem import Problem
 from elinfer.reweighting.reference import EstimatedTargets, fields_of, keys_of
 from elinfer.reweighting.result import Reweighting
@@ -37,6 +39,9 @@ def reweight(
     design_weights: Any = None,
     divergence: DivergenceLike = "et",
     penalty: Penalty | None = None,
+    scale_design_weights: bool = False,
+    max_weight: float | None = None,
+    households: Any = None,
     clusters: Any = None,
     strata: Any = None,
     fpc: Any = None,
@@ -74,12 +79,22 @@ def reweight(
     penalty : Penalty, optional
         Relaxes the margins, whose misses are measured in standard deviations. ``Ridge()`` takes
         the number of targets over the number of rows as its ρ.
+    scale_design_weights : bool
+        First scale the design weights to the population, as those with a mean of 1 need. That
+        changes what bounds and `ratio_range` refer to, and nothing else.
+    max_weight : float, optional
+        A cap on the weights themselves. The margins are still met.
+    households : column name or array_like, optional
+        Rows with the same label get the same weight. They are the clusters, unless others or
+        replicate weights are given.
     clusters, strata, fpc, replicate_weights, replicate_scale, single_unit : optional
         How the sample was drawn, as in `survey_design`. Each replicate is reweighted too.
     rescale : bool
-        Scale each category's values to the common sum, as rounded tables and percentages need.
-    missing : {"raise", "drop"}
+        Scale percentages, and tables whose sums differ by rounding, to the common sum. A note
+        says what was scaled. Sums that differ by more are still refused.
+    missing : {"raise", "drop", "keep"}
         What to do with rows that lack a margin or a part of the design. Dropped rows get weight 0.
+        With ``"keep"``, each mean or share is met among the rows that have its variable.
     solver : {"auto", "newton", "cvxpy-dual", "cvxpy-primal"}
         As in `solve`.
     subsample : int, optional
@@ -105,29 +120,58 @@ def reweight(
     >>> result.weights.round(6)
     array([2., 6., 2., 2.])
     """
-    options = check_options(
-        survey_divergence(divergence), as_penalty(penalty), solver=solver, rng=rng
-    )
+    if missing not in ("raise", "drop", "keep"):
+        raise InputError(f"missing must be 'raise', 'drop' or 'keep', got {missing!r}")
+    keeps_gaps, missing = missing == "keep", "drop" if missing == "drop" else "raise"
+    is_absolute = (design_weights is not None or fpc is not None) and not scale_design_weights
+    # Bounds on design weights need not enclose 1: they are restated before a solver sees them.
+    is_restated = is_absolute and isinstance(divergence, Logit)
+    chosen: Any = divergence if is_restated else survey_divergence(divergence)
+    options = check_options(penalty=as_penalty(penalty), solver=solver, rng=rng)
+    options = options._replace(divergence=chosen)
     table = Dataset(data).thinned(subsample, options.generator())
     targets = stated_targets(table.head, totals, means, population, rescale)
     estimated = _estimated_targets(table, reference, columns, missing, single_unit)
     if estimated is not None:
         targets = targets.extended(estimated.margins, "reference")
+    if keeps_gaps and not targets.has_size:
+        raise InputError("missing='keep' with nothing but totals of numbers needs population=")
+    needed = [] if keeps_gaps else fields_of(table, targets.margins, "data")
+    if households is not None:
+        if table.is_tall or table.drawn_from:
+            raise InputError("households needs all the data in memory, and takes no subsample")
+        needed.append(table.field(households, "households"))
+        clusters = households if clusters is None and replicate_weights is None else clusters
     design = Stages(
-        table, fields_of(table, targets.margins, "data"), missing, design_weights=design_weights,
+        table, needed, missing, design_weights=design_weights,
         clusters=clusters, strata=strata, fpc=fpc, single_unit=single_unit,
     )  # fmt: skip
-    encoding = Encoding(targets, table.head, design.complete)
+    sharing = None if households is None else Households(design, needed[-1])
+    encoding = Encoding(targets, table.head, design.complete, keeps_gaps, sharing)
     problem = Problem(table, targets, encoding, design.weights, options.divergence)
     replicates = replicates_of(design, replicate_weights, replicate_scale, fpc)
+
+    if max_weight is not None:
+        check_cap(max_weight, problem)
 
     def solved(problem: Problem) -> tuple[Weighting, float, Stages | None]:
         # Passes over the rows have their own threads, and BLAS's would spin beside them.
         with single_threaded_blas() if encoding.width <= _FEW_TARGETS else nullcontext():
             size, sized_by = _population(problem, design, estimated)
-            if isinstance(problem.divergence, Logit) and design.has_weights:
-                problem = _with_bounds_on_design_weights(problem, problem.divergence, size)
-            return find_weights(problem, options.penalty, solver), size, sized_by
+            if sharing is not None:
+                sharing.check(problem.mass)
+            bounded_sum = size if is_absolute else problem.moments.total
+
+            def solve(posed: Problem) -> Weighting:
+                return find_weights(
+                    with_bounds_restated(posed, bounded_sum), options.penalty, solver
+                )
+
+            weighting = (
+                solve(problem) if max_weight is None else capped(problem, solve, max_weight, size)
+            )
+            _check_answers(weighting)
+            return weighting, size, sized_by
 
     def raked(weights: Reader) -> Reader:
         if table.fold(lambda chunk: ((weights(chunk) < 0).sum(),))[0]:
@@ -138,9 +182,9 @@ def reweight(
     weighting, size, sized_by = solved(problem)
     survey = RakedSurvey(
         design, [weighting], size, estimated.sample if estimated else None, sized_by,
-        replicates and replicates.mapped(raked),
+        replicates and replicates.mapped(raked), [*targets.notes, *_note_on_gaps(problem)],
     )  # fmt: skip
-    return Reweighting(_survey=survey, _options=options)
+    return Reweighting(_survey=survey, _options=options, _is_absolute=is_absolute)
 
 
 def _estimated_targets(
@@ -167,18 +211,21 @@ def _population(
     return problem.moments.total, design if is_estimate else None
 
 
-def _with_bounds_on_design_weights(problem: Problem, bounds: Logit, size: float) -> Problem:
-    """Restate the bounds for design weights that have been scaled to the population."""
-    total = problem.moments.total
-    if not total > 0 or np.isclose(total, size, rtol=1e-14, atol=0):
-        return problem
-    if not bounds.low * total < size < bounds.high * total:
-        nearest = float(np.clip(size, bounds.low * total, bounds.high * total))
-        raise MarginError(
-            f"no weights meet the {listed(['population'])} of {size:.10g} within the bounds: the "
-            f"design weights sum to {total:.10g}, so the nearest that they get is {nearest:.10g}",
-            ["population"],
-            {"population": nearest},
+def _check_answers(weighting: Weighting) -> None:
+    """Rows without a value meet any target, so they must not be all that has weight."""
+    targets = weighting.posed.targets
+    if (is_void := weighting.posed.answered(weighting.shares) < 1e-6).any():
+        names = dict.fromkeys(
+            targets.each([each.name for each in targets.margins])[is_void].tolist()
         )
-    scaled: Divergence = Logit(bounds.low * total / size, bounds.high * total / size)
-    return replace(problem, divergence=scaled)
+        raise MarginError(f"no weights meet {listed(names)} among the rows with a value", names)
+
+
+def _note_on_gaps(problem: Problem) -> list[str]:
+    encoding, mass = problem.encoding, problem.mass
+    if not encoding.keeps_gaps:
+        return []
+    (counts,) = problem.table.fold(lambda c: (np.sum(encoding.gaps(c) & (c[mass] > 0), axis=1),))
+    shown = [f"{m.name!r} {n:,}" for m, n in zip(encoding.margins, counts, strict=True) if n]
+    note = f"Margins hold among the rows with a value. Rows without one: {', '.join(shown)}."
+    return [note] if shown else []

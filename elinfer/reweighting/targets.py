@@ -1,6 +1,6 @@
 """From stated totals, means and a population size to targets for each member."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError, TooLargeError
-from elinfer.models.margins import SUM_TOLERANCE, KnownMargin, MarginError, as_shares, parse_margins
+from elinfer.models.margins import KnownMargin, parse_margins
+from elinfer.reweighting.rounding import Sum, check_shares, common_sum
 
 MAX_TARGETS = 10_000
-_RESCALE = "; if that is rounding, or they are percentages, pass rescale=True"
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Targets:
     #: For each margin: "totals", "means" or "reference".
     kinds: list[str]
     population: float | None = None
+    #: What was done to the values as they were stated.
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if (count := sum(len(margin.values) for margin in self.margins)) > MAX_TARGETS:
@@ -64,7 +66,7 @@ class Targets:
         if len(set(keys)) < len(keys):
             twice = next(each for i, each in enumerate(joined) if keys[i] in keys[:i])
             raise InputError(f"the margin {twice.name!r} is given twice")
-        return Targets(joined, [*self.kinds, *[kind] * len(margins)], self.population)
+        return replace(self, margins=joined, kinds=[*self.kinds, *[kind] * len(margins)])
 
 
 def stated_targets(head: Any, totals: Any, means: Any, population: Any, rescale: bool) -> Targets:
@@ -73,17 +75,22 @@ def stated_targets(head: Any, totals: Any, means: Any, population: Any, rescale:
     if population is not None and not (is_number and 0 < population < np.inf):
         raise InputError(f"population must be a positive number, got {population!r}")
     counted, averaged = _parsed(head, totals, "totals"), _parsed(head, means, "means")
-    population = _common_sum(counted, population, rescale)
-    if population is not None:
+    stated = [] if population is None else [Sum.of("population", np.array([float(population)]))]
+    notes: list[str] = []
+    if sums := stated + _sums(counted):
+        population, notes = common_sum(sums, rescale, bool(stated))
         counted = [
             _normalized(each) if each.is_categorical else each.with_values(each.values / population)
             for each in counted
         ]
-    averaged = [
-        _normalized(each) if rescale and each.is_categorical else as_shares(each, "means", _RESCALE)
-        for each in averaged
-    ]
-    return Targets(counted, ["totals"] * len(counted), population).extended(averaged, "means")
+    notes += check_shares(_sums(averaged), rescale)
+    averaged = [_normalized(each) if each.is_categorical else each for each in averaged]
+    targets = Targets(counted, ["totals"] * len(counted), population, tuple(notes))
+    return targets.extended(averaged, "means")
+
+
+def _sums(margins: list[KnownMargin]) -> list[Sum]:
+    return [Sum.of(each.name, each.values) for each in margins if each.is_categorical]
 
 
 def _normalized(margin: KnownMargin) -> KnownMargin:
@@ -101,21 +108,3 @@ def _parsed(head: Any, margins: Any, role: str) -> list[KnownMargin]:
             )
         margins = dict(zip(head.columns, margins, strict=True))
     return parse_margins(head, margins, role)
-
-
-def _common_sum(margins: list[KnownMargin], population: Any, rescale: bool) -> float | None:
-    sums = [] if population is None else [("population", population)]
-    sums += [(each.name, each.values.sum()) for each in margins if each.is_categorical]
-    if not sums:
-        return None
-    (first, size), *others = sums
-    differing = {name: s for name, s in others if abs(s - size) > SUM_TOLERANCE * size}
-    if differing and not rescale:
-        shown = ", ".join(f"{name!r} gives {s:.12g}" for name, s in list(differing.items())[:8])
-        raise MarginError(
-            f"the margins have different sums: {first!r} gives {size:.12g} but {shown}, so one is "
-            f"missed by at least {max(abs(s - size) for s in differing.values()):.6g}; correct "
-            f"them, or pass rescale=True to scale each to {size:.12g}",
-            [first, *differing],
-        )
-    return float(size)

@@ -48,12 +48,20 @@ class Shares:
     divergence: Divergence
     total: float
     gives_curvature: bool = False
+    #: The largest share. A row that has it does not respond to the targets.
+    ceiling: float = np.inf
 
     def __call__(self, chunk: Chunk) -> Array:
         mass = chunk[self.mass]
         scores = np.where(mass > 0, chunk[self.scores], 0.0)
         link = self.divergence.curvature if self.gives_curvature else self.divergence.weight
-        return mass * link(scores) / self.total
+        values = mass * link(scores) / self.total
+        if self.ceiling == np.inf:
+            return values
+        if not self.gives_curvature:
+            return np.minimum(values, self.ceiling)
+        shares = mass * self.divergence.weight(scores) / self.total
+        return np.where(shares < self.ceiling * (1 - 1e-8), values, 0.0)
 
 
 class Outcome(NamedTuple):
@@ -195,7 +203,7 @@ def _checked(
         offset -= float(problem.goal @ multiplier) if problem.targets.has_size else 0.0
     scores = Scores(problem.encoding, multiplier, offset)
     shares = Shares(problem.mass, scores, problem.divergence, problem.moments.total)
-    outcome = _measure(posed, shares)
+    outcome = measure(posed, shares)
     if problem.targets.has_size and abs((total := outcome.total) - 1) > 1e-14:
         shares = replace(shares, total=shares.total * total)
         outcome = Outcome(
@@ -205,10 +213,11 @@ def _checked(
     return Weighting(posed, problem, shares, outcome, columns, solution=solution)
 
 
-def _measure(posed: Problem, shares: Shares) -> Outcome:
+def measure(posed: Problem, shares: Shares) -> Outcome:
+    """Add up the shares, and compare them with the mass that was posed."""
     mass, total = posed.mass, posed.moments.total
 
-    def measure(chunk: Chunk) -> Outcome:
+    def of_chunk(chunk: Chunk) -> Outcome:
         weights, base = chunk[shares], chunk[mass]
         ratios = weights[base > 0] / base[base > 0] * total
         return Outcome(
@@ -216,7 +225,7 @@ def _measure(posed: Problem, shares: Shares) -> Outcome:
             int(np.sum(weights < 0)), ratios.min(initial=np.inf), ratios.max(initial=-np.inf),
         )  # fmt: skip
 
-    return posed.table.fold(measure, _join)
+    return posed.table.fold(of_chunk, _join)
 
 
 def _join(left: Outcome, right: Outcome) -> Outcome:

@@ -95,7 +95,7 @@ def test_margins_at_fault_are_named(people, options, words):
         ({"fpc": "age"}, "same throughout"),
         ({"fpc": 100}, "240 were sampled"),
         ({"columns": ["age"]}, "go together"),
-        ({"missing": "ignore"}, "'raise' or 'drop'"),
+        ({"missing": "ignore"}, "'drop' or 'keep'"),
         ({"means": {"village": dict.fromkeys(range(20_000), 5e-5)}}, "limit is 10,000"),
     ],
 )

@@ -1,0 +1,138 @@
+"""Bounds on the weights: on their ratios to the design weights, and on their size."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.dataset import Chunk
+from elinfer.errors import ConvergenceError, InputError
+from elinfer.models.margins import MarginError
+from elinfer.program.divergences import Logit
+from elinfer.reweighting.problem import Problem
+from elinfer.reweighting.weighting import Weighting, measure
+
+_MOST_ROUNDS, _ROUNDS_REMEMBERED = 200, 6
+#: The relative change of any weight below which the capped weights have settled.
+_SETTLED = 1e-9
+
+
+def with_bounds_restated(problem: Problem, size: float) -> Problem:
+    """Restate bounds on weight / mass for a mass that the solver scales to this size."""
+    bounds, total = problem.divergence, problem.moments.total
+    if not isinstance(bounds, Logit) or not total > 0:
+        return problem
+    if bounds.low * total < size < bounds.high * total:
+        scaled = Logit(bounds.low * total / size, bounds.high * total / size)
+        is_same = np.isclose(total, size, rtol=1e-14, atol=0)
+        return problem if is_same else replace(problem, divergence=scaled)
+    nearest = float(np.clip(size, bounds.low * total, bounds.high * total))
+    advice = ". If they are on another scale than the targets, pass scale_design_weights=True"
+    raise MarginError(
+        f"no weights meet the 'population' of {size:.10g} strictly within the bounds: the design "
+        f"weights sum to {total:.10g}, so the nearest that they get is {nearest:.10g}"
+        + advice
+        * bounds.is_centred,
+        ["population"],
+        {"population": nearest},
+    )
+
+
+def check_cap(max_weight: Any, problem: Problem) -> None:
+    is_number = isinstance(max_weight, Real) and not isinstance(max_weight, bool)
+    if not (is_number and 0 < max_weight < np.inf):
+        raise InputError(f"max_weight must be a positive number, got {max_weight!r}")
+    if problem.table.is_tall:
+        raise InputError("max_weight needs data in memory, or a subsample")
+    if not problem.targets.has_size:
+        raise InputError("max_weight with nothing but totals of numbers needs population=")
+
+
+@dataclass(frozen=True, eq=False)
+class _Given:
+    values: Array
+
+    def __call__(self, _: Chunk) -> Array:
+        return self.values
+
+
+def capped(
+    posed: Problem, solve: Callable[[Problem], Weighting], cap: float, size: float
+) -> Weighting:
+    """Return the weights min(cap, what the divergence gives) that meet the margins.
+
+    They are the plain weights of a problem in which the capped rows have less mass. Each round
+    solves that problem and lowers those masses anew, which for raking is Dykstra's algorithm.
+    Anderson's extrapolation over the last rounds cuts their number.
+    """
+    table, ceiling = posed.table, cap / size * (1 - 4e-16)
+    weighting, mass = solve(posed), table.fold(posed.mass)
+    _check_room(weighting, cap, size)
+    cuts, last = np.zeros(len(mass)), np.inf  # The logarithms of the masses' factors.
+    history: list[tuple[Array, Array]] = []
+    for _ in range(_MOST_ROUNDS):
+        free = table.fold(weighting.shares) * np.exp(-cuts)
+        wanted = np.log(ceiling / np.maximum(free, ceiling))
+        if (change := np.abs(wanted - cuts).max()) < _SETTLED:
+            shares = replace(weighting.shares, ceiling=ceiling)
+            return replace(weighting, posed=posed, shares=shares, outcome=measure(posed, shares))
+        if weighting.penalty is None and _is_out_of_reach(weighting, ceiling):
+            raise MarginError(
+                f"no weights meet the margins together under max_weight={cap:.10g}; raise it, "
+                "merge categories or relax the margins",
+                [margin.name for margin in posed.targets.margins],
+            )
+        # Far from the end, and after a setback, extrapolation misleads.
+        history = history[-_ROUNDS_REMEMBERED:] if change < min(last, 0.1) else []
+        history.append((wanted, wanted - cuts))
+        cuts, last = _extrapolated(history), change
+        lowered = _Given(mass * np.exp(cuts))
+        weighting = solve(replace(posed, mass=lowered, spreads=posed.scales))
+    raise ConvergenceError(
+        f"no weights were found under max_weight={cap:.10g}. It seems to leave the margins little "
+        "or no room; raise it"
+    )
+
+
+def _extrapolated(history: list[tuple[Array, Array]]) -> Array:
+    values, changes = map(np.array, zip(*history, strict=True))
+    mixture = np.linalg.lstsq(np.diff(changes, axis=0).T, changes[-1], rcond=1e-8)[0]
+    leap = np.clip(-mixture @ np.diff(values, axis=0), -1.0, 1.0)
+    return np.minimum(values[-1] + leap, 0.0)
+
+
+def _check_room(weighting: Weighting, cap: float, size: float) -> None:
+    """Refuse a population, or a category, with too few rows to carry its total."""
+    problem = weighting.problem
+    has_mass = problem.table.fold(problem.mass) > 0
+    places = [("population", "the population", size, int(has_mass.sum()))]
+    for margin in problem.targets.margins if weighting.penalty is None else ():
+        if (
+            margin.is_categorical
+            and (codes := margin.codes(problem.table.head)[has_mass]).min() >= 0
+        ):
+            counts = np.bincount(codes, minlength=len(margin.values))
+            cells = zip(margin.labels, margin.values * size, counts, strict=True)
+            places += [(margin.name, *cell) for cell in cells if cell[2]]
+    name, label, total, count = max(places, key=lambda place: place[2] / place[3])
+    if total > cap * count * (1 + 1e-12):
+        raise MarginError(
+            f"no weights meet the margin {name!r} under max_weight={cap:.10g}: {label} has "
+            f"{count:,} rows for a total of {total:.10g}, an average of {total / count:.6g}",
+            [name],
+            {name if name == "population" else label: cap * count},
+        )
+
+
+def _is_out_of_reach(weighting: Weighting, ceiling: float) -> bool:
+    """Whether filling the highest scores first still leaves their mean below the targets'."""
+    problem, scores = weighting.problem, weighting.shares.scores
+    if problem.divergence.weight_range[0] < 0:
+        return False
+    values = np.sort(problem.table.fold(scores)[problem.table.fold(problem.mass) > 0])[::-1]
+    shares = np.clip(1 - ceiling * np.arange(len(values)), 0.0, ceiling)
+    needed = problem.goal @ scores.multiplier + scores.offset
+    return bool(shares @ values < needed - 1e-8 * (1 + np.ptp(values)))
