@@ -69,6 +69,7 @@ from .program.penalties import Penalty as Penalty
 from .program.penalties import Ridge as Ridge
 from .program.solution import Solution as Solution
 from .program.status import Status as Status
+from .reweighting.balancing import Balancing as Balancing
 from .reweighting.effects import TreatmentEffect as TreatmentEffect
 from .reweighting.effects import treatment_effect as treatment_effect
 from .reweighting.reference import Reference as Reference

@@ -47,7 +47,7 @@ def printable(balance: Any) -> Table:
     return Table(list(shown.index), {name: shown[name].to_numpy() for name in shown})
 
 
-def plot_balance(balance: Any, ax: Any) -> Any:
+def plot_balance(balance: Any, ax: Any, label: str = "difference from the target") -> Any:
     """Draw each standardized difference before and after, the largest first."""
     if not len(balance):
         raise InputError("there are no margins to plot")
@@ -62,8 +62,8 @@ def plot_balance(balance: Any, ax: Any) -> Any:
     ax.hlines(places, before, after, color=plots.MUTED, lw=1)
     ax.plot(before, places, "o", color=plots.CONTRAST, mfc="white", ms=6, label="before")
     ax.plot(after, places, "o", color=plots.ACCENT, ms=5, label="after")
-    ax.set_yticks(places, [plots.plain(label)[:60] for label in balance.index[order]])
-    label = "difference from the target, in standard deviations"
+    ax.set_yticks(places, [plots.plain(name)[:60] for name in balance.index[order]])
+    label += ", in standard deviations"
     if len(order) < len(balance):
         label += f"\n(the {len(order)} largest of {len(balance):,})"
     ax.set(xlabel=label, ylim=(len(order) - 0.4, -0.6))

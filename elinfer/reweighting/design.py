@@ -160,8 +160,13 @@ class RakedSurvey(Survey):
         sized_by: Stages | None = None,
         replicates: Replicates | None = None,
         notes: Sequence[str] = (),
+        is_customary: bool = True,
     ) -> None:
-        """`sized_by` is the sample that estimated the population's size, if one did."""
+        """`sized_by` is the sample that estimated the population's size, if one did.
+
+        If `is_customary`, the plain errors under known margins are those of survey software.
+        """
+        self._is_customary = is_customary and targets_from is None
         self.weightings = weightings
         self.targets_from, self.sized_by = targets_from, sized_by
         self.is_signed = weightings[0].problem.divergence.weight_range[0] < 0
@@ -186,7 +191,7 @@ class RakedSurvey(Survey):
             (
                 Regression.exact(arm, self.stages),
                 None
-                if self.targets_from or arm.penalty
+                if arm.penalty or not self._is_customary
                 else Regression.customary(arm, self.stages),
             )
             for arm in self.weightings

@@ -1,58 +1,49 @@
 """Treatment effects by balancing."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from elinfer.arrays import Array
-from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Reader
+from elinfer.data.columns import is_category
+from elinfer.data.dataset import Chunk, Complete, Dataset, Field
 from elinfer.data.sample import Labels
 from elinfer.display import Report
 from elinfer.errors import InputError, listed
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.fit import Description, Fit
-from elinfer.inference.options import Options, check_options
-from elinfer.models.margins import SPELLING, KnownMargin, MarginError
+from elinfer.inference.options import check_options
+from elinfer.inference.transformed import TransformedFit
 from elinfer.models.survey_ratios import ratios
-from elinfer.models.survey_variables import Columns, Variables, observed
-from elinfer.program.divergences import DivergenceLike
+from elinfer.models.survey_variables import Columns, Variables
+from elinfer.program.divergences import ET, DivergenceLike
 from elinfer.program.penalties import Penalty, as_penalty
-from elinfer.reweighting.balance import balance_table, plot_balance, printable
-from elinfer.reweighting.design import RakedSurvey, TargetSample
-from elinfer.reweighting.encoding import Encoding
-from elinfer.reweighting.problem import Problem
-from elinfer.reweighting.reference import Key, estimated_margins, fields_of, keys_of
-from elinfer.reweighting.targets import Targets
-from elinfer.reweighting.weighting import Weighting, find_weights, survey_divergence
+from elinfer.reweighting.arm_balance import printable
+from elinfer.reweighting.arms import Arms, arms_of
+from elinfer.reweighting.balancing import Balancing, balanced_survey
+from elinfer.reweighting.covariates import read_covariates
+from elinfer.reweighting.overlap import LOGISTIC
+from elinfer.reweighting.weighting import survey_divergence
 from elinfer.sampling.stages import Stages
 
-ARMS = ("treated", "control")
-_TARGET_GROUPS = {"att": "the treated", "atc": "the controls", "ate": "everyone"}
+MAX_OUTCOME_LEVELS = 20
 
 
-@dataclass(frozen=True, eq=False)
-class _Arm:
-    """Reads the design weights of one arm, and zero for the other."""
-
-    weights: Reader
-    treatment: Columns
-    position: int
-
-    def __call__(self, chunk: Chunk) -> Array:
-        return chunk[self.weights] * chunk[self.treatment][:, self.position]
+class _RatioFit(TransformedFit):
+    _null = 1.0
 
 
 class TreatmentEffect(Fit):
-    """The fit of a treatment effect, with the weights behind it.
+    """The fit of treatment effects, with the weights behind them.
 
     Attributes
     ----------
-    estimand : str
-        ``"att"``, ``"atc"`` or ``"ate"``.
     means : Fit
-        The mean outcome with and without treatment. Its `transform` gives a risk ratio.
+        Each outcome's weighted mean in each arm.
+    design : Balancing
+        The weights as a design, which every model takes.
 
     Examples
     --------
@@ -65,46 +56,81 @@ class TreatmentEffect(Fit):
 
     _fields = (*Fit._fields, "estimand")
 
-    estimand: str
     means: Fit
-    _survey: RakedSurvey
-    #: The arms that were reweighted.
-    _balanced: list[str]
+    design: Balancing
+    _outcomes: list[Columns]
 
     @property
-    def _arms(self) -> dict[str, Weighting]:
-        return dict(zip(ARMS, self._survey.weightings, strict=True))
+    def estimand(self) -> str:
+        """``"att"``, ``"atc"``, ``"ate"`` or ``"ato"``."""
+        return self.design.estimand
 
     @property
     def weights(self) -> Any:
         """One weight for each row. Each arm's weights sum to the size of the target group."""
-        return self._survey.weights
+        return self.design.weights
 
     @property
     def effective_sample_size(self) -> Any:
         """Kish's (Σw)²/Σw² in each arm."""
-        return pd.Series({name: arm.effective_sample_size for name, arm in self._arms.items()})
+        return self.design.effective_sample_size
 
     @property
     def balance(self) -> Any:
-        """The balance of the arm that was reweighted; of both, by name, for ``"ate"``."""
-        tables = {name: balance_table(self._arms[name], 1.0) for name in self._balanced}
-        return pd.concat(tables, names=["arm"]) if len(tables) > 1 else tables[self._balanced[0]]
-
-    def _flat_balance(self) -> Any:
-        balance = self.balance
-        if len(self._balanced) > 1:
-            balance.index = [f"{arm}: {margin}" for arm, margin in balance.index]
-        return balance
+        """A data frame that compares the arms in each covariate; see `Balancing.balance`."""
+        return self.design.balance
 
     def plot(self, ax: Any = None) -> Any:
-        """Plot the balance before and after, and return the Matplotlib axes."""
-        return plot_balance(self._flat_balance(), ax)
+        """Plot each covariate's difference before and after, and return the Matplotlib axes."""
+        return self.design.plot(ax)
+
+    def risk_ratio(self) -> Fit:
+        """Return the fit of the ratios of the arms' means, for outcomes that are never negative."""
+        self._check_outcomes("a risk ratio needs an outcome that is never negative", _is_negative)
+        return self._ratio("risk ratio", as_odds=False)
+
+    def odds_ratio(self) -> Fit:
+        """Return the fit of the marginal odds ratios, for outcomes of 0 and 1."""
+        self._check_outcomes("an odds ratio needs an outcome of 0 and 1", _is_not_binary)
+        return self._ratio("odds ratio", as_odds=True)
+
+    def _check_outcomes(self, need: str, is_faulty: Any) -> None:
+        survey, outcomes = self.design._survey, self._outcomes
+        mass = survey.stages.weights
+        (counts,) = survey.table.fold(
+            lambda c: (np.array([is_faulty(each(c)[c[mass] > 0]).sum() for each in outcomes]),)
+        )
+        if names := [each.field.label for each, n in zip(outcomes, counts, strict=True) if n]:
+            raise InputError(f"{need}, unlike {listed(names)}")
+
+    def _ratio(self, kind: str, as_odds: bool) -> Fit:
+        arms = self.design._arms
+        function = partial(_ratios, *_places(arms, self._outcomes), as_odds)
+        found = self.means.transform(function, _names(arms, self._outcomes, kind, "/"))
+        assert isinstance(found, TransformedFit)
+        title = f"{kind.capitalize()} among {arms.target_group}"
+        return _RatioFit(
+            found._profile, found._description._replace(title=title),
+            _source=self.means, _function=found._function,
+        )  # fmt: skip
 
     def summary(self, alpha: float = 0.05) -> Report:
-        """Return the effect with its interval, and the balance, ready to print."""
-        report, balance = super().summary(alpha), self._flat_balance()
-        return replace(report, tables=[*report.tables, *[printable(balance)] * bool(len(balance))])
+        """Return the effects with their intervals, and the balance, ready to print."""
+        report, (tables, notes) = super().summary(alpha), printable(self.balance)
+        return replace(report, tables=[*report.tables, *tables], notes=[*notes, *report.notes])
+
+
+def _is_negative(values: Array) -> Array:
+    return values < 0
+
+
+def _is_not_binary(values: Array) -> Array:
+    return (values != 0) & (values != 1)
+
+
+def _ratios(firsts: Array, seconds: Array, as_odds: bool, means: Any) -> Array:
+    a, b = np.asarray(means)[firsts], np.asarray(means)[seconds]
+    return a * (1 - b) / (b * (1 - a)) if as_odds else a / b
 
 
 def treatment_effect(
@@ -112,9 +138,11 @@ def treatment_effect(
     outcome: Any,
     treatment: Any,
     covariates: Any,
-    estimand: str = "att",
+    estimand: str | None = None,
     *,
     treated: Any = None,
+    control: Any = None,
+    monitor: Any = None,
     divergence: DivergenceLike = "et",
     penalty: Penalty | None = None,
     design_weights: Any = None,
@@ -125,7 +153,7 @@ def treatment_effect(
     solver: str = "auto",
     subsample: int | None = None,
     rng: Any = 0,
-) -> TreatmentEffect:
+) -> Any:
     """Estimate the average effect of a treatment, by weights that balance the covariates.
 
     The standard error and the interval allow for the weights and their targets being estimated.
@@ -134,16 +162,21 @@ def treatment_effect(
     ----------
     data : data frame or Dask frame
         One row for each subject.
-    outcome : column name or array_like
-        A number.
+    outcome : column name, list of names, array_like or None
+        Numbers, or text for the effect on each category's share. None asks for the weights alone.
     treatment : column name or array_like
-        Two values: 0 and 1, or any two if `treated` is given.
-    covariates : list
-        Columns whose means are balanced. Text, categorical types and tuples are categories.
-    estimand : {"att", "ate", "atc"}
-        The effect on the treated, on everyone, or on the controls.
-    treated : optional
-        The value of `treatment` that marks the treated.
+        Each row's arm. Two arms are 0 and 1, unless `treated` or `control` names one.
+    covariates : list or str
+        Columns whose means are balanced, or a formula such as ``"age * sex + I(age**2)"``. Text,
+        categorical types and tuples are categories.
+    estimand : {"att", "ate", "atc", "ato"}, optional
+        The effect on the treated, on everyone, on the controls, or on the overlap of two arms. The
+        default is ``"att"``; with more than two arms and no `treated`, it is ``"ate"``.
+    treated, control : optional
+        Values of `treatment`. Of several arms, the treated one is compared with each other one, or
+        else each is compared with the control, which by default is the first.
+    monitor : list or str, optional
+        More covariates for the balance table, which the weights do not balance.
     divergence : str, float or Divergence
         ``"et"`` is entropy balancing. See `reweight` for the others.
     penalty : Penalty, optional
@@ -155,7 +188,8 @@ def treatment_effect(
 
     Returns
     -------
-    TreatmentEffect
+    TreatmentEffect or Balancing
+        The latter if `outcome` is None.
 
     Examples
     --------
@@ -167,109 +201,89 @@ def treatment_effect(
     >>> elinfer.treatment_effect(data, "y", "took", ["age"]).test(2).pvalue > 0.05
     True
     """
-    if not isinstance(estimand, str) or (estimand := estimand.lower()) not in _TARGET_GROUPS:
-        raise InputError(f"estimand must be 'att', 'ate' or 'atc', got {estimand!r}")
     options = check_options(
         survey_divergence(divergence), as_penalty(penalty), calibration,
         solver=solver, rng=rng,
     )  # fmt: skip
     table = Dataset(data).thinned(subsample, options.generator())
-    keys = keys_of(table.head, covariates, "covariates")
-    response, assigned = table.field(outcome, "outcome"), table.field(treatment, "treatment")
-    _check_roles(keys, response, assigned)
+    responses, assigned = _outcome_fields(table, outcome), table.field(treatment, "treatment")
+    roles = [field for field in (*responses, assigned) if field.own is None]
+    taken = [*(field.label for field in roles), design_weights, strata]
+    taken += clusters if table.names_columns(clusters) else [clusters]
+    table, keys, needed = read_covariates(table, covariates, "covariates", taken)
+    for field in roles:
+        if field.label in (each.label for each in needed):
+            raise InputError(f"the {field.role} {field.label!r} cannot be a covariate as well")
+    table, monitored, _ = read_covariates(table, monitor, "monitor", taken)
     design = Stages(
-        table, [response, assigned, *fields_of(table, keys, "covariates")], missing,
+        table, [*responses, assigned, *needed], missing,
         design_weights=design_weights, clusters=clusters, strata=strata,
     )  # fmt: skip
-    assignment = _assignment(design, assigned, treated)
-    masses = {name: _Arm(design.weights, assignment, k) for k, name in enumerate(ARMS)}
-    own = {"att": "treated", "atc": "control"}.get(estimand)
-    target = _target_problem(design, keys, masses[own] if own else design.weights, options)
-    arms = {
-        name: find_weights(target, None, solver)
-        if name == own
-        else _balanced(target, masses[name], options, name, estimand)
-        for name in ARMS
-    }
-    total, mean = target.moments.total, target.moments.mean
-    sample = TargetSample(design, target.mass, total, target.encoding, mean)
-    survey = RakedSurvey(design, list(arms.values()), total, sample)
-    column = Columns.of(table, response, design.weights, as_category=False)
-    variables = Variables([column], Complete((), "raise", design.weights), domains=assignment)
-    means, description = ratios(survey, variables, options), _describe(survey, estimand)
-    both = description._replace(title="Mean outcomes", labels=Labels(ARMS, table.index))
-    return TreatmentEffect(
-        means.restrict(Linear(np.array([[1.0, -1.0]]))), description, estimand=estimand,
-        means=Fit(means, both), _survey=survey, _balanced=[name for name in ARMS if name != own],
+    arms = arms_of(design, assigned, estimand, treated, control)
+    if arms.estimand == "ato":
+        if options.divergence != ET:
+            raise InputError("overlap weights are logistic, so leave out divergence=")
+        options = options._replace(divergence=LOGISTIC)
+    outcomes = [_outcome_columns(design, field) for field in responses]
+    balancing = Balancing(
+        _survey=balanced_survey(design, arms, keys, options), _options=options, _arms=arms,
+        _keys={key: key in keys for key in (*keys, *monitored)},
     )  # fmt: skip
+    return _effects(balancing, outcomes) if outcomes else balancing
 
 
-def _check_roles(keys: list[Key], *fields: Field) -> None:
-    for field in fields:
-        if field.own is None and any(field.label in key.columns for key in keys):
-            raise InputError(f"the {field.role} {field.label!r} cannot be a covariate as well")
+def _outcome_fields(table: Dataset, outcome: Any) -> list[Field]:
+    if outcome is None:
+        return []
+    is_list = isinstance(outcome, list | tuple) and all(isinstance(x, str) for x in outcome)
+    is_several = is_list and (len(outcome) != len(table.head) or outcome[0] in table.head)
+    return [
+        table.field(x, "outcome") for x in (dict.fromkeys(outcome) if is_several else [outcome])
+    ]
 
 
-def _assignment(design: Stages, field: Field, treated: Any) -> Columns:
-    """Return the reader of two indicators: of the treated, and of the controls."""
-    counts = observed(design.table, (field.label,), design.weights, field.own)
-    levels = list(counts.levels)
-    if len(levels) != 2:
+def _outcome_columns(design: Stages, field: Field) -> Columns:
+    as_category = is_category(field.series(Chunk(design.table.head)))
+    columns = Columns.of(design.table, field, design.weights, as_category)
+    if len(columns.labels) > MAX_OUTCOME_LEVELS:
         raise InputError(
-            f"treatment must have two values, but {field.label!r} has {listed(levels)}"
+            f"the outcome {field.label!r} is not numeric, and has more than {MAX_OUTCOME_LEVELS} "
+            f"categories: {listed(columns.margin.levels)}"
         )
-    if treated is None and levels != [0, 1]:
-        raise InputError(f"treatment has the values {listed(levels)}; say which is treated=")
-    if (treated := 1 if treated is None else treated) not in levels:
-        raise InputError(f"treated={treated!r} is not one of the values {listed(levels)}")
-    position = levels.index(treated)
-    for level, count in zip(levels, _row_counts(design, field), strict=True):
-        if count < 2:
-            raise InputError(f"only one row has {field.label} = {level}; each arm needs at least 2")
-    order = [position, 1 - position]
-    return Columns(field, KnownMargin(counts.columns, counts.levels[order], counts.values[order]))
+    return columns
 
 
-def _row_counts(design: Stages, field: Field) -> Array:
-    weights = design.weights
-    counts = observed(design.table, (field.label,), lambda c: 1.0 * (c[weights] > 0), field.own)
-    return counts.values
+def _places(arms: Arms, outcomes: list[Columns]) -> Array:
+    """Return the positions among the means of each comparison's first arm, and of its second."""
+    count = sum(len(each.labels) for each in outcomes)
+    starts = len(arms.names) * np.arange(count)
+    return (starts[:, None, None] + np.array(arms.pairs)).reshape(-1, 2).T
 
 
-def _target_problem(design: Stages, keys: list[Key], mass: Reader, options: Options) -> Problem:
-    """Pose the target group's own margins to it. Categories that it lacks get a share of 0."""
-    table, margins = design.table, estimated_margins(design.table, keys, mass)
-    for i, margin in enumerate(margins):
-        if margin.is_categorical:
-            every = observed(table, margin.columns, design.weights)
-            values = np.append(margin.values, 0.0)[margin.levels.get_indexer(every.levels)]
-            margins[i] = every.with_values(values)
-    targets = Targets(margins, ["reference"] * len(margins))
-    encoding = Encoding(targets, table.head, design.complete)
-    return Problem(table, targets, encoding, mass, options.divergence)
+def _names(arms: Arms, outcomes: list[Columns], alone: str, sign: str) -> list[Any]:
+    labels = [label for each in outcomes for label in each.labels]
+    if len(arms.names) == 2:
+        return labels if len(labels) > 1 else [alone]
+    return _crossed(labels, arms.comparisons(sign))
 
 
-def _balanced(
-    target: Problem, mass: Reader, options: Options, name: str, estimand: str
-) -> Weighting:
-    problem = replace(target, mass=mass, spreads=np.sqrt(np.diagonal(target.covariance)))
-    try:
-        return find_weights(problem, options.penalty, options.solver)
-    except MarginError as error:
-        cause = str(error).replace(SPELLING, "Keep to what both arms have, or merge categories")
-        error.args = (f"the {name} rows cannot stand for {_TARGET_GROUPS[estimand]}: {cause}",)
-        raise
+def _crossed(outcomes: list[Any], names: list[str]) -> list[str]:
+    return [f"{y} | {name}" for y in outcomes for name in names] if len(outcomes) > 1 else names
 
 
-def _describe(survey: RakedSurvey, estimand: str) -> Description:
-    design = survey.stages
-    facts = {
-        name: f"{arm.posed.moments.n_rows:,} rows, effectively {arm.effective_sample_size:,.1f}"
-        for name, arm in zip(ARMS, survey.weightings, strict=True)
-    }
-    if design.has_clusters or design.has_strata or design.table.drawn_from:
-        facts["design"] = design.description
-    return Description(
-        f"Average treatment effect on {_TARGET_GROUPS[estimand]}", design.n_rows,
-        Labels((estimand,), design.table.index), design.n_dropped, facts, survey.notes,
+def _effects(balancing: Balancing, outcomes: list[Columns]) -> TreatmentEffect:
+    survey, arms = balancing._survey, balancing._arms
+    design, index = survey.stages, survey.table.index
+    variables = Variables(outcomes, Complete((), "raise", design.weights), domains=arms.assignment)
+    means = ratios(survey, variables, balancing._options)
+    description = Description(
+        f"Average treatment effect on {arms.target_group}", design.n_rows,
+        Labels(tuple(_names(arms, outcomes, arms.estimand, "-")), index), design.n_dropped,
+        balancing._facts, survey.notes,
+    )  # fmt: skip
+    of_means = _crossed([label for each in outcomes for label in each.labels], arms.names)
+    firsts, seconds = np.eye(len(of_means))[_places(arms, outcomes)]
+    return TreatmentEffect(
+        means.restrict(Linear(firsts - seconds)), description, design=balancing,
+        means=Fit(means, description.about("Mean outcomes", of_means)), _outcomes=outcomes,
     )  # fmt: skip

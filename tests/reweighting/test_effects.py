@@ -1,6 +1,11 @@
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy.stats import ks_2samp
 
 import elinfer
 from elinfer import treatment_effect
@@ -19,19 +24,23 @@ def test_an_exactly_linear_outcome_gives_the_exact_effect(people, estimand):
     assert_allclose(effect.weights.groupby(people["t"]).sum(), len(group))
 
 
-@pytest.mark.parametrize(("estimand", "divergence"), [("att", "et"), ("ate", "el")])
-def test_the_error_is_the_infinitesimal_jackknifes(people, estimand, divergence):
+@pytest.mark.parametrize(
+    ("arms", "estimand", "divergence"),
+    [("t", "att", "et"), ("t", "ate", "el"), ("t", "ato", "et"), ("three", "ate", "et")],
+)
+def test_the_error_is_the_infinitesimal_jackknifes(people, arms, estimand, divergence):
+    people["three"] = np.arange(240) % 3
     data, unit = people[:120], np.arange(120) // 8
 
     def effect(factors):
         return treatment_effect(
-            data, "y", "t", COVARIATES, estimand, divergence=divergence,
+            data, "y", arms, COVARIATES, estimand, divergence=divergence,
             design_weights=data["w"] * factors[unit], clusters="village",
         )  # fmt: skip
 
-    changes = [effect(1 + e).params.item() - effect(1 - e).params.item() for e in 1e-5 * np.eye(15)]
+    changes = [(effect(1 + e).params - effect(1 - e).params).iloc[-1] for e in 1e-5 * np.eye(15)]
     expected = np.sqrt(15) * np.std(changes, ddof=1) / 2e-5
-    assert effect(np.ones(15)).bse.item() == pytest.approx(expected, rel=1e-5)
+    assert effect(np.ones(15)).bse.iloc[-1] == pytest.approx(expected, rel=1e-5)
 
 
 def test_without_covariates_it_is_a_difference_of_means(people):
@@ -79,12 +88,17 @@ def test_relaxed_balance_is_in_the_target_groups_deviations(people):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (("y", "region", ["age"]), "two values"),
+        (("y", "age", ["region"]), "2 to 20 values"),
+        (("y", "region", ["age"], "att"), "treated="),
+        (("y", "region", ["age"], "ato"), "two arms"),
+        (("y", "t", "t ~ age"), "right side"),
+        (("y", "t", "age + log(y)"), "cannot be a covariate"),
+        ((["y", "z"], "t", ["age"]), "'z'"),
         (("y", "sex", ["age"]), "treated="),
         (("y", np.arange(240) == 0, ["age"]), "at least 2"),
         (("y", "t", ["age", "y"]), "cannot be a covariate"),
         (("y", "t", ["age"], "late"), "estimand"),
-        (("sex", "t", ["age"]), "not numeric"),
+        ((np.arange(240).astype(str), "t", ["age"]), "not numeric"),
     ],
 )
 def test_bad_input(people, arguments, words):
@@ -102,3 +116,116 @@ def test_a_category_that_one_arm_lacks_is_no_misspelling(people):
     apart = people[people["t"] | (people["region"] != "west")]
     with pytest.raises(elinfer.MarginError, match="what both arms have"):
         treatment_effect(apart, "w", "t", ["region"])
+
+
+@pytest.mark.parametrize(
+    ("options", "group", "expected"),
+    [
+        ({}, None, {"south - north": 1, "west - north": 3}),
+        ({"control": "west"}, None, {"north - west": -3, "south - west": -2}),
+        ({"treated": "south"}, "south", {"south - north": 1, "south - west": -2}),
+        ({"estimand": "atc", "control": "north"}, "north", {"south - north": 1, "west - north": 3}),
+    ],
+)
+def test_three_arms(people, options, group, expected):
+    outcome = people["age"] * people["region"].map({"north": 1, "south": 2, "west": 4})
+    effect = treatment_effect(people, outcome, "region", ["age", "sex"], **options)
+    age = people["age"][people["region"] == group].mean() if group else people["age"].mean()
+    assert (effect.params / age).to_dict() == pytest.approx(expected)
+    assert effect.balance["std_diff_after"].abs().max() < 1e-7
+    assert len(effect.plot().get_yticklabels()) == 2
+
+
+@pytest.mark.parametrize("category", ["region", "lane"])  # Lanes are stored as sparse.
+def test_overlap_weights_are_those_of_a_logistic_regression(people, category):
+    people["lane"] = (people.groupby("t").cumcount() % 30).astype(str)
+    effect = treatment_effect(people, "y", "t", ["age", category], "overlap")
+    x = pd.get_dummies(people[["age", category]], dtype=float)
+    chance = sm.Logit(people["t"], x).fit(disp=0).predict()
+    assert_allclose(effect.weights, np.where(people["t"], 1 - chance, chance), rtol=1e-6)
+    assert effect.balance["std_diff_after"].abs().max() < 1e-7
+
+
+def test_overlap_leaves_out_what_one_arm_lacks(people):
+    people["t"] &= people["region"] != "west"
+    effect, expected = (
+        treatment_effect(data, "y", "t", COVARIATES, "ato")
+        for data in (people, people[people["region"] != "west"])
+    )
+    assert_allclose(effect.params, expected.params, rtol=1e-6)
+    assert_allclose(effect.conf_int(), expected.conf_int(), atol=0.01)
+    with pytest.raises(elinfer.MarginError, match="do not overlap"):
+        treatment_effect(people, "y", people["age"] > 40, COVARIATES, "ato")
+
+
+def test_a_formula_is_its_columns(people):
+    people.loc[1000, "age"] = np.nan
+    formula = "~ age * sex + I(age**2) + C(stratum) + sex:region"
+    effect = treatment_effect(people, "y", "t", formula, missing="drop")
+    columns = people.assign(
+        square=people["age"] ** 2, product=people["age"] * (people["sex"] == "m")
+    )
+    listed = ["age", "square", "product", ("stratum",), ("sex", "region")]
+    expected = treatment_effect(columns, "y", "t", listed, missing="drop")
+    pd.testing.assert_series_equal(effect.weights, expected.weights)
+    assert_allclose(effect.conf_int(), expected.conf_int(), rtol=1e-6)
+    dot = treatment_effect(people[["y", "t", "w", "sex"]], "y", "t", ".", design_weights="w")
+    assert list(dot.balance.index) == ["sex = m"]
+
+
+def test_several_outcomes_and_none(people):
+    both = treatment_effect(people, ["y", "sex"], "t", COVARIATES)
+    assert both.names == ["y", "sex = f", "sex = m"]
+    for name, outcome in {"y": "y", "sex = m": people["sex"] == "m"}.items():
+        alone = treatment_effect(people, outcome, "t", COVARIATES)
+        assert_allclose(both.conf_int().loc[[name]], alone.conf_int(), rtol=1e-5)
+    design = pickle.loads(pickle.dumps(treatment_effect(people, None, "t", COVARIATES)))
+    assert_allclose(design.weights, both.weights)
+    assert "region = west" in repr(design)
+    line = elinfer.lm("y ~ t", people, design=design)
+    assert_allclose([line.params.iloc[1], line.bse.iloc[1]], [both.params["y"], both.bse["y"]])
+
+
+@pytest.mark.parametrize("arms", ["t", "region"])
+def test_risk_and_odds_ratios(people, arms):
+    people["ill"] = 1.0 * (people["y"] > 6)
+    effect = treatment_effect(people, "ill", arms, [], "ate")
+    x = pd.get_dummies(people[arms], drop_first=True, dtype=float)
+    families = {"risk_ratio": sm.families.Poisson(), "odds_ratio": sm.families.Binomial()}
+    for name, family in families.items():
+        peer = sm.GLM(people["ill"], sm.add_constant(x), family).fit(cov_type="HC0")
+        ratio = getattr(effect, name)()
+        assert_allclose(ratio.params, np.exp(peer.params[1:]), rtol=1e-6)
+        assert_allclose(ratio.bse / ratio.params, peer.bse[1:] * np.sqrt(240 / 239), rtol=1e-5)
+        assert_allclose(np.log(ratio.conf_int()), peer.conf_int()[1:], atol=0.08)
+        assert_allclose(ratio.pvalues, effect.pvalues, atol=0.01)
+    with pytest.raises(elinfer.InputError, match="0 and 1, unlike 'y'"):
+        treatment_effect(people, "y", arms, []).odds_ratio()
+
+
+def test_the_balance_table_shows_what_the_means_hide(people):
+    people["spread"] = (people["w"] - 4) * (1 + 2 * people["t"])
+    people["gappy"] = people["y"].mask(people["village"] == 0)
+    design = treatment_effect(people, None, "t", ["spread"], monitor=["gappy", "sex"])
+    balance, weights, t = design.balance, design.weights, people["t"]
+    assert balance["balanced"].to_dict() == {"spread": True, "gappy": False, "sex = m": False}
+    treated, controls = people["gappy"][t].dropna(), people["gappy"][~t].dropna()
+    reached = np.average(controls, weights=weights[controls.index])
+    assert_allclose(
+        balance.loc[
+            "gappy", ["std_diff_before", "std_diff_after", "var_ratio_before", "ks_before"]
+        ].astype(float),
+        [
+            (treated.mean() - controls.mean()) / treated.std(),
+            (treated.mean() - reached) / treated.std(),
+            treated.var() / controls.var(),
+            ks_2samp(treated, controls).statistic,
+        ],
+    )
+    x = people["spread"]
+    assert balance.loc["spread", "var_ratio_after"] == pytest.approx(
+        x[t].var() / np.cov(x[~t], aweights=weights[~t])
+    )
+    gaps = np.cumsum((weights * (2 * t - 1))[x.sort_values().index]) / t.sum()
+    assert balance.loc["spread", "ks_after"] == pytest.approx(gaps.abs().max())
+    assert "gappy *" in repr(design)

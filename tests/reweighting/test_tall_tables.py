@@ -58,6 +58,7 @@ def test_a_treatment_effect_with_arms_in_different_partitions(people, partitione
         for data in (partitioned(people), people)
     )
     assert_allclose([effect.params, effect.bse], [expected.params, expected.bse])
+    assert_allclose(effect.balance.astype(float), expected.balance.astype(float), atol=1e-8)
 
 
 def test_refusals_reach_the_caller(people, partitioned):
