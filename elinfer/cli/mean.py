@@ -38,6 +38,14 @@ def add_parser(subparsers: Any) -> None:
     add("--exclude", nargs="+", default=[], metavar="NAME", help="leave these out of the default")
     add("--group", metavar="COLUMN", help="compare the two groups of rows that this column labels")
     add("--levels", nargs=2, metavar=("A", "B"), help="the groups to compare, as A minus B")
+    add(
+        "--support",
+        nargs="+",
+        type=number,
+        metavar="LIMIT",
+        help="known limits LOW HIGH, for all columns or for each in turn; with --calibration "
+        "bound, intervals hold at every sample size",
+    )
     add_result_arguments(parser)
     add_estimation_arguments(parser).add_argument(
         "--scale",
@@ -61,6 +69,11 @@ def run(arguments: argparse.Namespace) -> None:
     options = estimation_options(arguments)
     if arguments.scale:
         options["scale"] = arguments.scale[0] if len(arguments.scale) == 1 else arguments.scale
+    if limits := arguments.support:
+        if len(limits) % 2:
+            raise InputError(f"--support takes pairs of LOW HIGH, but has {len(limits)} numbers")
+        pairs = list(zip(limits[::2], limits[1::2], strict=True))
+        options["support"] = pairs[0] if len(pairs) == 1 else pairs
     table = read_table(arguments.file, TableOptions.of(arguments))
     columns = _columns(table, arguments)
     frame = _frame(table, columns, arguments)

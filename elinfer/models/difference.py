@@ -26,6 +26,7 @@ from elinfer.models.calls import Call, Keywords
 from elinfer.models.groups import fit_groups
 from elinfer.models.means import independent_rows, too_few_rows
 from elinfer.models.proportions import binary_columns, shares_of_groups
+from elinfer.models.support import check_call, supported_fit
 from elinfer.sampling.design import design_of
 
 _SEPARATE = "the samples are separate, and in memory"
@@ -48,7 +49,9 @@ class TwoSample(Fit):
         return fit_groups("Means of x and y", both, groups, _SAMPLES, np.eye(2), call, names)
 
 
-def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]) -> Fit:
+def two_sample(
+    x: Any, y: Any, *, scale: Any = None, support: Any = None, **options: Unpack[Keywords]
+) -> Fit:
     """Estimate the mean of x minus the mean of y, for any numbers of rows and columns.
 
     Parameters
@@ -57,6 +60,8 @@ def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]
         Two samples with the same columns. For paired rows, use ``mean(x - y)``.
     scale : array_like or "estimate", optional
         The columns' scales, for the penalized test.
+    support : (low, high), list of such pairs or mapping, optional
+        Known limits of both samples' rows, as in `mean`.
     **options
         Those of `mean`. `freq_weights` and `clusters` are a pair, or a column's name. A cluster
         whose label occurs in both samples is one cluster.
@@ -81,11 +86,15 @@ def two_sample(x: Any, y: Any, *, scale: Any = None, **options: Unpack[Keywords]
     call = Call.of(options)
     call.refuse("two_sample", _SEPARATE, "blocks", "margins", "subsample")
     call.refuse("two_sample", "compare a survey's groups by design.mean(y, by=...)", "design")
+    if support is not None:
+        check_call(call, scale)
     first, second = (
         _side(call, side).sample(data, name)
         for side, (data, name) in enumerate([(x, "x"), (y, "y")])
     )
     second = matched(first, second)
+    if support is not None and (fit := supported_fit([first, second], support, call.options)):
+        return fit
     d, shared = first.matrix.shape[1], shared_cluster_means(first, second, call.options)
     sizes = independent_rows(first), independent_rows(second)
     n, work = min(sizes), resample_work((1 + d) * sum(sizes), 2 * d)

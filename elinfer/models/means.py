@@ -17,6 +17,7 @@ from elinfer.inference.proportions.profile import with_shares
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, complete_rows, margin_columns
 from elinfer.models.proportions import shares_of_mean
+from elinfer.models.support import check_call, supported_fit
 from elinfer.program.divergences import DivergenceLike
 
 
@@ -37,10 +38,11 @@ def mean(
     margins: Any = None,
     subsample: int | None = None,
     design: Any = None,
+    support: Any = None,
 ) -> Fit:
     """Estimate the mean of each column, for any number of rows and columns.
 
-    The other entry points take the same options.
+    The other entry points take the same options; only `two_sample` shares `support`.
 
     Parameters
     ----------
@@ -79,6 +81,10 @@ def mean(
     design : SurveyDesign, optional
         How a survey drew these rows, from `survey_design` or `reweight`. The calibration is then
         ``"satterthwaite"`` (the default), ``"f"`` or ``"chi2"``.
+    support : (low, high), list of such pairs or mapping, optional
+        Limits that no row can pass, known before the data: one pair, or one for each column. The
+        weights may then reach them. With ``calibration="bound"``, tests and intervals hold at
+        every sample size, however skewed the rows and however often they are looked at.
 
     Returns
     -------
@@ -94,14 +100,20 @@ def mean(
     ('bootstrap', True)
     >>> fit.conf_int().shape
     (2, 2)
+    >>> elinfer.mean([0] * 100, support=(0, 10), calibration="bound").conf_int().round(2)
+    array([[0.  , 0.57]])
     """
     options = check_options(divergence, penalty, calibration, augment, solver, rng)
     call = Call(
         options, freq_weights, clusters, missing, blocks, margins, subsample, design
     ).checked()
+    if support is not None:
+        check_call(call, scale)
     if margins is not None:
         return _with_margins(x, call)
     sample = call.thinned(call.sample(x, "x"))
+    if support is not None and (fit := supported_fit([sample], support, options)) is not None:
+        return fit
     source = source_of(sample)
     n, d = independent_rows(sample), source.n_columns
     # Chunks and blocks can take neither the bootstrap nor the penalized test.

@@ -1,0 +1,1 @@
+"""Means of rows that lie within known limits."""

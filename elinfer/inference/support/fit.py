@@ -1,0 +1,119 @@
+"""The fit of means with a known support, whose parameters are joined by a union bound."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.inference.calibrated import Calibrated
+from elinfer.inference.calibrations.automatic import BY_NAME, candidates, named
+from elinfer.inference.calibrations.resampling import Bootstrap
+from elinfer.inference.calibrations.symmetry import Bound
+from elinfer.inference.fit import Fit
+from elinfer.inference.multiple import Family
+from elinfer.inference.profile import Profile
+from elinfer.inference.results import Test
+from elinfer.inference.support.bound import SupportBound
+from elinfer.inference.support.linewise import Linewise
+from elinfer.inference.support.profile import SupportProfile
+from elinfer.inference.support.union import Bonferroni, Union
+
+_APPROXIMATE = ("chi2", "f", "bootstrap")
+#: A bootstrap is used only if it can reject at this level.
+_MUST_RESOLVE = 0.04
+
+
+def _calibrated(line: Linewise) -> Calibrated:
+    """Calibrate one parameter. "auto" follows the plain mean, if the rows have any spread."""
+    assert isinstance(line, SupportProfile)
+    choice = named(line.options)
+    if isinstance(choice, Bound) or (choice is None and line.plain is None):
+        return Calibrated(line, SupportBound())
+    if choice is not None:
+        if choice.name in BY_NAME and choice.name not in _APPROXIMATE:
+            raise InputError(
+                f"calibration={choice.name!r} does not apply with a support: use 'bound', 'auto', "
+                "'chi2', 'f' or 'bootstrap'"
+            )
+        if line.plain is None and isinstance(choice, Bootstrap):
+            raise InputError("rows without spread cannot be resampled; use calibration='bound'")
+        choice.check(line)
+        return Calibrated(line, choice)
+    assert line.plain is not None
+    if (first := candidates(line.plain)[0]).name in _APPROXIMATE:
+        part = Calibrated(line, first)
+        if part.threshold(_MUST_RESOLVE) < np.inf:
+            return part
+    return Calibrated(line, BY_NAME["f"])
+
+
+class SupportTest(Test):
+    """A test of one sample's mean, whose weights may reach an end of the support."""
+
+    _line: SupportProfile
+    _value: float
+
+    @cached_property
+    def _pull(self) -> float:
+        return self._line.path_to(self._value).pull_to(self._value)
+
+    @cached_property
+    def weights(self) -> Any:
+        """The rows' weights. What they lack of 1 lies on the end beyond the hypothesis."""
+        return self._labels.by_row(self._line.path_to(self._value).weights(self._pull))
+
+    @cached_property
+    def multiplier(self) -> Any:
+        """The multiplier λ of the condition."""
+        path = self._line.path_to(self._value)
+        return self._labels.by_column(
+            np.array([path.side * self._pull / path.width / self._line.n])
+        )
+
+
+class SupportFit(Fit):
+    """The fit of means whose rows lie within known limits."""
+
+    def __post_init__(self) -> None:
+        assert isinstance(self._profile, Linewise)
+        if named(self._profile.options):  # A calibration that does not apply is refused at once.
+            _calibrated(self._profile.sources[0])
+
+    @cached_property
+    def _whole(self) -> Calibrated:
+        return self._calibrate(self._profile)
+
+    def _calibrate(self, profile: Profile) -> Calibrated:
+        assert isinstance(profile, Linewise)
+        parts = [_calibrated(line) for line in profile.sources]
+        return parts[0] if parts[0].profile is profile else Calibrated(profile, Union(parts))
+
+    def _is_blind(self, rows: Array | None = None) -> Array:
+        """The support limits every mean, even of rows without spread."""
+        return np.zeros(self._profile.size if rows is None else len(rows), dtype=bool)
+
+    def _statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
+        return np.full(len(rows), np.nan)  # A function may turn on the way to a far value.
+
+    def transform(self, function: Callable[[Any], Any], names: Any = None) -> Fit:
+        """Return a fit for a function that is monotone in each mean, such as a ratio."""
+        fit = super().transform(function, names)
+        return SupportFit(fit._profile, fit._description)
+
+    def _family(self, count: int, combine: Callable[[Array], Array]) -> Family:
+        return Bonferroni(count, None, self._profile.options)
+
+    def _test(self, lhs: Array | None, value: Array) -> Test:
+        test, line = super()._test(lhs, value), self._part(lhs).profile
+        if not isinstance(line, SupportProfile) or not test.status.has_weights:
+            return test
+        if line.size > 1 or len(line.columns) > 1:
+            return test
+        known = {each.name: getattr(test, each.name) for each in fields(test)}
+        if lhs is None:
+            known["_labels"] = self._description.labels
+        return SupportTest(**known, _line=line, _value=float(value[0]))

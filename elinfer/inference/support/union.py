@@ -1,0 +1,66 @@
+"""The union bound over several parameters, which holds however they depend on each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.errors import InputError
+from elinfer.inference.calibrated import Calibrated
+from elinfer.inference.calibrations.base import Calibration
+from elinfer.inference.laws import Law
+from elinfer.inference.multiple import Family
+from elinfer.inference.profile import Profile
+from elinfer.inference.support.bound import Undivided
+
+
+@dataclass
+class Largest(Law):
+    """The largest of several statistics, whose tail is at most the sum of theirs."""
+
+    laws: Sequence[Law]
+
+    def __post_init__(self) -> None:
+        self.resolution = sum(law.resolution for law in self.laws)
+
+    def pvalue(self, statistic: float) -> float:
+        return min(sum(law.pvalue(statistic) for law in self.laws), 1.0)
+
+    def critical(self, alpha: float) -> float:
+        each = [law.critical(alpha / len(self.laws)) for law in self.laws]
+        low, high = min(each), max(each)
+        while high - low > 1e-12 * high:
+            middle = (low + high) / 2
+            low, high = (low, middle) if self.pvalue(middle) <= alpha else (middle, high)
+        return high
+
+
+class Union(Undivided):
+    """The calibration of the largest of several calibrated statistics."""
+
+    def __init__(self, parts: Sequence[Calibrated]) -> None:
+        self.parts, each = parts, [part.calibration for part in parts]
+        # The whole is guaranteed only if every part is.
+        self._weakest: Calibration = next((c for c in each if c.name != "bound"), each[0])
+        self.name = self._weakest.name  # type: ignore[misc]
+
+    def law(self, profile: Profile) -> Law:
+        laws = [part.law for part in self.parts if part.law is not None]
+        if len(laws) < len(self.parts):
+            raise InputError(f"a union bound needs a law, and calibration={self.name!r} has none")
+        return Largest(laws)
+
+    def notes_on(self, profile: Profile, value: Array | None = None) -> tuple[str, ...]:
+        said = f"The statistic is the largest of {len(self.parts)}, with a union bound on its tail."
+        return (*self._weakest.notes, *[said] * (value is not None and len(self.parts) > 1))
+
+
+class Bonferroni(Family):
+    """The union bound over comparisons, which needs no normal limit."""
+
+    def adjust(self, pvalues: Array) -> Array:
+        return np.minimum(self.count * pvalues, 1.0)
+
+    def level(self, alpha: float) -> float:
+        return alpha / self.count
