@@ -34,7 +34,10 @@ from .models.linear import lm as lm
 from .models.margins import MarginError as MarginError
 from .models.means import mean as mean
 from .models.panel.fit import PanelFit as PanelFit
+from .models.quantile_regression import QuantileFits as QuantileFits
+from .models.quantile_regression import quantile_regression as quantile_regression
 from .models.quantiles import quantile as quantile
+from .models.quantiles import quantile_difference as quantile_difference
 from .models.regression_fit import RegressionFit as RegressionFit
 from .models.statistics.builtin import auc as auc
 from .models.statistics.builtin import gini as gini

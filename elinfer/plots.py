@@ -124,6 +124,31 @@ def event_study(times: Array, bands: Array, is_base: Array, name: Any, label: st
     return ax
 
 
+def across_quantiles(
+    probs: Array, bands: Array, names: Sequence[Any], level: float, ax: Any
+) -> Any:
+    """Draw a panel for each name, from its rows of estimate, lower and upper end."""
+    if ax is None and len(names) > 1:
+        import matplotlib.pyplot as plt
+
+        across = 2 if len(names) in (2, 4) else 3
+        down = -(-len(names) // across)
+        figure = plt.figure(figsize=(3.2 * across, 2.7 * down), layout="constrained")
+        ax = [figure.add_subplot(down, across, k + 1) for k in range(len(names))]
+    panels = [axes(each) for each in np.ravel(ax)]
+    for panel, name, own in zip(panels, names, bands, strict=True):
+        panel.plot(probs, own[:, 0], "o-", color=ACCENT, ms=3.5)
+        shown = _in_view(panel, own, True)
+        label = f"{100 * level:g}% intervals" + ", some unbounded" * bool(np.isinf(own).any())
+        panel.fill_between(probs, *shown[:, 1:].T, color=ACCENT, alpha=0.2, lw=0, label=label)
+        if np.nanmin(shown) < 0 < np.nanmax(shown):
+            panel.axhline(0, color=MUTED, lw=1)
+        panel.set(xlabel="quantile", ylabel=plain(name))
+        if panel is panels[0] or np.isinf(own).any():
+            panel.legend(frameon=False)
+    return panels[0] if len(panels) == 1 else np.array(panels)
+
+
 def curves(
     groups: Sequence[tuple[Any, Array, Array]],
     ticks: Any,

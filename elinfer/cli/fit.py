@@ -1,4 +1,4 @@
-"""Linear, generalized linear, instrumental and censored regression from a formula."""
+"""Linear, generalized linear, instrumental, quantile and censored regression from a formula."""
 
 import argparse
 import re
@@ -11,6 +11,7 @@ from elinfer.cli.estimation import (
     check_counts,
     design_columns,
     estimation_options,
+    level,
     number,
 )
 from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments, count
@@ -36,7 +37,7 @@ def add_parser(subparsers: Any) -> None:
     """Add ``elinfer fit``."""
     parser = subparsers.add_parser(
         "fit",
-        help="regression: linear, generalized linear, instrumental or censored",
+        help="regression: linear, generalized linear, instrumental, quantile or censored",
         description=__doc__,
         usage="%(prog)s FILE FORMULA [FORMULA ...] [--family NAME | --instruments TERMS] [options]",
         epilog='example: elinfer fit statsmodels:engel "foodexp ~ income" --test "income = 0.5"',
@@ -53,6 +54,9 @@ def add_parser(subparsers: Any) -> None:
     model.add_argument("--family", metavar="NAME", help="binomial, poisson, gamma, gaussian, ...")
     model.add_argument("--instruments", metavar="TERMS", help='all of them, such as "b + z1 + z2"')
     model.add_argument("--event", metavar="TERM", help="1 unless censored; fits Cox's model")
+    model.add_argument(
+        "--quantile", nargs="+", type=level, metavar="PROB", help="one or several, such as 0.5 0.9"
+    )
     add("--link", metavar="NAME", help="the family's link, such as probit or log")
     add("--offset", metavar="TERM", help='a column, or a term such as "log(years)", with slope 1')
     add("--weights", metavar="TERM", help="a column or a term, as in weighted least squares")
@@ -120,6 +124,12 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError("--family tweedie needs --power; 1.5 is usual for amounts with many zeros")
     if arguments.controls and arguments.family:
         raise InputError("--controls cannot be combined with --family")
+    if arguments.controls and arguments.quantile:
+        raise InputError("--controls cannot be combined with --quantile")
+    derived = given("marginal_effects", "differences", "ratios")
+    derived += ["--odds-ratios"] * arguments.odds_ratios + ["--rate-ratios"] * arguments.rate_ratios
+    if derived and len(arguments.quantile or ()) > 1:
+        raise InputError(f"{derived[0]} goes with one quantile")
     if arguments.offset and arguments.instruments is not None:
         raise InputError("--offset cannot be combined with --instruments")
     _check_censoring(arguments, given)
@@ -177,6 +187,8 @@ def _fit(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
         return elinfer.iv(formula, data, instruments=arguments.instruments, **options)
     if arguments.family:
         return elinfer.glm(formula, data, family=arguments.family, **options)
+    if arguments.quantile:
+        return elinfer.quantile_regression(formula, data, arguments.quantile, **options)
     return elinfer.lm(formula, data, **options)
 
 

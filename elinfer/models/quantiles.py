@@ -9,24 +9,28 @@ import numpy as np
 from scipy import special
 
 from elinfer.arrays import Array, to_dense
-from elinfer.data.sample import check_level
+from elinfer.data.sample import Labels, Sample, check_level
 from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
-from elinfer.inference.contrasts import Contrast
+from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.laws import ChiSquare, Discrete, Fisher, Law
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, ExactProfile, Profile, Units
+from elinfer.inference.rank_scores.planes import Planes
+from elinfer.inference.rank_scores.profile import RankScoreProfile
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.functionals import one_column
+from elinfer.models.statistics.samples import calls_by_sample, stacked
 from elinfer.program.status import Status
-from elinfer.sampling.design import INDEPENDENT, Design
+from elinfer.sampling.design import INDEPENDENT, Design, design_of
 from elinfer.sampling.survey import SurveyRows
 
 #: Past this many rows the binomial law and χ² agree.
 _MOST_ROWS_FOR_EXACT = 20_000
+_MOST_PROBS = 100
 
 
 class QuantileProfile(Profile):
@@ -151,15 +155,74 @@ class BinomialProfile(QuantileProfile, ExactProfile):
         return Evaluation(statistic, Status.OPTIMAL, 1)
 
 
-def quantile(x: Any, prob: float = 0.5, **options: Unpack[Keywords]) -> Fit:
-    """Estimate a quantile. Ties are allowed, and the default calibration is exact.
+class SeveralQuantiles(Profile):
+    """Each has the tests that it has alone. Those of several are a regression's on a constant."""
+
+    def __init__(self, each: list[QuantileProfile], joint: Profile) -> None:
+        self.each, self.joint, self.size, self.n = each, joint, len(each), joint.n
+        self.options, self.design = joint.options, each[0].design
+
+    @property
+    def estimate(self) -> Array:
+        return self.joint.estimate
+
+    @property
+    def root(self) -> Array:
+        return self.joint.root
+
+    @cached_property
+    def errors(self) -> Array:
+        return np.concatenate([each.errors for each in self.each])
+
+    def linearized(self) -> Array:
+        scales = np.where(self.joint.errors > 0, self.joint.errors, 1.0)
+        return np.where(self.root == 0, 0.0, self.errors) * self.root / scales
+
+    @property
+    def calibrations(self) -> tuple[str, ...]:
+        return ("f",)
+
+    def fisher_law(self) -> Law:
+        return self.joint.fisher_law()
+
+    def at(self, value: Array) -> Evaluation:
+        return self.joint.at(value)
+
+    def reach(self, directions: Array, criticals: Array) -> Array:
+        return self.joint.reach(directions, criticals)
+
+    def units(self) -> Units | None:
+        return self.joint.units()
+
+    def restrict(self, contrast: Contrast) -> Profile:
+        if isinstance(contrast, Linear) and not np.any(contrast.offset):
+            used = np.flatnonzero(contrast.matrix)
+            if len(contrast.matrix) == len(used) == 1 and contrast.matrix[0, used[0]] == 1:
+                return self.each[used[0]]
+        return self.joint.restrict(contrast)
+
+
+def as_probs(prob: Any) -> Array:
+    """Check one probability, or a list of different ones."""
+    given = [prob] if np.ndim(prob) == 0 else list(prob)
+    if not 1 <= len(given) <= _MOST_PROBS:
+        raise InputError(f"prob takes 1 to {_MOST_PROBS} probabilities, got {len(given):,}")
+    probs = np.array([check_level(each, "prob") for each in given])
+    if np.any(is_repeat := np.diff(np.sort(probs)) < 1e-9):
+        raise InputError(f"prob holds {np.sort(probs)[is_repeat.argmax()]:g} twice")
+    return probs
+
+
+def quantile(x: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
+    """Estimate one quantile or several. Ties are allowed, and the default intervals are exact.
 
     Parameters
     ----------
     x : array_like
         One column.
-    prob : float
-        The share of the distribution below the quantile.
+    prob : float or list of float
+        The share of the distribution below the quantile. Several are named as ``"q0.25"``, and
+        have joint tests too.
     **options
         Those of `mean`.
 
@@ -174,13 +237,80 @@ def quantile(x: Any, prob: float = 0.5, **options: Unpack[Keywords]) -> Fit:
     >>> import elinfer
     >>> elinfer.quantile(range(1, 100), 0.5).conf_int()
     array([[40., 60.]])
+    >>> elinfer.quantile(range(1, 100), [0.25, 0.75]).test("q0.75 - q0.25 = 50").pvalue
+    1.0
     """
-    call, prob = Call.of(options), check_level(prob, "prob")
-    call.refuse("quantile", "it has one condition, which is not smooth", "penalty", "margins")
+    call, probs = Call.of(options), as_probs(prob)
+    call.refuse("quantile", "its conditions are not smooth", "penalty", "margins")
     sample = one_column(x, call, "quantile")
-    source = source_of(sample)
-    matrix, mass = source.whole()
-    values = np.asarray(to_dense(matrix), dtype=float)[:, 0]
-    design = call.design_of(sample, lambda: 1.0 * (values <= np.quantile(values, prob))[:, None])
-    profile = QuantileProfile(values, mass, prob, call.options, design)
-    return Fit(profile, describe(f"Quantile at {prob:g}", sample, source.total, design))
+    values, mass = _values(sample)
+    design = call.design_of(sample, lambda: 1.0 * (values[:, None] <= np.quantile(values, probs)))
+    each = [QuantileProfile(values, mass, float(one), call.options, design) for one in probs]
+    total = source_of(sample).total
+    if len(each) == 1:
+        return Fit(each[0], describe(f"Quantile at {probs[0]:g}", sample, total, design))
+    call.refuse("a fit of several quantiles", "its statistic is finite without it", "augment")
+    if len(each[0].values) == 1:
+        raise InputError("x has one value only, so all its quantiles are that value")
+    planes = Planes(np.ones((len(values), 1)), values, mass, probs, design, call.options)
+    planes.estimate = np.concatenate([one.estimate for one in each])  # The lowest minimizers.
+    profile = SeveralQuantiles(each, under_design(RankScoreProfile(planes), design))
+    labels = Labels(_names(probs), sample.labels.index)
+    return Fit(profile, describe("Quantiles", sample, total, design, labels))
+
+
+def quantile_difference(x: Any, y: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
+    """Estimate a quantile of x less that of y. The two distributions may differ in any way.
+
+    Parameters
+    ----------
+    x, y : array_like
+        One column each.
+    prob : float or list of float
+        As in `quantile`.
+    **options
+        Those of `mean`, with `freq_weights` and `clusters` as pairs. A label in both samples is
+        one cluster. For a survey or a time series, use `quantile_regression` on the group.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> elinfer.quantile_difference(range(31, 130), range(1, 100)).params
+    array([30.])
+    """
+    call, probs, name = Call.of(options), as_probs(prob), "quantile_difference"
+    call.refuse(name, "its conditions are not smooth", "penalty", "margins", "augment")
+    call.refuse(name, "use quantile_regression on the group", "design", "blocks", "subsample")
+    samples, columns, estimates = [], [], []
+    for own, data, role in zip(calls_by_sample(call, 2), (x, y), "xy", strict=True):
+        samples.append(own.sample(data, role))
+        if (width := source_of(samples[-1]).n_columns) != 1:
+            raise InputError(f"{name} takes one column, and {role} has {width}")
+        values, mass = _values(samples[-1])
+        if source_of(samples[-1]).total < 2:
+            raise InputError(f"{name} needs 2 or more rows in {role}")
+        columns.append(values[:, None])
+        estimates.append(np.quantile(values, probs, method="inverted_cdf", weights=mass))
+    sample, groups = stacked(samples, columns)
+    design, indicators = design_of(sample), np.eye(2)[groups]
+    planes = Planes(indicators, sample.matrix[:, 0], sample.mass, probs, design, call.options)
+    planes.estimate = np.column_stack(estimates).ravel()  # The lowest minimizers.
+    profile = RankScoreProfile(planes, Linear(np.kron(np.eye(len(probs)), [[1.0, -1.0]])))
+    if len(probs) == 1:
+        title, names = f"Difference of the quantiles at {probs[0]:g}", samples[0].labels.columns
+    else:
+        title, names = "Differences of quantiles", _names(probs)
+    return Fit(profile, describe(title, sample, planes.total, design, Labels(names)))
+
+
+def _values(sample: Sample) -> tuple[Array, Array | None]:
+    matrix, mass = source_of(sample).whole()
+    return np.asarray(to_dense(matrix), dtype=float)[:, 0], mass
+
+
+def _names(probs: Array) -> tuple[str, ...]:
+    return tuple(f"q{prob:.10g}" for prob in probs)

@@ -28,6 +28,7 @@ MODELS = {
     "functional": lambda **o: elinfer.functional(lambda y, w: w @ y, DATA.y.values, **o),
     "anova": lambda **o: elinfer.anova(DATA.y, DATA.h, **o).fit,
     "lm": lambda **o: elinfer.lm("y ~ x", DATA, **o),
+    "quantile_regression": lambda **o: elinfer.quantile_regression("y ~ x", DATA, **o),
     "glm": lambda **o: elinfer.glm("k ~ x", DATA, "poisson", **o),
     "iv": lambda **o: elinfer.iv("y ~ x", DATA, "z1 + z2", **o),
     "absorbed": lambda **o: elinfer.lm("y ~ x + z1 | h", DATA, **o),

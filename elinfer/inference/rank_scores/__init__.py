@@ -1,0 +1,1 @@
+"""Quantile regression: the fitted planes, and the tests of their rank scores."""

@@ -1,0 +1,283 @@
+"""The profile of quantile regression, from the rank scores of the fit under each hypothesis.
+
+Minimizing the check loss under Lβ = c gives each row a score s. The conditions are L H⁻¹x·s, where
+H is the curvature of the expected loss. That makes them insensitive to the other coefficients. A
+density enters H, but it only sets the weights of the rows: its level cancels from the statistic.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from elinfer.arrays import Array
+from elinfer.data.sources import InMemory
+from elinfer.errors import InputError
+from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.crossings import RayStatistics
+from elinfer.inference.mean_profile import MeanProfile
+from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.inference.rank_scores.planes import Plane, Planes
+from elinfer.program.batch import solve_batch
+from elinfer.program.check_loss import Vertex, minimize_check_loss, stable_range
+from elinfer.program.dispatch import solve_program
+from elinfer.program.problem import Program
+from elinfer.program.rows import Rows
+from elinfer.program.status import Status
+from elinfer.resources import require_memory
+from elinfer.sampling.design import Pooling
+
+# In standard errors. Where the statistic jumps, a hypothesis gets the value on the estimate's side.
+_NUDGE = 1e-7
+# From further away than this, a solution's rows are a worse start than its coefficients.
+_NEAR = 0.1
+_TANGENT_ROUNDS = 100
+
+
+class _Step(NamedTuple):
+    """A stretch of a ray on which the statistic is constant."""
+
+    low: float
+    high: float
+    statistic: float
+    vertex: Vertex | None
+
+
+class Restricted:
+    """The fits under Lβ = c for one L, as functions of c's distance from the estimate."""
+
+    def __init__(self, planes: Planes, lhs: Array) -> None:
+        self.planes, (n, p), self.size = planes, planes.x.shape, len(lhs)
+        blocks = lhs.reshape(len(lhs), -1, p) @ planes.basis
+        chosen = np.flatnonzero(blocks.any(axis=(0, 2)))
+        self.used: list[Plane] = [planes.each[k] for k in chosen]
+        require_memory(n * len(chosen), p * len(chosen), "a test across quantiles", copies=3)
+        self._lhs = blocks[:, chosen].reshape(len(lhs), -1)
+        self._loadings = self._lhs @ linalg.block_diag(*(each.inverse for each in self.used))
+
+    @cached_property
+    def carriers(self) -> Array:
+        """For each probability, what multiplies the rows' scores in the conditions."""
+        return self.planes.x @ np.stack(np.split(self._loadings.T, len(self.used)))
+
+    def conditions(self, scores: Array) -> Array:
+        return np.einsum("knq,kn->nq", self.carriers, scores.reshape(len(self.used), -1))
+
+    @cached_property
+    def influence(self) -> Array:
+        return self.conditions(np.array([each.scores for each in self.used]))
+
+    @cached_property
+    def _program(self) -> tuple[Array, Array, Array, Array, Array]:
+        """The stacked rows: free columns, residuals, masses, probabilities, and c's columns."""
+        planes, sizes = self.planes, np.linalg.norm(self._lhs, axis=1)[:, None]
+        lhs, loadings = self._lhs / sizes, self._loadings / sizes
+        # The other coefficients follow c as the expected loss says, which is nearly right.
+        path = loadings.T @ np.linalg.inv(lhs @ loadings.T) / sizes.T
+        free, moved = (
+            np.hstack([part.T @ planes.x.T for part in np.split(columns, len(self.used))]).T
+            for columns in (np.linalg.svd(lhs)[2][len(lhs) :].T, path)
+        )
+        residuals = np.concatenate([each.residuals for each in self.used])
+        probs = np.repeat([each.prob for each in self.used], len(planes.x))
+        return free, residuals, np.tile(planes.shares, len(self.used)), probs, moved
+
+    def solve(self, offset: Array, start: Array | Vertex | None = None) -> Vertex:
+        x, residuals, mass, probs, moved = self._program
+        start = np.zeros(x.shape[1]) if start is None else start
+        return minimize_check_loss(x, residuals - moved @ offset, mass, probs, start)
+
+    def stable_range(self, offset: Array, vertex: Vertex, direction: Array) -> tuple[float, float]:
+        x, residuals, *_, moved = self._program
+        return stable_range(x, residuals - moved @ offset, vertex, moved @ direction)
+
+    @cached_property
+    def _whitening(self) -> Array:
+        """Whitens the mean of the conditions, if each score has the law that the model gives it."""
+        planes, probs = self.planes, np.array([each.prob for each in self.used])
+        roots = np.linalg.cholesky(np.minimum.outer(probs, probs) - np.outer(probs, probs))
+        rows = np.tensordot(roots.T, self.carriers, 1) * np.sqrt(planes.shares)[:, None]
+        whitening = np.linalg.inv(np.linalg.qr(rows.reshape(-1, self.size), "r"))
+        return whitening * np.sqrt(planes.total / self._design_effect(whitening))
+
+    def _design_effect(self, whitening: Array) -> float:
+        planes, regression = self.planes, self.planes.least_squares
+        if not isinstance(planes.design, Pooling):
+            return 1.0
+        squares = np.sum((planes.on_units(self.influence) @ whitening) ** 2, axis=1)
+        pooled = np.average(squares, weights=regression.unit_mass) / regression.n
+        single = planes.shares @ np.sum((self.influence @ whitening) ** 2, axis=1) / planes.total
+        return float(pooled / single) if pooled > 1e-12 * single else 1.0
+
+    def rows_and_cap(self, vertex: Vertex) -> tuple[Array, float]:
+        """Return the units' conditions, and the classical rank-score statistic.
+
+        That caps the likelihood ratio. Where few rows should lie beyond a plane, often none does,
+        and the rows alone would then claim that the scores cannot vary.
+        """
+        conditions = self.conditions(vertex.scores) @ self._whitening
+        return self.planes.on_units(conditions), float(
+            np.sum((self.planes.shares @ conditions) ** 2)
+        )
+
+
+class RankScoreProfile(Profile):
+    """A function of the coefficients at all probabilities. Its statistic moves in steps."""
+
+    has_influence = True
+
+    def __init__(self, planes: Planes, contrast: Contrast | None = None) -> None:
+        self.planes, self.options, self.design = planes, planes.options, planes.design
+        self.contrast = contrast or Linear(np.eye(len(planes.estimate)))
+        self._jacobian = self.contrast.jacobian(planes.estimate[None])[0]
+        self.size, self.n = len(self._jacobian), planes.least_squares.n
+        self._mass = planes.least_squares.unit_mass
+
+    def restrict(self, contrast: Contrast) -> "RankScoreProfile":
+        return RankScoreProfile(self.planes, self.contrast.then(contrast))
+
+    @cached_property
+    def estimate(self) -> Array:
+        return self.contrast.value(self.planes.estimate[None])[0]
+
+    @property
+    def df(self) -> int:
+        return self.size
+
+    @property
+    def calibrations(self) -> tuple[str, ...] | None:
+        return self.design.calibrations or ("f",)
+
+    def _by_plane(self, rows: Array) -> Array:
+        return rows.reshape(len(rows), len(self.planes.each), -1).swapaxes(0, 1)
+
+    @cached_property
+    def _influence(self) -> Array:
+        planes, values = self.planes, np.zeros((len(self.planes.x), self.size))
+        for plane, rows in zip(planes.each, self._by_plane(self._jacobian), strict=True):
+            own = rows.any(axis=1)
+            carriers = planes.x @ (rows[own] @ planes.basis @ plane.inverse).T
+            values[:, own] += carriers * plane.scores[:, None]
+        return planes.on_units(values)
+
+    def influence(self) -> tuple[Array, Array | None]:
+        return self._influence, self._mass
+
+    def conditions(self) -> tuple[Array, Array | None]:
+        return self.influence()
+
+    @cached_property
+    def root(self) -> Array:
+        roots = 1.0 if self._mass is None else np.sqrt(self._mass)[:, None]
+        return np.asarray(np.linalg.qr(self._influence * roots / self.n, mode="r"))
+
+    def leverage(self, clusters: Array | None) -> Array:
+        regression, rows = self.planes.least_squares, self._by_plane(self._jacobian)
+        # Each function is judged at the probability where it has its largest coefficients.
+        largest = rows[np.abs(rows).sum(axis=2).argmax(axis=0), np.arange(self.size)]
+        return regression.leverage(clusters).of(largest @ regression.slopes)
+
+    def is_blind(self, rows: Array | None = None) -> Array:
+        regression = self.planes.least_squares
+        parts = self._by_plane(self._jacobian if rows is None else rows @ self._jacobian)
+        sizes = np.abs(parts) @ np.sqrt(np.diagonal(regression.gram))
+        return np.any(np.linalg.norm(parts @ regression.blind.T, axis=2) > 1e-6 * sizes, axis=0)
+
+    def units(self) -> Units | None:
+        return MeanProfile(InMemory(*self.influence()), self.options).units()
+
+    @cached_property
+    def _linear(self) -> Restricted:
+        if self.size >= self.n:
+            raise InputError(
+                f"{self.n:g} independent rows or clusters cannot support a test of {self.size} "
+                "coefficients at once; test fewer"
+            )
+        rows = (self._by_plane(self._jacobian) @ self.planes.basis).swapaxes(0, 1)
+        rows = rows.reshape(self.size, -1)
+        sizes = np.linalg.norm(rows, axis=1)[:, None]
+        if not sizes.all() or np.linalg.matrix_rank(rows / sizes, 1e-9) < self.size:
+            raise InputError(
+                "the function's derivative at the estimate is singular, so it has no "
+                "likelihood-ratio test; drop outputs that the others determine"
+            )
+        return Restricted(self.planes, self._jacobian)
+
+    @cached_property
+    def _covariance(self) -> Array:
+        root = RankScoreProfile(self.planes).root
+        return root.T @ root
+
+    def _flattened(self, value: Array) -> tuple[Restricted, Array] | None:
+        """Return a hypothesis as a linear one: a curved one's tangent, nearest to the estimate."""
+        restricted, centre = self._linear, self.planes.estimate
+        if isinstance(self.contrast, Linear):
+            return restricted, value - self.estimate
+        point, scales = centre, np.sqrt(np.diagonal(self._covariance))
+        for _ in range(_TANGENT_ROUNDS):
+            slopes = self.contrast.jacobian(point[None])[0]
+            offset = value - self.contrast.value(point[None])[0] + slopes @ (point - centre)
+            moves = self._covariance @ slopes.T
+            if not (np.isfinite(moves).all() and np.isfinite(offset).all()):
+                break
+            step = centre + moves @ np.linalg.pinv(slopes @ moves) @ offset - point
+            if (length := np.max(np.abs(step) / scales)) < 1e-6:
+                return (Restricted(self.planes, slopes), offset) if slopes.any() else None
+            # Short steps keep a ratio from leaping over its pole.
+            point = point + step * min(1.0, 1 / np.sqrt(length))
+        return None
+
+    def at(self, value: Array) -> Evaluation:
+        if (flat := self._flattened(value)) is None:
+            return Evaluation(np.nan, Status.NO_FEASIBLE_POINT_FOUND, self.df)
+        distance = np.max(np.abs(value - self.estimate) / np.where(self.errors, self.errors, 1.0))
+        if distance <= _NUDGE:
+            return Evaluation(0.0, Status.OPTIMAL, self.df)
+        restricted, offset = flat
+        rows, cap = restricted.rows_and_cap(restricted.solve(offset * (1 - _NUDGE / distance)))
+        program = Program(Rows.of(rows, self._mass), self.options.divergence)
+        solution = solve_program(program, self.options.solver)
+        found = Evaluation(solution.statistic, solution.status, self.df, solution)
+        if solution.statistic == np.inf:
+            return Evaluation(cap, Status.OPTIMAL, self.df)
+        return replace(found, statistic=cap) if cap < solution.statistic else found
+
+    def along(self, directions: Array, criticals: Array) -> RayStatistics:
+        if not isinstance(self.contrast, Linear):
+            return super().along(directions, criticals)
+        restricted, options = self._linear, self.options
+        masses = None if self._mass is None else self._mass[None]
+        known = [[_Step(0.0, _NUDGE / 100, 0.0, None)] for _ in directions]
+
+        def statistic(ray: int, distance: float) -> float:
+            gaps = [max(step.low - distance, distance - step.high) for step in known[ray]]
+            nearest, offset = known[ray][gaps.index(min(gaps))], distance * directions[ray]
+            if min(gaps) <= 0:
+                return nearest.statistic
+            start = nearest.vertex
+            vertex = restricted.solve(
+                offset, start.coefficients if start and min(gaps) > _NEAR else start
+            )
+            rows, cap = restricted.rows_and_cap(vertex)
+            batch = solve_batch(
+                rows[None], options.divergence, masses=masses, solver=options.solver
+            )
+            found = float(np.minimum(batch.statistics[0], cap))
+            low, high = restricted.stable_range(offset, vertex, directions[ray])
+            known[ray].append(_Step(distance + low, distance + high, found, vertex))
+            return found
+
+        return lambda rays, distances: np.array(list(map(statistic, rays, distances)))
+
+    def intervals(self, rows: Array, criticals: Array) -> Array:
+        ends, errors = (
+            super().intervals(rows, criticals),
+            np.linalg.norm(rows @ self.root.T, axis=1),
+        )
+        for end, centre, error in zip(ends, rows @ self.estimate, errors, strict=True):
+            if error > 0:  # Rounding removes the trace of broken ties: 2 is not 1.999999999999.
+                low, high = np.round(end, int(np.ceil(-np.log10(_NUDGE * error)))) + 0.0
+                end[:] = min(low, centre), max(high, centre)
+        return ends
