@@ -17,7 +17,7 @@ from elinfer.inference.fit import Fit, describe
 from elinfer.inference.laws import ChiSquare, Discrete, Fisher, Law
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
-from elinfer.inference.profile import Evaluation, ExactProfile, Profile, Units
+from elinfer.inference.profile import Evaluation, ExactProfile, Profile, Units, involves
 from elinfer.inference.rank_scores.planes import Planes
 from elinfer.inference.rank_scores.profile import RankScoreProfile
 from elinfer.inference.survey_profile import under_design
@@ -62,6 +62,15 @@ class QuantileProfile(Profile):
         """Read the standard error off the interval's length, since no density is at hand."""
         ends = self.intervals(np.eye(1), np.array([ChiSquare(1).critical(0.05)]))
         return np.diff(ends) / (2 * special.ndtri(0.975))
+
+    def is_blind(self, rows: Array | None = None) -> Array:
+        """Ties can make an interval one value long. Only the exact law vouches for an extreme."""
+        is_exact = (
+            self.options.calibration_name in ("auto", "exact") and "exact" in self.calibrations
+        )
+        is_inside = self.values[0] < self.estimate[0] < self.values[-1]
+        is_known = is_inside or (is_exact and len(self.values) > 1)
+        return involves(rows, (self.errors == 0) & (not is_known))
 
     def _broken_side(self, value: float) -> tuple[Profile, bool]:
         """Return the share of rows below a value, and whether it meets the hypothesis as it is."""
@@ -174,6 +183,9 @@ class SeveralQuantiles(Profile):
     def errors(self) -> Array:
         return np.concatenate([each.errors for each in self.each])
 
+    def is_blind(self, rows: Array | None = None) -> Array:
+        return involves(rows, np.concatenate([each.is_blind() for each in self.each]))
+
     def linearized(self) -> Array:
         scales = np.where(self.joint.errors > 0, self.joint.errors, 1.0)
         return np.where(self.root == 0, 0.0, self.errors) * self.root / scales
@@ -252,11 +264,13 @@ def quantile(x: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
     call.refuse("a fit of several quantiles", "its statistic is finite without it", "augment")
     if len(each[0].values) == 1:
         raise InputError("x has one value only, so all its quantiles are that value")
-    planes = Planes(np.ones((len(values), 1)), values, mass, probs, design, call.options)
-    planes.estimate = np.concatenate([one.estimate for one in each])  # The lowest minimizers.
+    lowest = np.array([one.estimate for one in each])
+    planes = Planes(np.ones((len(values), 1)), values, mass, probs, design, call.options, lowest)
     profile = SeveralQuantiles(each, under_design(RankScoreProfile(planes), design))
     labels = Labels(_names(probs), sample.labels.index)
-    return Fit(profile, describe("Quantiles", sample, total, design, labels))
+    description = describe("Quantiles", sample, total, design, labels)
+    facts = {**description.facts, "intervals": "as for each quantile alone"}
+    return Fit(profile, description._replace(facts=facts))
 
 
 def quantile_difference(x: Any, y: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
@@ -297,8 +311,8 @@ def quantile_difference(x: Any, y: Any, prob: Any = 0.5, **options: Unpack[Keywo
         estimates.append(np.quantile(values, probs, method="inverted_cdf", weights=mass))
     sample, groups = stacked(samples, columns)
     design, indicators = design_of(sample), np.eye(2)[groups]
-    planes = Planes(indicators, sample.matrix[:, 0], sample.mass, probs, design, call.options)
-    planes.estimate = np.column_stack(estimates).ravel()  # The lowest minimizers.
+    values, lowest = sample.matrix[:, 0], np.column_stack(estimates)
+    planes = Planes(indicators, values, sample.mass, probs, design, call.options, lowest)
     profile = RankScoreProfile(planes, Linear(np.kron(np.eye(len(probs)), [[1.0, -1.0]])))
     if len(probs) == 1:
         title, names = f"Difference of the quantiles at {probs[0]:g}", samples[0].labels.columns

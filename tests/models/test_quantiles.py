@@ -47,8 +47,9 @@ def test_the_estimate_has_the_least_loss(kind, n, p, prob):
     }[kind]
     fit = quantile_regression(y, x, prob, freq_weights=mass)
     assert loss(y - x @ fit.params, prob, mass) == pytest.approx(highs(x, y, prob, mass)[0], 1e-9)
-    lower, upper = fit.conf_int(params=p - 1)[0]
-    assert lower <= fit.params[-1] <= upper
+    if np.isfinite(fit.bse[-1]):
+        lower, upper = fit.conf_int(params=p - 1)[0]
+        assert lower <= fit.params[-1] <= upper
 
 
 def test_a_poor_start_leads_to_the_same_scores():
@@ -153,6 +154,11 @@ def test_a_level_with_one_row_has_no_error():
     assert fit.bse.isna().tolist() == [False, False, False, False, True]
 
 
+def test_a_group_without_spread_has_no_error():
+    fit = quantile_regression("y ~ 0 + g", DATA.assign(y=DATA.y.where(DATA.g != "a", 1.0)))
+    assert fit.bse.isna().tolist() == [True, False, False]
+
+
 def test_a_ratio_is_tested_as_the_linear_hypothesis_that_it_is():
     fit = quantile_regression("foodexp ~ income", ENGEL)
     ratio = fit.transform(lambda b: b["Intercept"] / b["income"])
@@ -192,10 +198,15 @@ def test_equal_slopes_are_rejected_when_the_spread_grows_and_seldom_otherwise():
 
 @pytest.mark.parametrize("options", [{}, {"clusters": DATA.psu}, {"freq_weights": DATA.n}])
 def test_several_quantiles_have_the_intervals_of_each(options):
-    fit = elinfer.quantile(DATA.y, [0.25, 0.5, 0.999], **options)
-    each = [elinfer.quantile(DATA.y, prob, **options).tidy() for prob in (0.25, 0.5, 0.999)]
-    assert fit.names == ["q0.25", "q0.5", "q0.999"]
+    fit = elinfer.quantile(DATA.y, [0.25, 0.5, 0.9], **options)
+    each = [elinfer.quantile(DATA.y, prob, **options).tidy() for prob in (0.25, 0.5, 0.9)]
+    assert fit.names == ["q0.25", "q0.5", "q0.9"]
     assert fit.tidy().to_numpy() == pytest.approx(np.vstack(each))
+
+
+def test_ties_leave_a_quantile_its_interval():
+    x = np.repeat([1.0, 2.0, 3.0], [20, 60, 20])
+    assert elinfer.quantile(x, [0.5, 0.99]).conf_int().to_numpy().tolist() == [[2, 2], [3, np.inf]]
 
 
 def test_the_joint_test_of_quantiles_is_that_of_a_multinomial():

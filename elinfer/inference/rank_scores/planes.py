@@ -42,8 +42,16 @@ class Planes:
     """
 
     def __init__(
-        self, x: Array, y: Array, mass: Array | None, probs: Array, design: Design, options: Options
+        self,
+        x: Array,
+        y: Array,
+        mass: Array | None,
+        probs: Array,
+        design: Design,
+        options: Options,
+        chosen: Array | None = None,
     ) -> None:
+        """`chosen` holds a minimizer for each probability, if it matters which one is used."""
         self.design, self.options, self._given = design, options, (x, mass)
         table = np.column_stack([x, y])
         counts = np.ones(len(y)) if mass is None else mass
@@ -59,10 +67,13 @@ class Planes:
         self.basis = np.linalg.inv(np.linalg.qr(self._raw * np.sqrt(self.shares)[:, None], "r"))
         self.x = self._raw @ self.basis
         self.n_rows = len(order) if isinstance(design, SurveyRows) else self.total
-        self.each = [self._fit(float(prob)) for prob in probs]
+        self.each = [
+            self._fit(float(prob), None if chosen is None else chosen[k])
+            for k, prob in enumerate(probs)
+        ]
         self.estimate = np.concatenate([plane.coefficients for plane in self.each])
 
-    def _fit(self, prob: float) -> Plane:
+    def _fit(self, prob: float, chosen: Array | None) -> Plane:
         count_step()
         x, y, probs, start = self.x, self._y, np.full(len(self._y), prob), None
         noise, residuals = np.random.default_rng(0).uniform(-_JITTER, _JITTER, len(y)), y
@@ -76,6 +87,8 @@ class Planes:
             sizes = np.abs(y) + np.abs(self._raw) @ np.abs(coefficients)
             residuals[np.abs(residuals) <= _ROUNDING * (sizes + sizes[rows].max())] = 0.0
             residuals[rows] = 0.0
+        if chosen is not None:
+            coefficients, residuals = chosen, y - self._raw @ chosen
         density = self._density(residuals, prob)
         inverse = np.linalg.inv((x.T * (self.shares * density)) @ x)
         is_level = bool(np.abs(vertex.scores[rows] - prob + 0.5).max() > 0.5 - 1e-9)

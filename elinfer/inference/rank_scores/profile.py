@@ -181,9 +181,13 @@ class RankScoreProfile(Profile):
 
     def is_blind(self, rows: Array | None = None) -> Array:
         regression = self.planes.least_squares
-        parts = self._by_plane(self._jacobian if rows is None else rows @ self._jacobian)
+        rows = np.eye(self.size) if rows is None else rows
+        parts = self._by_plane(rows @ self._jacobian)
         sizes = np.abs(parts) @ np.sqrt(np.diagonal(regression.gram))
-        return np.any(np.linalg.norm(parts @ regression.blind.T, axis=2) > 1e-6 * sizes, axis=0)
+        is_lone = np.linalg.norm(parts @ regression.blind.T, axis=2) > 1e-6 * sizes
+        inverses = self.planes.basis @ np.array([plane.inverse for plane in self.planes.each])
+        usual = np.linalg.norm(parts @ inverses, axis=(0, 2)) / np.sqrt(self.planes.total)
+        return is_lone.any(axis=0) | (np.linalg.norm(rows @ self.root.T, axis=1) < 1e-9 * usual)
 
     def units(self) -> Units | None:
         return MeanProfile(InMemory(*self.influence()), self.options).units()
@@ -249,9 +253,11 @@ class RankScoreProfile(Profile):
             return super().along(directions, criticals)
         restricted, options = self._linear, self.options
         masses = None if self._mass is None else self._mass[None]
-        known = [[_Step(0.0, _NUDGE / 100, 0.0, None)] for _ in directions]
+        known = [[_Step(0.0, 0.0, 0.0, None)] for _ in directions]
 
         def statistic(ray: int, distance: float) -> float:
+            if distance < _NUDGE / 100:  # Only broken ties lie this near to the estimate.
+                return 0.0
             gaps = [max(step.low - distance, distance - step.high) for step in known[ray]]
             nearest, offset = known[ray][gaps.index(min(gaps))], distance * directions[ray]
             if min(gaps) <= 0:
