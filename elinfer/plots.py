@@ -128,13 +128,15 @@ def across_quantiles(
     probs: Array, bands: Array, names: Sequence[Any], level: float, ax: Any
 ) -> Any:
     """Draw a panel for each name, from its rows of estimate, lower and upper end."""
-    if ax is None and len(names) > 1:
+    if ax is None:
         import matplotlib.pyplot as plt
 
-        across = 2 if len(names) in (2, 4) else 3
+        ax = plt.figure(layout="constrained")
+    if hasattr(ax, "add_subplot"):
+        across = 2 if len(names) == 4 else min(len(names), 3)
         down = -(-len(names) // across)
-        figure = plt.figure(figsize=(3.2 * across, 2.7 * down), layout="constrained")
-        ax = [figure.add_subplot(down, across, k + 1) for k in range(len(names))]
+        ax.figure.set_size_inches(max(3.2 * across, 6.4), max(2.7 * down, 3.6))
+        ax = [ax.add_subplot(down, across, k + 1) for k in range(len(names))]
     panels = [axes(each) for each in np.ravel(ax)]
     for panel, name, own in zip(panels, names, bands, strict=True):
         panel.plot(probs, own[:, 0], "o-", color=ACCENT, ms=3.5)

@@ -154,7 +154,13 @@ def _draw(fit: Any, test: Any, arguments: argparse.Namespace) -> list[tuple[Any,
     if arguments.plot_coefficients:
         params = arguments.params  # One name may be that of a factor.
         params = params[0] if params and len(params) == 1 else params
-        ax = fit.plot_coefficients(params, arguments.alpha, ax=new_axes())
+        ax = new_axes()
+        if hasattr(fit, "plot_quantiles"):
+            (figure := ax.figure).clear()
+            fit.plot_quantiles(params, arguments.alpha, figure)
+            ax = figure.axes[0]
+        else:
+            fit.plot_coefficients(params, arguments.alpha, ax=ax)
         figures.append((arguments.plot_coefficients, ax))
     if arguments.plot_weights:
         if test is None:

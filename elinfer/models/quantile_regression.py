@@ -37,10 +37,6 @@ class QuantileFit(RegressionFit):
     def _remarks(self) -> tuple[str, ...]:
         return self._plane_notes
 
-    def overid_test(self, kind: str = "lr") -> Test:
-        """Refuse: a quantile regression has one condition for each coefficient."""
-        return Fit.overid_test(self, kind)
-
 
 class QuantileFits(Fit):
     """The joint `Fit` of quantile regressions at several probabilities.
@@ -120,8 +116,8 @@ class QuantileFits(Fit):
             Regressors or terms; by default all but the intercept.
         alpha : float
             One minus the confidence level.
-        ax : Matplotlib axes, or one for each coefficient, optional
-            New ones by default.
+        ax : Matplotlib axes or figure, optional
+            One axes for each coefficient, or an empty figure to fill. A new one by default.
 
         Returns
         -------
@@ -134,7 +130,7 @@ class QuantileFits(Fit):
         places = self._places(params)[np.argsort(self.probs)].T
         if len(places) > _MOST_PANELS:
             raise InputError(f"a plot holds {_MOST_PANELS} coefficients; give params")
-        if ax is not None and np.size(ax) != len(places):
+        if ax is not None and not hasattr(ax, "add_subplot") and np.size(ax) != len(places):
             raise InputError(f"ax needs one axes for each of {len(places)} coefficients")
         ends = self._own_intervals(places.ravel().tolist(), alpha).reshape(len(places), -1, 2)
         bands = np.dstack([self._profile.estimate[places], ends])

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -223,6 +224,14 @@ def test_fit_takes_a_design_weights_and_trials(data, run):
     ]:
         result = run("fit", "data.csv", "events ~ a + arm", *options, *asked)
         np.testing.assert_allclose(result["conf_int"], expected.conf_int(), rtol=1e-5)
+
+
+def test_quantile_regression_is_the_librarys(data, run):
+    asked = ("--quantile", "0.25", "0.5", "--plot-coefficients", "slopes.png")
+    result = run("fit", "data.csv", "y ~ a + arm", *asked)
+    expected = elinfer.quantile_regression("y ~ a + arm", data, [0.25, 0.5])
+    np.testing.assert_allclose(result["conf_int"], expected.conf_int(), rtol=1e-5)
+    assert Path("slopes.png").stat().st_size > 10_000
 
 
 def test_fractional_counts_name_the_commands_own_option(data, capsys):

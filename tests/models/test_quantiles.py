@@ -116,7 +116,7 @@ def test_results_follow_the_units_the_origin_and_the_sign():
 
 
 def test_whole_numbers_give_whole_ends_and_keep_a_true_tie():
-    y = np.repeat([0.0, 1, 2, 0, 1, 2], [90, 100, 10, 10, 100, 90])
+    y = np.repeat([0.0, 1, 2, 0, 1, 2], [96, 94, 10, 10, 100, 90])
     fit = quantile_regression("y ~ d", {"y": y, "d": np.arange(400) // 200})
     assert fit.test("d = 0").pvalue == 1
     assert fit.conf_int(params="d").to_numpy().tolist() == [[0, 1]]
@@ -163,6 +163,12 @@ def test_a_ratio_is_tested_as_the_linear_hypothesis_that_it_is():
     fit = quantile_regression("foodexp ~ income", ENGEL)
     ratio = fit.transform(lambda b: b["Intercept"] / b["income"])
     assert ratio.test(250).statistic == pytest.approx(fit.test("Intercept = 250*income").statistic)
+
+
+def test_a_ratio_is_unbounded_if_its_denominator_may_be_zero():
+    fit = quantile_regression("y ~ x + z", DATA, 0.75)
+    assert fit.pvalues["z"] > 0.05
+    assert np.isinf(fit.transform(lambda b: b["x"] / b["z"]).conf_int()).all()
 
 
 def test_effects_of_a_linear_term_are_its_coefficient():

@@ -5,6 +5,7 @@ H is the curvature of the expected loss. That makes them insensitive to the othe
 density enters H, but it only sets the weights of the rows: its level cancels from the statistic.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from scipy import linalg
 
 from elinfer.arrays import Array
 from elinfer.data.sources import InMemory
-from elinfer.errors import InputError
+from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.crossings import RayStatistics
 from elinfer.inference.mean_profile import MeanProfile
@@ -277,11 +278,21 @@ class RankScoreProfile(Profile):
 
         return lambda rays, distances: np.array(list(map(statistic, rays, distances)))
 
+    def reach(self, directions: Array, criticals: Array) -> Array:
+        if isinstance(self.contrast, Linear):
+            return super().reach(directions, criticals)
+        # A ray stays open if it is still accepted where tangents fail, as beside a ratio's pole.
+        found = np.full(len(directions), np.inf)
+        for k in range(len(found)):
+            with suppress(ConvergenceError):
+                found[k] = super().reach(directions[[k]], criticals[[k]])[0]
+        return found
+
     def intervals(self, rows: Array, criticals: Array) -> Array:
-        ends, errors = (
-            super().intervals(rows, criticals),
-            np.linalg.norm(rows @ self.root.T, axis=1),
-        )
+        ends = super().intervals(rows, criticals)
+        errors = np.linalg.norm(rows @ self.root.T, axis=1)
+        if not isinstance(self.contrast, Linear):  # A ratio's set can return from the other side.
+            ends[np.isinf(ends).any(axis=1)] = -np.inf, np.inf
         for end, centre, error in zip(ends, rows @ self.estimate, errors, strict=True):
             if error > 0:  # Rounding removes the trace of broken ties: 2 is not 1.999999999999.
                 low, high = np.round(end, int(np.ceil(-np.log10(_NUDGE * error)))) + 0.0
