@@ -1,4 +1,4 @@
-"""Coverage of quantile slopes and of differences of quantiles, beside statsmodels' intervals."""
+"""Coverage of quantile regression's slopes, beside statsmodels' intervals."""
 
 import warnings
 from functools import cache, partial
