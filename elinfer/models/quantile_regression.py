@@ -1,7 +1,7 @@
 """Quantile regression, at one probability or at several."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, NoReturn, Unpack
 
 import numpy as np
 
@@ -36,6 +36,12 @@ class QuantileFit(RegressionFit):
 
     def _remarks(self) -> tuple[str, ...]:
         return self._plane_notes
+
+    def specification_test(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Refuse: that test is of residuals whose mean is zero."""
+        raise InputError(
+            "specification_test is for a model of the mean; add terms to the formula and test them"
+        )
 
 
 class QuantileFits(Fit):

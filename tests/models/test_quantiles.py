@@ -256,3 +256,8 @@ def test_pairs_narrow_a_difference_of_medians():
 def test_what_has_no_answer_is_refused(formula, given, cause):
     with pytest.raises(InputError, match=cause):
         quantile_regression(formula, DATA, **given)
+
+
+def test_a_test_of_the_mean_is_not_run_on_a_quantile():
+    with pytest.raises(InputError, match="model of the mean"):
+        quantile_regression("y ~ x", DATA).specification_test()
