@@ -11,6 +11,8 @@ from .inference.calibrations.subsampling import Subsampling as Subsampling
 from .inference.calibrations.symmetry import SignFlip as SignFlip
 from .inference.fit import Fit as Fit
 from .inference.influence import Influence as Influence
+from .inference.kernels.features import Kernel as Kernel
+from .inference.kernels.results import KernelTest as KernelTest
 from .inference.multiple import Comparisons as Comparisons
 from .inference.penalized.fit import PenalizedFit as PenalizedFit
 from .inference.penalized.results import PenalizedTest as PenalizedTest
@@ -39,6 +41,7 @@ from .models.quantile_regression import quantile_regression as quantile_regressi
 from .models.quantiles import quantile as quantile
 from .models.quantiles import quantile_difference as quantile_difference
 from .models.regression_fit import RegressionFit as RegressionFit
+from .models.same_distribution import same_distribution as same_distribution
 from .models.statistics.builtin import auc as auc
 from .models.statistics.builtin import gini as gini
 from .models.statistics.builtin import spearman as spearman

@@ -10,9 +10,10 @@ from elinfer.data.sources import source_of
 from elinfer.errors import InputError
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.fit import Fit
+from elinfer.inference.kernels.results import KernelTest
 from elinfer.inference.links import IDENTITY, LOG, LOGIT, Link
 from elinfer.inference.results import Test
-from elinfer.models.after_fit import effects, predictions
+from elinfer.models.after_fit import effects, predictions, specification
 from elinfer.models.after_fit.first_stage import FirstStage, first_stage
 from elinfer.models.after_fit.predictions import Predictions
 from elinfer.models.fitting import fit_equations
@@ -203,6 +204,33 @@ class RegressionFit(FormulaFit):
 
     def _remarks(self) -> tuple[str, ...]:
         return tuple(self._first_stage.notes()) if self._first_stage else ()
+
+    def specification_test(self, kernel: Any = "gaussian", n_resamples: int = 1999) -> KernelTest:
+        """Test that the residuals have mean zero given the regressors, or given the instruments.
+
+        It allows for unequal variances, the estimated coefficients and the fit's clusters.
+
+        Parameters
+        ----------
+        kernel : {"gaussian", "laplace"}, Kernel or array_like
+            A matrix covers the rows in use.
+        n_resamples : int
+            B. The smallest p-value is 1/(B + 1).
+
+        Returns
+        -------
+        KernelTest
+            Its `plot` shows the misfit.
+
+        Examples
+        --------
+        >>> import numpy as np, elinfer
+        >>> a, b, noise = np.random.default_rng(0).normal(size=(3, 200))
+        >>> fit = elinfer.lm("y ~ a + b", {"y": a + a * b + noise, "a": a, "b": b})
+        >>> fit.specification_test().pvalue < 0.01
+        True
+        """
+        return specification.specification_test(self, kernel, n_resamples)
 
     def overid_test(self, kind: str = "lr") -> Test:
         """Test the over-identifying conditions with ``"lr"``, ``"lm"`` or ``"j"``."""

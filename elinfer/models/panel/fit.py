@@ -56,6 +56,10 @@ class PanelFit(RegressionFit):
         """Refuse: the level of the response is not among the parameters."""
         self._refuse("adjusted means")
 
+    def specification_test(self, kernel: Any = "gaussian", n_resamples: int = 1999) -> NoReturn:
+        """Refuse: the residuals depend on estimates that are not among the parameters."""
+        self._refuse("a specification test")
+
     def marginal_effects(self, columns: Any = None, *, at: Any = None) -> Fit:
         """Return a linear model's average marginal effects, as `RegressionFit` does."""
         if self._link is not IDENTITY:

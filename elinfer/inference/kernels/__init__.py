@@ -1,0 +1,1 @@
+"""Kernels: a continuum of conditions, as the rows of a ridge program."""

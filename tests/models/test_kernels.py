@@ -1,0 +1,159 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.spatial.distance import cdist, pdist
+
+import elinfer
+from elinfer import InputError, Kernel, Ridge, same_distribution
+
+
+@pytest.fixture
+def samples():
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(30, 3)), rng.normal(size=(40, 3)) * [1.5, 1, 1]
+
+
+@pytest.fixture
+def table():
+    a, b, z, noise = np.random.default_rng(1).normal(size=(4, 150))
+    columns = {"a": a, "b": b, "z": z, "x": z + 0.5 * noise, "noise": noise}
+    return pd.DataFrame(columns).assign(y=a + b + noise, group=np.arange(150) // 5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "decay"),
+    [("gaussian", lambda d: np.exp(-(d**2) / 2)), ("laplace", lambda d: np.exp(-d))],
+)
+def test_features_reproduce_the_kernel(kind, decay):
+    x = np.random.default_rng(0).exponential(size=(80, 1))
+    expected = decay(cdist(x, x) / np.median(pdist(x)))
+    exact, low = Kernel(kind, 1).features(x), Kernel(kind, 1, rank=40).features(x)
+    assert exact @ exact.T == pytest.approx(expected, abs=1e-8)
+    assert low.shape[1] <= 40
+    assert np.abs(low @ low.T - expected).mean() < 0.01
+
+
+def test_a_matrix_stands_in_for_the_inner_products_of_the_rows(samples):
+    rows = samples[0] + 0.3
+    features = Kernel(rows @ rows.T).features()
+    certificate = elinfer.certify(features, penalty=Ridge(0.2))
+    assert certificate.is_certified
+    expected = elinfer.solve(rows, penalty=Ridge(0.2)).statistic
+    assert certificate.newton.statistic == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (np.triu(np.ones((70, 70))), "not symmetric"),
+        (1 - np.eye(70), "positive semi-definite"),
+        (np.eye(5), "has 5 rows, and the data 70"),
+        (np.ones((70, 3)), "square"),
+        (np.full((70, 70), np.nan), "kernel matrix"),
+        (np.ones((70, 70)), "cannot tell any two rows apart"),
+        ("cubic", "'gaussian', 'laplace' or a matrix"),
+    ],
+)
+def test_bad_kernels_are_refused(samples, kernel, message):
+    with pytest.raises(InputError, match=message):
+        same_distribution(*samples, kernel=kernel)
+
+
+def test_a_linear_kernel_gives_the_permutation_test_of_the_means():
+    x, y = np.array([0.1, 1.2, 2.9, 0.4, 1.9]), np.array([2.2, 3.1, 1.5, 4.0, 2.6])
+    both = np.append(x, y)
+    exact = stats.permutation_test((x, y), lambda a, b: a.mean() - b.mean()).pvalue
+    test = same_distribution(x, y, kernel=np.outer(both, both), n_resamples=9999)
+    assert test.pvalue == pytest.approx(exact, abs=0.01)
+
+
+def test_units_order_and_sides_do_not_matter(samples):
+    x, y = samples
+    test, units = same_distribution(x, y), np.array([1e6, 1, 1e-6])
+    for other in (same_distribution(x[::-1] * units + 5, y * units + 5), same_distribution(y, x)):
+        assert other.pvalue == test.pvalue
+        assert other.statistic == pytest.approx(test.statistic, rel=1e-5)
+    assert same_distribution(x[::-1], y).witness[:30] == pytest.approx(test.witness[29::-1])
+
+
+def test_the_statistic_is_certified_and_survives_pickling(samples):
+    test = same_distribution(*samples)
+    dual = elinfer.solve(test.conditions, penalty=Ridge(test.rho), solver="cvxpy-dual")
+    assert test.statistic == pytest.approx(dual.statistic, rel=1e-5)
+    assert "permutation" in str(test)
+    assert pickle.loads(pickle.dumps(test)).witness == pytest.approx(test.witness)
+
+
+def test_long_samples_are_permuted_in_groups():
+    rng, kernel = np.random.default_rng(2), Kernel(bandwidths=1, rank=8)
+    pvalues = [
+        same_distribution(*np.split(rng.normal(size=2304), [1101]), kernel=kernel, n_resamples=49)
+        for _ in range(40)
+    ]
+    assert stats.kstest([each.pvalue for each in pvalues], "uniform").pvalue > 0.01
+
+
+def test_the_plot_finds_the_columns_that_differ():
+    x, y = np.random.default_rng(3).normal(size=(2, 200, 4))
+    y[:, 3] = 0.95 * y[:, 1] + 0.31 * y[:, 3]
+    test = same_distribution(*(pd.DataFrame(each, columns=list("abcd")) for each in (x, y)))
+    ax = test.plot()
+    assert (test.pvalue, ax.get_xlabel(), ax.get_ylabel()) == (0.0005, "b", "d")
+    with pytest.raises(InputError, match="one or two of"):
+        test.plot("e")
+
+
+def test_misfit_is_found_and_drawn(table):
+    table["y"] += table["b"] ** 2
+    test = elinfer.lm("y ~ a + b", table).specification_test()
+    assert test.pvalue < 0.01
+    assert np.corrcoef(test.witness, table["b"] ** 2)[0, 1] > 0.8
+    assert test.plot().get_xlabel() == "b"
+    assert elinfer.lm("y ~ a + b + I(b**2)", table).specification_test().pvalue > 0.01
+
+
+def test_coefficients_order_and_counts_do_not_matter(table):
+    table["count"] = 1 + np.arange(150) % 2
+    counted = elinfer.lm("y ~ a + b", table, freq_weights="count").specification_test()
+    repeated = table.loc[table.index.repeat(table["count"])][::-1]
+    assert elinfer.lm("y ~ a + b", repeated).specification_test().pvalue == counted.pvalue
+    plain = elinfer.lm("y ~ a", table).specification_test()
+    moved = elinfer.lm("y ~ a", table.assign(y=3 * table["y"] + 7 * table["a"] + 1))
+    assert moved.specification_test().statistic == pytest.approx(plain.statistic, rel=1e-6)
+
+
+def test_copies_within_clusters_add_no_evidence(table):
+    copies = table.loc[table.index[:40].repeat(6)].reset_index()
+    once = elinfer.lm("y ~ a + b", table[:40]).specification_test()
+    clustered = elinfer.lm("y ~ a + b", copies, clusters="index").specification_test()
+    assert clustered.pvalue == pytest.approx(once.pvalue, abs=0.15)
+    assert len(clustered.weights) == 40
+    assert elinfer.lm("y ~ a + b", copies).specification_test().pvalue < 0.01
+
+
+def test_instruments_and_links(table):
+    table["y"] = table["x"] + table["noise"]
+    assert elinfer.iv("y ~ x", table, "z").specification_test().pvalue > 0.01
+    table["y"] += table["x"] ** 2
+    assert elinfer.iv("y ~ x", table, "z").specification_test().pvalue < 0.01
+    table["y"] = np.random.default_rng(4).poisson(np.exp(1 + table["a"]))
+    assert elinfer.glm("y ~ a", table, "poisson").specification_test().pvalue > 0.01
+    assert elinfer.lm("y ~ a", table).specification_test().pvalue < 0.01
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ I(a > 0)", {}, "saturated"),
+        ("y ~ 1", {}, "that varies"),
+        ("y ~ a | group", {}, "absorbed effects"),
+        ("y ~ a", {"blocks": 5}, "takes no blocks"),
+        ("y ~ a", {"clusters": np.arange(150) % 5}, "needs 8"),
+    ],
+)
+def test_fits_that_cannot_be_tested_say_why(table, formula, options, message):
+    with pytest.raises(InputError, match=message):
+        elinfer.lm(formula, table, **options).specification_test()
