@@ -164,8 +164,8 @@ class ProportionProfile(Profile):
     def linearized(self) -> Array | None:
         if self._is_modelled:
             return None
-        slopes = self.function.jacobian(self.shares.estimate[None])[0]
         with np.errstate(invalid="ignore"):
+            slopes = self.function.jacobian(self.shares.estimate[None])[0]
             root = self.shares.root @ np.where(self._involved, slopes, 0.0).T
         return np.where(root.any(axis=0) & np.isfinite(root).all(axis=0), root, np.nan)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -18,6 +18,7 @@ _MARGIN = 1e-7
 _STRONGEST_PULL = 1e18
 _MAX_ROUNDS = 200
 _HOPELESS = 2000.0
+_PARTS_OF_AN_EVENT = (1e-2, 1e-4, 1e-6, 1e-8)
 
 
 def slopes_at(function: Contrast, risks: Array) -> Array:
@@ -150,7 +151,8 @@ class Restricted:
         pull, step, last = unit(self._slopes), 1.0, np.inf
         for _ in range(_MAX_ROUNDS):
             risks, _ = found = self._tilted_until(pull, miss)
-            if isinstance(self.function, Linear) or not np.isfinite(self._value(risks)[0]):
+            # An infinite value on the other side only means that some share has yet to move.
+            if isinstance(self.function, Linear) or not side * self._value(risks)[0] < np.inf:
                 return found
             if not (slopes := slopes_at(self.function, risks)).any():
                 return found
@@ -191,8 +193,6 @@ class Restricted:
 
     def _on_plane(self, rows: Array, values: Array) -> Array | None:
         """Return the likeliest risks with ``rows @ risks = values``, from the concave dual."""
-        from scipy.optimize import minimize
-
         shares = self.shares
         scales = shares.errors_at(shares.inner)
         left, sizes, _ = np.linalg.svd(rows * scales, full_matrices=False)
@@ -203,22 +203,38 @@ class Restricted:
             risks = np.where(np.abs(risks - shares.estimate) < 1e-13, shares.estimate, risks)
             is_met = np.allclose(rows @ (risks := np.clip(risks, 0, 1)), values, 1e-9, 1e-12)
             return risks if is_met else None
-
-        def negative_dual(multiplier: Array) -> tuple[float, Array]:
-            risks = shares.tilted(multiplier @ white)
-            misses = white @ risks - goals
-            return multiplier @ misses - shares.likelihood_ratio(risks) / 2, misses
-
-        # With bounds, the search ends even if no risks meet the hypothesis.
-        found = minimize(
-            negative_dual, np.zeros(len(white)), jac=True, method="L-BFGS-B",
-            bounds=[(-1e8, 1e8)] * len(white), options={"ftol": 0, "gtol": 1e-9, "maxls": 60},
-        )  # fmt: skip
-        if -2 * found.fun > _HOPELESS + 10 * len(white) and np.abs(found.jac).max() > 1e-5:
+        # A share of 0 or 1 puts a kink in the dual. A vanishing part of an event rounds it off.
+        multiplier = np.zeros(len(white))
+        for part in _PARTS_OF_AN_EVENT if shares.is_constant.any() else _PARTS_OF_AN_EVENT[-1:]:
+            rounded = shares.with_part_of_event(part)
+            multiplier = _climb_dual(rounded, white, goals, multiplier, part / 10)
+        risks = rounded.tilted(multiplier @ white)
+        if np.abs(misses := white @ risks - goals).max() <= 1e-5:
+            return risks
+        if shares.likelihood_ratio(risks) - 2 * multiplier @ misses > _HOPELESS + 10 * len(white):
             return None
-        if np.abs(found.jac).max() > 1e-5:
-            raise ConvergenceError("the likeliest risks under the hypothesis were not found")
-        return shares.tilted(found.x @ white)
+        raise ConvergenceError("the likeliest risks under the hypothesis were not found")
+
+
+def _climb_dual(shares: Shares, rows: Array, goals: Array, start: Array, tolerance: float) -> Array:
+    """Run Newton's method on slopes alone, because large counts drown the dual's own rise."""
+
+    def misses(multiplier: Array) -> Array:
+        return rows @ shares.tilted(multiplier @ rows) - goals
+
+    def slope(origin: Array, step: Array, length: float) -> float:
+        return float(misses(origin + length * step) @ step)
+
+    multiplier = start
+    for _ in range(_MAX_ROUNDS):
+        miss = misses(multiplier)
+        if np.abs(miss).max() < tolerance or np.abs(multiplier).max() > _STRONGEST_PULL:
+            break
+        hessian = (rows * shares.give_at(shares.tilted(multiplier @ rows))) @ rows.T
+        hessian += (1e-14 * hessian.trace() + 1e-30) * np.eye(len(rows))
+        step = -np.linalg.solve(hessian, miss)
+        multiplier = multiplier + step * root_between(partial(slope, multiplier, step), 0.0, 1.0)
+    return multiplier
 
 
 def _wald(offset: Array, covariance: Array) -> float:

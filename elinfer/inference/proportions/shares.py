@@ -49,6 +49,12 @@ class Shares:
         moved = (self.estimate * self.trials + 0.5) / (self.trials + 1)
         return np.where(self.is_binary, moved, self.estimate)
 
+    def with_part_of_event(self, part: float) -> "Shares":
+        """Move the shares that are 0 or 1 inside, by a part of one event."""
+        step = np.maximum(part / self.trials, 1e-15)
+        moved = np.where(self.is_constant, np.abs(self.estimate - step), self.estimate)
+        return replace(self, estimate=moved)
+
     @cached_property
     def correlations(self) -> list[Array]:
         """The estimated correlation, and one shrunk as if a further event had been unrelated.
@@ -78,8 +84,15 @@ class Shares:
         size, is_up = np.abs(pull) / self.trials, pull > 0
         # The chance that shrinks is the smaller root of a quadratic.
         seen = np.where(is_up, 1 - self.estimate, self.estimate)
-        shrunk = 2 * seen / (1 + size + np.sqrt((1 - size) ** 2 + 4 * size * (1 - seen)))
+        other = np.where(is_up, self.estimate, 1 - self.estimate)
+        shrunk = 2 * seen / (1 + size + np.sqrt((1 - size) ** 2 + 4 * size * other))
         return np.where(is_up, 1 - np.minimum(shrunk, 1), np.minimum(shrunk, 1))
+
+    def give_at(self, risks: Array) -> Array:
+        """Return how fast each of the `tilted` risks moves with its pull."""
+        seen, spread = self.estimate, (risks * (1 - risks)) ** 2
+        curvature = self.trials * (seen * (1 - risks) ** 2 + (1 - seen) * risks**2)
+        return spread / np.maximum(curvature, 1e-250)
 
 
 def effective_trials(estimate: Array, variance: Array, most: Array) -> Array:
