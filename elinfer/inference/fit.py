@@ -202,7 +202,8 @@ class Fit(Frozen):
         self._profile.confirm()
         require_memory(self._profile.size, self._profile.size, "the covariance", copies=2)
         root = self._profile.linearized()
-        root = np.where(self._is_blind(), np.nan, self._profile.root if root is None else root)
+        root = self._profile.root if root is None else root
+        root = np.where(np.isnan(self._errors), np.nan, root)
         return self._table(root.T @ root, self.names, self.names)
 
     def _table(self, values: Array, index: Sequence[Any], columns: Sequence[Any]) -> Any:

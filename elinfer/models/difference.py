@@ -268,6 +268,10 @@ class Difference(Columnwise):
         """Which columns vary within both samples."""
         return np.logical_and(*map(_varies, self.samples))
 
+    @cached_property
+    def holds_events(self) -> Array:
+        return np.logical_and(*(binary_columns(each, self.options) for each in self.samples))
+
     def take(self, columns: Sequence[int]) -> "Difference":
         names = self.samples[0].labels.columns or range(self.size)
         labels = Labels(tuple(names[j] for j in columns))

@@ -124,7 +124,7 @@ def mean(
     if needs_penalty(call.options, n, d, scale, work) and not will_object:
         reason = "it needs independent rows or clusters"
         call.refuse("the penalized test", reason, "blocks", "design")
-        from elinfer.inference.penalized.fit import penalized_mean
+        from elinfer.models.many_means import penalized_mean
 
         return penalized_mean(sample, options, scale)
     design = call.design_of(sample, lambda: to_dense(sample.matrix))

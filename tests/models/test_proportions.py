@@ -232,3 +232,54 @@ def test_a_hypothesis_that_differs_from_the_estimate_by_rounding():
 def test_binomial_is_refused_for_other_numbers():
     with pytest.raises(elinfer.InputError, match="zeros and ones"):
         elinfer.mean([0, 1, 2], calibration="binomial")
+
+
+@pytest.mark.parametrize(
+    ("events", "trials"),
+    [
+        ([0, 7, 12], [100_000, 1_000_007, 1_000_012]),
+        ([0, 0, 38, 0], [12, 11_104_030, 73_852_513, 109]),
+        ([216, 0, 0, 35], [18_327_341, 21, 284_436, 3_325_952]),
+    ],
+)
+def test_anova_with_empty_arms_and_large_counts_is_the_g_test(events, trials):
+    table = np.column_stack([events, np.subtract(trials, events)])
+    groups = np.repeat(np.arange(len(table)), 2)
+    test = elinfer.anova([1, 0] * len(table), groups, freq_weights=table.ravel())
+    expected = stats.chi2_contingency(table, lambda_="log-likelihood").statistic
+    assert_allclose(test.statistic, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("hypothesis", ["b = 0, a = c", "a = 1, b = c", "a = -1, b = c"])
+def test_risks_that_the_counts_rule_out_are_rejected(hypothesis):
+    fit = elinfer.anova([1, 0] * 3, list("aabbcc"), freq_weights=[0, 30, 3, 30, 5, 30]).fit
+    assert fit.test(hypothesis).pvalue < 1e-12
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_odds_ratio_of_all_against_none_has_a_finite_lower_end():
+    means = elinfer.two_sample(column(50, 50), column(0, 40)).means
+    fit = means.transform(odds_ratio)
+    lower, upper = fit.conf_int()[0]
+    assert upper == np.inf
+    assert np.isnan(fit.bse[0])
+    assert_allclose(fit.test(lower).pvalue, 0.05, rtol=1e-4)
+    inverse = means.transform(lambda p: odds_ratio(p[::-1]))
+    assert_allclose(inverse.conf_int()[0], [0, 1 / lower], rtol=1e-4)
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_a_column_among_hundreds_is_the_proportion_that_it_is_alone(samples, convert):
+    data = 1.0 * (np.random.default_rng(0).random((samples, 40, 200)) < 0.1)
+    data[:, :, 0], data[0, :, 1] = 0, 0
+    estimate = elinfer.mean if samples == 1 else elinfer.two_sample
+    wide = estimate(*map(convert, data))
+    assert np.isnan(wide.bse[0])
+    for j in range(3):
+        alone = estimate(*data[:, :, j])
+        assert_allclose(wide.test({j: 0.02}).pvalue, alone.test(0.02).pvalue)
+        for side in ("two-sided", "less"):
+            assert_allclose(
+                wide.conf_int(params=j, alternative=side), alone.conf_int(alternative=side)
+            )

@@ -31,6 +31,11 @@ class Columnwise(Profile):
         """Which columns can be given an interval."""
         return np.ones(self.size, dtype=bool)
 
+    @property
+    def holds_events(self) -> Array:
+        """Which columns are fitted as proportions when they are picked out, and need no spread."""
+        return np.zeros(self.size, dtype=bool)
+
 
 class ColumnMeans(MeanProfile, Columnwise):
     """The means of one sample that is in memory."""
@@ -38,12 +43,12 @@ class ColumnMeans(MeanProfile, Columnwise):
     def take(self, columns: Sequence[int]) -> "ColumnMeans":
         matrix, mass = self.data.whole()
         part = np.asarray(to_dense(matrix[:, columns]), dtype=float)
-        return ColumnMeans(InMemory(part, mass), self.options, self.design)
+        return type(self)(InMemory(part, mass), self.options, self.design)
 
     def combine(self, lhs: Array) -> "ColumnMeans":
-        part = self.restrict(Linear(lhs))
+        part = super().restrict(Linear(lhs))
         assert isinstance(part, MeanProfile)
-        return ColumnMeans(part.data, self.options, self.design)
+        return type(self)(part.data, self.options, self.design)
 
 
 def picked(lhs: Array) -> list[int] | None:

@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.data.sample import Sample
-from elinfer.data.sources import Source, source_of
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.automatic import BY_NAME, choose, named
 from elinfer.inference.calibrations.symmetry import Symmetry
 from elinfer.inference.contrasts import Linear, selector
-from elinfer.inference.fit import Description, Fit, describe
+from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import Options
-from elinfer.inference.penalized.columns import ColumnMeans, Columnwise, picked
+from elinfer.inference.penalized.columns import Columnwise, picked
 from elinfer.inference.penalized.observations import Observations
 from elinfer.inference.penalized.profile import PenalizedProfile
 from elinfer.inference.penalized.results import PenalizedTest
@@ -24,7 +22,6 @@ from elinfer.inference.penalized.scales import check_scale
 from elinfer.inference.profile import Profile, involves
 from elinfer.inference.results import Test
 from elinfer.progress import with_progress
-from elinfer.sampling.design import design_of
 
 # Past this, a bootstrap for each column's interval would take minutes, so only the influence
 # values are resampled.
@@ -60,7 +57,24 @@ class PenalizedFit(Fit):
         return self._profile.penalty
 
     def _is_blind(self, rows: Array | None = None) -> Array:
-        return involves(rows, self._lacks_spread)
+        profile, is_blind = self._profile, involves(rows, self._lacks_spread)
+        if not is_blind.any() or profile.is_exact or profile.size == 1:
+            return is_blind
+        if rows is None:
+            return is_blind & ~self._holds_events
+        is_picked = (np.count_nonzero(rows, axis=1) == 1) & (rows.sum(axis=1) == 1)
+        return is_blind & ~(is_picked & involves(rows, self._holds_events))
+
+    @cached_property
+    def _holds_events(self) -> Array:
+        """Among counts or amounts, a column of zeros is not taken for a proportion."""
+        is_binary, varies = self._profile.plain.holds_events, self._profile.errors > 0
+        return is_binary & (varies | (2 * is_binary[varies].sum() >= varies.sum()))
+
+    @cached_property
+    def _errors(self) -> Array:
+        errors = self._profile.errors
+        return np.where(self._is_blind() | (errors == 0), np.nan, errors)
 
     @cached_property
     def _lacks_spread(self) -> Array:
@@ -68,7 +82,7 @@ class PenalizedFit(Fit):
         return ~plain.has_interval | (plain.errors == 0)
 
     def _calibrate(self, profile: Profile) -> Calibrated:
-        is_plain_column = profile.size == 1 and not profile.is_penalized
+        is_plain_column = profile.size == 1 and not (profile.is_penalized or profile.has_shares)
         if is_plain_column and self._profile.size > _MOST_BOOTSTRAPPED:
             return Calibrated(profile, BY_NAME["influence"])
         return Calibrated(profile, *choose(profile))
@@ -122,17 +136,6 @@ def penalized_fit(
     scale = check_scale(scale, plain.size, labels)
     profile = PenalizedProfile(plain, rows, options, labels, scale, is_exact)
     return PenalizedFit(profile, description)
-
-
-def penalized_mean(sample: Sample, options: Options, scale: Any = None) -> PenalizedFit:
-    """Fit the mean of one sample."""
-    if isinstance(sample.matrix, Source):
-        matrix, mass = sample.matrix.whole()
-        sample = replace(sample, matrix=matrix, mass=mass)
-    source, design = source_of(sample), design_of(sample)
-    plain = ColumnMeans(source, unpenalized(options), design)
-    description = describe("Mean", sample, source.total, design)
-    return penalized_fit(plain, Observations.of([plain]), description, options, scale)
 
 
 def unpenalized(options: Options) -> Options:

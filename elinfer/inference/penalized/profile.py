@@ -54,6 +54,7 @@ class PenalizedProfile(Profile):
     """The rows, their penalty, and the work that all hypotheses share."""
 
     is_penalized = True
+    has_shares = True  # Any column that is picked out may turn out to be one.
     calibrations = ("leave-two-out", "sign-flip")
 
     #: The same means without a penalty. It gives the estimates, and parts with few columns.
