@@ -241,3 +241,11 @@ class ExactProfile(Profile):
     @abstractmethod
     def law(self) -> Law:
         """Return the distribution of the statistic at the truth."""
+
+    def tail(self, value: float, side: int) -> float | None:
+        """Return the p-value against "less" (−1) or "greater" (1), if the tails are unequal."""
+        return None
+
+    def bound(self, alpha: float, side: int) -> float | None:
+        """Return the end of the one-sided interval that inverts `tail`."""
+        return None

@@ -1,7 +1,7 @@
 """The fit of a function of another fit's parameters."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -124,12 +124,24 @@ def _preimage(curve: Callable[[Array], Array], value: float, centre: float, erro
     return None
 
 
+def _or_nan(function: Callable[[Array], Any], size: int, theta: Array) -> Any:
+    """Outside its domain, a function from `math` raises where NumPy's gives NaN."""
+    try:
+        return function(theta)
+    except (ValueError, ArithmeticError):
+        return np.full(size, np.nan)
+
+
 def transformed(fit: Fit, function: Callable[[Any], Any], names: Any) -> Fit:
     profile, named = fit._profile, contrasts.by_name(function, fit.names)
     errors = np.where(profile.errors > 0, profile.errors, 1e-3)
     # Short steps stay clear of a ratio's pole, but must not drown in the estimate's rounding.
     steps = np.clip(1e-8 * np.abs(profile.estimate), 1e-5 * errors, 1e-2 * errors)
-    contrast = Smooth(named, steps)
+    with np.errstate(all="ignore"):
+        given = np.ravel(named(profile.estimate.copy()))
+    if len(given) and isinstance(given[0], Mapping | str | None):
+        raise InputError("function must return a number or a list of them; pass names to name them")
+    contrast = Smooth(partial(_or_nan, named, len(given)), steps)
     value = contrast.value(profile.estimate[None])[0]
     # A ratio over a share without events has no finite estimate, but it has an interval.
     has_limit = isinstance(profile, ProportionProfile) and profile.is_finite_inside(contrast)
@@ -143,4 +155,7 @@ def transformed(fit: Fit, function: Callable[[Any], Any], names: Any) -> Fit:
     labels = fit._description.labels._replace(columns=names and tuple(names))
     title = f"{fit._description.title}: a function of the parameters"
     description = fit._description._replace(title=title, labels=labels)
-    return TransformedFit(profile.restrict(contrast), description, _source=fit, _function=contrast)
+    found = TransformedFit(profile.restrict(contrast), description, _source=fit, _function=contrast)
+    if not found._dependence.any(axis=1).all():
+        raise InputError("function gives a value that does not change with the parameters")
+    return found

@@ -36,7 +36,7 @@ _MOST_PROBS = 100
 class QuantileProfile(Profile):
     """θ is a p-quantile if F(θ−) ≤ p ≤ F(θ). Only the side that the sample breaks is tested."""
 
-    size = 1
+    size, has_shares = 1, True
 
     def __init__(
         self, x: Array, mass: Array | None, prob: float, options: Options, design: Design
@@ -150,6 +150,17 @@ class BinomialProfile(QuantileProfile, ExactProfile):
 
         counts = np.arange(round(self.n) + 1.0)
         return Discrete(self.ratio(counts / self.n), binom.pmf(counts, counts[-1], self.prob))
+
+    def tail(self, value: float, side: int) -> float:
+        """Half the two-sided p-value would not do: near an extreme, one tail holds all of it."""
+        is_behind = self.x <= value if side > 0 else self.x >= value
+        count = is_behind.sum() if self.mass is None else self.mass @ is_behind
+        chance = self.prob if side > 0 else 1 - self.prob
+        return float(special.bdtr(round(count), round(self.n), chance))
+
+    def bound(self, alpha: float, side: int) -> float:
+        inward = np.append(-side * np.inf, self.values[::side])
+        return float(inward[bisect_left(inward, True, key=lambda v: self.tail(v, side) > alpha)])
 
     def ratio(self, shares: Array) -> Array:
         below, above = (

@@ -88,6 +88,14 @@ class Exact(Calibration):
         assert isinstance(profile, ExactProfile)
         return profile.law()
 
+    def one_sided_pvalue(self, profile: Profile, value: Array, side: int) -> float | None:
+        exact = profile.exact()
+        return exact.tail(value[0], side) if exact else None
+
+    def bound(self, profile: Profile, alpha: float, side: int) -> float | None:
+        exact = profile.exact()
+        return exact.bound(alpha, side) if exact else None
+
 
 def standardized(profile: Profile) -> tuple[Array, Array]:
     """Return the conditions centred and whitened, with each one's share of the mass."""

@@ -1,0 +1,45 @@
+"""One-sided tests of a quantile, and functions that misbehave in `transform`."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import elinfer
+
+
+@pytest.mark.parametrize("alternative", ["greater", "less"])
+@pytest.mark.parametrize(("n", "prob"), [(10, 0.9), (25, 0.1), (60, 0.5)])
+def test_a_one_sided_quantile_is_the_sign_test(n, prob, alternative):
+    x = np.random.default_rng(0).exponential(size=n).round(1)
+    fit = elinfer.quantile(x, prob)
+    for value in [-1.0, *np.unique(x)[::3], 0.55, 99.0]:
+        expected = stats.quantile_test(x, q=value, p=prob, alternative=alternative)
+        assert_allclose(fit.test(value, alternative=alternative).pvalue, expected.pvalue)
+    ends = np.array(expected.confidence_interval(0.95))
+    ends = np.where(np.isnan(ends), [-np.inf, np.inf], ends)
+    assert_allclose(fit.conf_int(alternative=alternative)[0], ends)
+
+
+@pytest.fixture(scope="module")
+def line():
+    """A regression in which one level has a single row."""
+    x, noise = np.random.default_rng(0).normal(size=(2, 40))
+    return elinfer.lm("y ~ x + lone", {"y": x + noise, "x": x, "lone": np.arange(40) == 0})
+
+
+def test_a_function_from_math_may_leave_its_domain(line):
+    edge = line.params["x"] - line.bse["x"]
+    own, numpys = (line.transform(lambda b, f=f: f(b["x"] - edge)) for f in (math.sqrt, np.sqrt))
+    assert_allclose(own.conf_int(), numpys.conf_int())
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(lambda b: 3.0, "does not change"), (lambda b: {"slope": b["x"]}, "pass names")],
+)
+def test_a_function_that_gives_no_estimate_is_refused(line, function, message):
+    with pytest.raises(elinfer.InputError, match=message):
+        line.transform(function)
