@@ -37,6 +37,8 @@ _RESAMPLE_TOLERANCE = 0.02
 _CELLS_AT_ONCE = 2**18
 # A model that is not a regression has only a rough leverage, so no unit gets more than this.
 _ROUGH_LEVERAGE = 0.75
+# EL's statistic for each unit where the typical weight has shrunk ten million times.
+_MOST_PER_UNIT, _ALWAYS_SOUGHT = 32.0, 1000.0
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,11 @@ class ModelProfile(Profile):
     @property
     def df(self) -> int:
         return self.size
+
+    @property
+    def largest_statistic(self) -> float:
+        """One far row can raise a critical value until the weights there would underflow."""
+        return min(super().largest_statistic, max(_MOST_PER_UNIT * self.n, _ALWAYS_SOUGHT))
 
     @property
     def n_conditions(self) -> int:
