@@ -49,6 +49,8 @@ from .models.statistics.builtin import trimmed_mean as trimmed_mean
 from .models.statistics.user import functional as functional
 from .models.survey import SurveyDesign as SurveyDesign
 from .models.survey import survey_design as survey_design
+from .models.survey_fit import SurveyFit as SurveyFit
+from .models.survey_tables import CrossTable as CrossTable
 from .models.survival.aft import aft as aft
 from .models.survival.band import SurvivalBand as SurvivalBand
 from .models.survival.cox import cox as cox
@@ -81,6 +83,7 @@ from .reweighting.effects import treatment_effect as treatment_effect
 from .reweighting.reference import Reference as Reference
 from .reweighting.result import Reweighting as Reweighting
 from .reweighting.survey import reweight as reweight
+from .sampling.schemes import ReplicateScheme as ReplicateScheme
 from .simulation import Study as Study
 from .simulation import simulate as simulate
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -39,19 +39,24 @@ class RatioProfile(Profile):
         n: float,
         options: Options,
         contrast: Contrast | None = None,
+        is_scant: Array | None = None,
     ) -> None:
+        """A ratio `is_scant` if its rows are too few for their range to bound it."""
         self.terms, self.ratios, self.n, self.options = terms, ratios, n, options
         self.contrast = contrast or Linear(np.eye(len(ratios)))
         slopes = self.contrast.jacobian(ratios[None])[0]
         self.size, self._used = len(slopes), np.flatnonzero(slopes.any(axis=0))
         self._slopes = slopes[:, self._used]
-        self._is_plain = isinstance(self.contrast, Linear) and np.array_equal(
+        self.is_scant = is_scant
+        self._is_quadratic = is_scant is not None and bool(is_scant[self._used].any())
+        is_selection = isinstance(self.contrast, Linear) and np.array_equal(
             self._slopes, np.eye(self.size)
         )
+        self._is_plain = is_selection and not self._is_quadratic
 
     def restrict(self, contrast: Contrast) -> Profile:
         composed = self.contrast.then(contrast)
-        return RatioProfile(self.terms, self.ratios, self.n, self.options, composed)
+        return RatioProfile(self.terms, self.ratios, self.n, self.options, composed, self.is_scant)
 
     @cached_property
     def estimate(self) -> Array:
@@ -68,7 +73,7 @@ class RatioProfile(Profile):
 
     @cached_property
     def _spread(self) -> Array:
-        return whiten(self._conditions(np.zeros(len(self._used)))).root
+        return whiten(self._brief._conditions(np.zeros(len(self._used)))).root
 
     @cached_property
     def root(self) -> Array:
@@ -84,6 +89,8 @@ class RatioProfile(Profile):
         """The function's profile, over the ratios that the others do not determine."""
         if not len(spread := self._spread):
             return quadratic_profile(self.estimate)
+        if self._is_quadratic:
+            return quadratic_profile(self.estimate, self.root)
         free, k = independent_columns(spread.T @ spread), len(self._used)
         scales = np.hypot.reduce(spread[:, free], axis=0)
         moves = np.zeros((len(self.ratios), len(free)))
@@ -107,14 +114,16 @@ class RatioProfile(Profile):
     def reach(self, directions: Array, criticals: Array) -> Array:
         if not self._is_plain:
             return self._model.reach(directions, criticals)
-        return Profile.reach(self._brief(), directions, criticals)
+        return Profile.reach(self._brief, directions, criticals)
 
+    @cached_property
     def _brief(self) -> "RatioProfile":
         """Return this profile with the rows outside its domains, which are all zero, as one row."""
-        if not isinstance(self._source, InMemory):
+        # The full rows are not kept: a table of many domains would hold a copy for each.
+        if not isinstance(source := self.terms(self._used), InMemory):
             return self
-        rows, mass = self._source.whole()
-        if (is_inside := rows.any(axis=1)).all():
+        rows, mass = source.whole()
+        if (is_inside := reduce(np.logical_or, rows.T != 0)).all():
             return self
         mass, brief = np.ones(len(rows)) if mass is None else mass, copy(self)
         brief._source = InMemory(

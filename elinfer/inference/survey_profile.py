@@ -15,6 +15,7 @@ from elinfer.inference.profile import Evaluation, Profile, involves
 from elinfer.program.basis import independent_columns
 from elinfer.program.status import Status
 from elinfer.sampling.design import Design
+from elinfer.sampling.domains import SmallDomains
 from elinfer.sampling.survey import Estimator, Survey
 from elinfer.sampling.variance import ErrorSource, Sandwich, Variance, total_variance
 
@@ -54,6 +55,7 @@ class SurveyProfile(Profile):
     rows: Sandwich | None = None
     #: Which of the sources' estimates rest on one unit, or on values without spread.
     lone: Array | None = None
+    domains: SmallDomains | None = None
 
     calibrations = ("satterthwaite",)
     largest_statistic = np.inf
@@ -93,7 +95,8 @@ class SurveyProfile(Profile):
     @cached_property
     def variance(self) -> Variance:
         factors = self.rows.unshrinking(self._leverages) if self.rows and self._leverages else None
-        return total_variance(self.sources, self.loading, factors)
+        variance = total_variance(self.sources, self.loading, factors)
+        return self.domains.corrected(variance, self.loading) if self.domains else variance
 
     @cached_property
     def _leverages(self) -> list[Array]:

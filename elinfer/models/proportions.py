@@ -125,7 +125,7 @@ def shares_of_ratios(
 
     def tally(chunk: Chunk) -> tuple[Array, ...]:
         (tops, bottoms), counts = chunk[terms], 1.0 * (chunk[weights] != 0)
-        is_other = ((tops != 0) & (tops != bottoms)) | ((bottoms != 0) & (bottoms != 1))
+        is_other = (tops != 0) * (tops != bottoms) + (bottoms * bottoms != bottoms)
         return counts @ tops, counts @ is_other, counts @ bottoms
 
     ones, others, rows = survey.table.fold(tally)
@@ -162,7 +162,7 @@ def _under_survey(
     def carried(chunk: Chunk) -> Array:
         return members(chunk) * chunk[weights][:, None]
 
-    sums, squares = survey.table.fold(lambda c: (c[carried].sum(0), np.sum(c[carried] ** 2, 0)))
+    sums, squares = survey.table.fold(lambda c: (c[carried].sum(0), (c[carried] ** 2).sum(0)))
     kish = sums**2 / squares
     if stages.has_clusters:
         by_cluster = to_dense(stages.cluster_sums(carried))

@@ -1,20 +1,27 @@
 """A survey's design, and the means, totals and ratios that it estimates."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-from elinfer.data.dataset import Dataset
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.dataset import Chunk, Dataset, Field, Reader
 from elinfer.data.sample import Labels
 from elinfer.display import Report, plain_data
-from elinfer.errors import InputError
-from elinfer.inference.fit import Description, Fit
+from elinfer.errors import InputError, listed
+from elinfer.inference.fit import Description
 from elinfer.inference.options import Options, check_options
 from elinfer.inference.profile import Profile
 from elinfer.inference.results import Frozen
-from elinfer.models.survey_ratios import ratios, totals
-from elinfer.models.survey_variables import Variables
-from elinfer.sampling.replicates import replicates_of
+from elinfer.models.survey_fit import SurveyFit
+from elinfer.models.survey_quantiles import quantiles
+from elinfer.models.survey_ratios import ratios, sizes_of, totals
+from elinfer.models.survey_tables import CrossTable, cross_table
+from elinfer.models.survey_variables import Variables, observed
+from elinfer.resources import require_memory
+from elinfer.sampling.replicates import Replicates, replicates_of
 from elinfer.sampling.stages import Stages
 from elinfer.sampling.survey import Survey
 
@@ -45,7 +52,7 @@ class SurveyDesign(Frozen):
     @property
     def population(self) -> float:
         """The sum of the weights."""
-        return float(f"{self._survey.size * self._survey.sums[1]:.14g}")
+        return float(f"{self._survey.size * self._survey.counted_sums[1]:.14g}")
 
     @property
     def nobs(self) -> int:
@@ -67,36 +74,85 @@ class SurveyDesign(Frozen):
         """The rows over the effective sample size."""
         return self.nobs / self.effective_sample_size
 
+    @property
+    def replicate_weights(self) -> Any:
+        """A data frame with a column for each replicate, reweighted as the full sample was."""
+        import pandas as pd
+
+        readers, size, table = self._replicates.readers, self._survey.size, self._survey.table
+        if table.is_tall:
+            raise InputError("replicate weights are written out only for data in memory")
+        require_memory(len(table.head), len(readers), "the replicate weights", copies=2)
+        columns = {f"rep{k}": table.fold(each) * size for k, each in enumerate(readers, 1)}
+        return pd.DataFrame(columns, index=table.head.index)
+
+    @property
+    def replicate_scale(self) -> Any:
+        """The replicates' factor in the variance: one number, or an array if they differ."""
+        scales = self._replicates.scales
+        return float(scales[0]) if np.ptp(scales) == 0 else scales.copy()
+
+    @property
+    def _replicates(self) -> Replicates:
+        if self._survey.replicates is None:
+            raise InputError("the design has no replicates; make it with replicates='bootstrap'")
+        return self._survey.replicates
+
+    def subset(self, condition: Any) -> "SurveyDesign":
+        """Return a subpopulation. It keeps the whole design, as its standard errors need.
+
+        Parameters
+        ----------
+        condition : column name, one truth value for each row, or mapping
+            A mapping gives a value, or a list of values, for each of some columns. A row whose
+            condition is missing is outside.
+
+        Returns
+        -------
+        SurveyDesign
+            Models take it with all rows of the data. Those outside may have missing values.
+
+        Examples
+        --------
+        >>> import elinfer
+        >>> design = elinfer.survey_design({"y": [1, 2, 6, 9], "sex": ["f", "f", "f", "m"]})
+        >>> design.subset({"sex": "f"}).mean("y").params["y"].item()
+        3.0
+        """
+        survey = self._survey.within(_members(self._survey, condition))
+        if not survey.counted_sums[0]:
+            raise InputError("no row with weight meets the condition")
+        return Subpopulation(_survey=survey, _options=self._options, _whole=self)
+
     def mean(
         self, y: Any, *, by: Any = None, calibration: str = "auto", missing: str = "raise"
-    ) -> Fit:
+    ) -> SurveyFit:
         """Estimate population means, with design-based standard errors and GEL intervals.
 
         Parameters
         ----------
         y : column name, list of names, or one value for each row
             A column of text gives the share of each category.
-        by : column name or one label for each row, optional
-            Estimate in each of these domains.
+        by : column name, list of names, or one label for each row, optional
+            Estimate in each of these domains. Several columns are crossed.
         calibration : {"auto", "satterthwaite", "binomial", "f", "chi2"}
             ``"auto"`` is ``"satterthwaite"``, which allows for uneven weights and for leverage,
             or ``"binomial"`` for a share with few events or none.
             ``"f"`` has the units less the strata as its degrees of freedom.
         missing : {"raise", "drop"}
-            With ``"drop"`` the estimates are those of the rows that have every value.
+            With ``"drop"`` each estimate is that of the rows that have its own values.
 
         Returns
         -------
-        Fit
+        SurveyFit
         """
-        return self._fit("Weighted mean", ratios, y, by, None, calibration, missing)
+        return self._fit("Weighted mean", y, by, None, calibration, missing)
 
     def total(
         self, y: Any, *, by: Any = None, calibration: str = "auto", missing: str = "raise"
-    ) -> Fit:
+    ) -> SurveyFit:
         """Estimate population totals. The arguments are those of `mean`."""
-        estimate = partial(totals, knows_size=self._knows_size())
-        return self._fit("Weighted total", estimate, y, by, None, calibration, missing)
+        return self._fit("Weighted total", y, by, None, calibration, missing, is_total=True)
 
     def ratio(
         self,
@@ -106,10 +162,45 @@ class SurveyDesign(Frozen):
         by: Any = None,
         calibration: str = "auto",
         missing: str = "raise",
-    ) -> Fit:
+    ) -> SurveyFit:
         """Estimate the ratio of two population totals. The other arguments are those of `mean`."""
-        title = "Ratio of weighted totals"
-        return self._fit(title, ratios, y, by, denominator, calibration, missing)
+        return self._fit("Ratio of weighted totals", y, by, denominator, calibration, missing)
+
+    def quantile(
+        self,
+        y: Any,
+        prob: Any = 0.5,
+        *,
+        by: Any = None,
+        calibration: str = "auto",
+        missing: str = "raise",
+    ) -> SurveyFit:
+        """Estimate quantiles at one probability or a list. The other arguments are as in `mean`.
+
+        Each has the test and the interval of `elinfer.quantile`, and Woodruff's standard error.
+        """
+        variables = Variables.of(self._survey.table, self._survey.counted, y, missing, by)
+        profile, names, sizes = quantiles(self._survey, variables, prob, self._with(calibration))
+        title = f"Weighted quantile at {prob:g}" if np.ndim(prob) == 0 else "Weighted quantiles"
+        description = self._described(title, variables, names)
+        return SurveyFit(profile, description, _sizes=sizes, _has_domains=by is not None)
+
+    def crosstab(self, rows: Any, columns: Any, *, missing: str = "raise") -> CrossTable:
+        """Cross two columns of categories, and test their independence under the design.
+
+        Parameters
+        ----------
+        rows, columns : column name
+            Their values are the categories.
+        missing : {"raise", "drop"}
+            With ``"drop"`` the table is that of the rows that have both values.
+
+        Returns
+        -------
+        CrossTable
+        """
+        describe = partial(self._described, "Shares of the cells")
+        return cross_table(self._survey, rows, columns, missing, self._options, describe)
 
     def _knows_size(self) -> bool:
         """Whether the population's size is known, and not estimated. Refuse if it is neither."""
@@ -120,24 +211,35 @@ class SurveyDesign(Frozen):
     def _fit(
         self,
         title: str,
-        estimate: Callable[[Survey, Variables, Options], Profile],
         y: Any,
         by: Any,
         denominator: Any,
         calibration: Any,
         missing: str,
-    ) -> Fit:
-        survey, table = self._survey, self._survey.table
-        variables = Variables.of(table, survey.shares, y, missing, by, denominator)
-        calibration = check_options(calibration=calibration).calibration
-        profile = estimate(survey, variables, self._options._replace(calibration=calibration))
-        complete = variables.complete
-        left_out = survey.sums[0] - int(table.fold(lambda chunk: (chunk[complete].sum(),))[0])
-        description = Description(
-            title, self.nobs - left_out, Labels(tuple(variables.names), table.index),
+        is_total: bool = False,
+    ) -> SurveyFit:
+        survey, options = self._survey, self._with(calibration)
+        variables = Variables.of(survey.table, survey.counted, y, missing, by, denominator)
+        if is_total:
+            profile: Profile = totals(survey, variables, options, self._knows_size())
+        else:
+            profile = ratios(survey, variables, options, in_domains=True)
+        sizes = sizes_of(survey, variables, profile.estimate, is_total)
+        description = self._described(title, variables, variables.names)
+        return SurveyFit(profile, description, _sizes=sizes, _has_domains=by is not None)
+
+    def _with(self, calibration: Any) -> Options:
+        return self._options._replace(
+            calibration=check_options(calibration=calibration).calibration
+        )
+
+    def _described(self, title: str, variables: Variables, names: list[Any]) -> Description:
+        survey, table, complete = self._survey, self._survey.table, variables.complete
+        left_out = survey.counted_sums[0] - int(table.fold(lambda c: (c[complete].sum(),))[0])
+        return Description(
+            title, self.nobs - left_out, Labels(tuple(names), table.index),
             self.n_dropped + left_out, survey.facts, survey.notes,
         )  # fmt: skip
-        return Fit(profile, description)
 
     def report(self) -> Report:
         facts = {"rows": f"{self.nobs:,}", "population": f"{self.population:,.10g}"}
@@ -146,6 +248,43 @@ class SurveyDesign(Frozen):
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"notes": plain_data(self._survey.notes)}
+
+
+class Subpopulation(SurveyDesign):
+    """The rows of a design that meet a condition."""
+
+    _whole: SurveyDesign
+
+    @property
+    def nobs(self) -> int:
+        return int(self._survey.counted_sums[0])
+
+    def _knows_size(self) -> bool:
+        return self._whole._knows_size()
+
+
+def _members(survey: Survey, condition: Any) -> Reader:
+    table, wanted = survey.table, []
+    if not isinstance(condition, Mapping):
+        field = table.field(condition, "condition")
+        levels = observed(table, (field.label,), survey.shares, field.own).levels
+        if others := [level for level in levels if level not in (0, 1)]:
+            raise InputError(f"condition must be true or false, but has {listed(others)}")
+        return partial(_meets, [(field, [True, 1])])
+    for label, values in condition.items():
+        field, values = table.field(label, "condition"), [values] if np.isscalar(values) else values
+        levels = list(observed(table, (label,), survey.shares).levels)
+        if unknown := [value for value in values if value not in levels]:
+            raise InputError(f"{label!r} has no {listed(unknown)}; it has {listed(levels)}")
+        wanted.append((field, [level for level in levels if level in list(values)]))
+    return partial(_meets, wanted)
+
+
+def _meets(wanted: list[tuple[Field, list[Any]]], chunk: Chunk) -> Array:
+    is_inside = np.ones(len(chunk), dtype=bool)
+    for field, values in wanted:
+        is_inside &= field.series(chunk).isin(values).to_numpy(bool)
+    return is_inside
 
 
 def survey_design(
@@ -157,6 +296,7 @@ def survey_design(
     fpc: Any = None,
     replicate_weights: Any = None,
     replicate_scale: Any = None,
+    replicates: Any = None,
     single_unit: str = "raise",
     missing: str = "raise",
 ) -> SurveyDesign:
@@ -180,8 +320,13 @@ def survey_design(
     replicate_scale : float or array_like, optional
         The variance is this factor, or one for each replicate, times the sum of the replicates'
         squared distances from the full sample's estimate.
-    single_unit : {"raise", "centre"}
-        For a stratum with one unit: refuse a standard error, or compare it with all units' mean.
+    replicates : str or ReplicateScheme, optional
+        The scheme of the `replicate_weights`, in place of their scale. Without those, replicates
+        are made from the design: ``"jackknife"``, ``"jk2"``, ``"brr"``, ``"sdr"``, ``"bootstrap"``.
+    single_unit : {"raise", "centre", "adjust", "average", "certainty"}
+        For a stratum with one unit: refuse a standard error (also ``"fail"``), compare the unit
+        with all units' mean (also ``"center"``) or with 0, give the stratum the others' average
+        variance, or give it none (also ``"remove"``).
     missing : {"raise", "drop"}
         What to do with rows that lack a part of the design. Dropped rows get weight 0.
 
@@ -202,5 +347,5 @@ def survey_design(
         Dataset(data), [], missing, design_weights=design_weights, clusters=clusters, strata=strata,
         fpc=fpc, single_unit=single_unit,
     )  # fmt: skip
-    replicates = replicates_of(stages, replicate_weights, replicate_scale, fpc)
-    return SurveyDesign(_survey=Survey.of(stages, replicates))
+    found = replicates_of(stages, replicate_weights, replicate_scale, fpc, replicates)
+    return SurveyDesign(_survey=Survey.of(stages, found))

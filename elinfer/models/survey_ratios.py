@@ -1,12 +1,12 @@
 """Weighted means, ratios and totals, which a survey estimates chunk by chunk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from elinfer.arrays import Array
+from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.data.dataset import Chunk, Reader
 from elinfer.data.sources import Source
 from elinfer.errors import InputError, listed
@@ -18,11 +18,15 @@ from elinfer.inference.survey_profile import SurveyProfile
 from elinfer.models.proportions import shares_of_ratios
 from elinfer.models.survey_variables import Variables
 from elinfer.program.divergences import EL
+from elinfer.sampling.domains import SmallDomains
 from elinfer.sampling.survey import Estimator, Survey
 
 # A total whose population has an unknown size is not confined to that size times the data's range.
 # So the sample counts as this share of a larger one, whose other rows are zero.
 _SAMPLED_SHARE = 0.05
+# The range of m values misses even their centre of symmetry once in 2^(m − 1) samples. Below this
+# many rows that is over 1%, and a domain gets Student's interval, which can leave the range.
+_FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,36 +37,87 @@ class _Influence:
     estimate: Array
     sums: Array
 
-    def __call__(self, chunk: Chunk) -> Array:
+    def __call__(self, chunk: Chunk) -> Matrix:
         numerators, denominators = chunk[self.variables]
-        residuals = numerators - self.estimate * denominators
+        residuals = numerators - denominators * self.estimate
         # A constant must stay exactly constant, or its rounding would count as spread.
-        residuals[np.abs(residuals) <= 1e-13 * np.abs(numerators)] = 0.0
-        return residuals / self.sums
+        residuals = residuals * (abs(residuals) > 1e-13 * abs(numerators)) * (1 / self.sums)
+        return residuals.tocsc() if is_sparse(residuals) else residuals
 
 
-def ratios(survey: Survey, variables: Variables, options: Options) -> Profile:
-    """Return the profile of the ratios of the variables' weighted sums."""
+class Sizes(NamedTuple):
+    """For each estimate: its rows, and its variance in a simple random sample of so many."""
 
-    def under(shares: Reader) -> tuple[Array, Array]:
+    rows: Array
+    simple_variance: Array
+
+
+def sizes_of(survey: Survey, variables: Variables, estimate: Array, is_total: bool) -> Sizes:
+    """Measure the domains of totals or of ratios."""
+    shares = survey.shares
+    influence: Reader = partial(_expanded, variables, survey.size)
+    if not is_total:
+        influence = _Influence(variables, estimate, _sums(survey, variables, shares)[1])
+
+    def sums(chunk: Chunk) -> tuple[Array, ...]:
+        members, values, weights = variables.members(chunk), influence(chunk), chunk[shares]
+        return members.sum(axis=0), weights @ members, weights @ values, weights @ values**2
+
+    rows, mass, first, second = survey.table.fold(sums)
+    spread = second * mass - first**2
+    spread = np.where((spread > 1e-12 * first**2) & (rows > 1), spread, np.nan)
+    return Sizes(rows.astype(int), spread / np.maximum(rows - 1, 1))
+
+
+def ratios(
+    survey: Survey, variables: Variables, options: Options, *, in_domains: bool = False
+) -> Profile:
+    """Return the profile of the ratios of the variables' weighted sums.
+
+    `in_domains` allows for estimates that rest on a few of the design's units.
+    """
+    (tops, bottoms), total = _sums(survey, variables, survey.shares), survey.sums[1]
+    if not bottoms.all():
+        names = [variables.names[j] for j in np.flatnonzero(bottoms == 0)]
+        raise InputError(f"{listed(names)} has no rows with a value, or a denominator of 0")
+    estimate, was_emptied = tops / bottoms, np.zeros(len(tops), dtype=bool)
+
+    def refit(shares: Reader) -> Array:
+        # A replicate that leaves a domain without weight says nothing of its error.
         tops, bottoms = _sums(survey, variables, shares)
-        if not bottoms.all():
-            names = [variables.names[j] for j in np.flatnonzero(bottoms == 0)]
-            raise InputError(f"{listed(names)} has no rows with a value, or a denominator of 0")
-        return tops / bottoms, bottoms
+        was_emptied[bottoms == 0] = True
+        return np.divide(tops, bottoms, out=estimate.copy(), where=bottoms != 0)
 
-    (estimate, bottoms), total = under(survey.shares), survey.sums[1]
+    def denominators(chunk: Chunk) -> Matrix:
+        return chunk[variables].denominators
+
     influence = _Influence(variables, estimate, bottoms)
     terms = partial(_ratio_terms, influence, total)
-    estimator = Estimator(estimate, influence, lambda shares: under(shares)[0])
-    lone = survey.is_lone(influence, lambda chunk: chunk[variables].denominators != 0)
-    profile = _profile(survey, estimator, terms, options, lone)
+    lone = survey.is_lone(influence, lambda chunk: denominators(chunk) != 0)
+    is_scant = _is_scant(survey, variables) if in_domains else None
+    estimator = Estimator(estimate, influence, refit)
+    profile = _profile(survey, estimator, terms, options, lone, is_scant=is_scant)
+    lone |= was_emptied & (profile.errors == 0)
+    if in_domains:
+        domains = SmallDomains.of(survey, denominators, profile.errors**2)
+        profile = replace(profile, domains=domains)
     return with_shares(profile, shares_of_ratios(survey, profile, variables))
 
 
+def _is_scant(survey: Survey, variables: Variables) -> Array:
+    """Say which ratios have very few rows. Shares have their own route, and stay in range."""
+
+    def counts(chunk: Chunk) -> tuple[Array, Array]:
+        tops, bottoms = chunk[variables]
+        return (bottoms != 0).sum(axis=0), ((tops != 0) * (tops != bottoms)).sum(axis=0)
+
+    rows, others = survey.table.fold(counts)
+    return (rows < min(_FEWEST_ROWS, survey.sums[0])) & (others > 0)
+
+
 def _ratio_terms(influence: _Influence, total: float, chunk: Chunk, used: Array) -> Array:
-    slopes = chunk[influence.variables].denominators[:, used] / influence.sums[used]
-    return total * np.hstack([chunk[influence][:, used], slopes])
+    slopes = to_dense(chunk[influence.variables].denominators[:, used]) / influence.sums[used]
+    return (total * np.vstack([to_dense(chunk[influence][:, used]).T, slopes.T])).T
 
 
 def totals(
@@ -81,14 +136,14 @@ def totals(
     return _profile(survey, estimator, terms, options, survey.is_lone(influence), share)
 
 
-def _expanded(variables: Variables, size: float, chunk: Chunk) -> Array:
+def _expanded(variables: Variables, size: float, chunk: Chunk) -> Matrix:
     return size * chunk[variables].numerators
 
 
 def _total_terms(
     influence: Reader, estimate: Array, scale: float, knows_size: bool, chunk: Chunk, used: Array
 ) -> Array:
-    values = chunk[influence][:, used] * scale
+    values = to_dense(chunk[influence][:, used]) * scale
     values = values if knows_size else np.pad(values, ((0, 1), (0, 0)))
     return np.hstack([values - estimate[used], np.ones(values.shape)])
 
@@ -115,9 +170,11 @@ def _profile(
     options: Options,
     lone: Array,
     share: float = 1.0,
+    is_scant: Array | None = None,
 ) -> SurveyProfile:
     if survey.is_signed:
         return SurveyProfile.of(survey, estimator, None, options, lone=lone)
     source, n = partial(_source, survey, terms, share), survey.sums[0] / share
-    working = RatioProfile(source, estimator.estimate, n, options._replace(divergence=EL))
+    own = options._replace(divergence=EL)
+    working = RatioProfile(source, estimator.estimate, n, own, is_scant=is_scant)
     return SurveyProfile.of(survey, estimator, working, options, lone=lone)

@@ -1,19 +1,23 @@
 """The quantities to estimate: means, ratios and totals, overall or in domains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from elinfer.arrays import Array
+from elinfer.arrays import Array, Matrix
 from elinfer.data.columns import categories, is_category
 from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Reader
 from elinfer.errors import InputError, TooLargeError, listed
 from elinfer.models.margins import KnownMargin
 from elinfer.resources import require_memory
+from elinfer.sampling.design import membership
 
 MAX_ESTIMATES = 2_000
+# With more domains, the estimates' columns are quicker to handle as a sparse matrix.
+_FEW_DOMAINS = 8
 
 
 def observed(
@@ -65,73 +69,140 @@ class Columns:
     def __call__(self, chunk: Chunk) -> Array:
         if not self.margin.is_categorical:
             return chunk[self.field][:, None]
-        codes = self.margin.codes(self.field.frame(chunk))
-        return codes[:, None] == np.arange(len(self.margin.values))
+        return self.codes(chunk)[:, None] == np.arange(len(self.margin.values))
+
+    def codes(self, chunk: Chunk) -> Array:
+        """Return each row's level, or a negative number if it has none."""
+        return self.margin.codes(self.field.frame(chunk))
+
+
+def domains_of(table: Dataset, by: Any, among: Reader, missing: str) -> tuple[Columns, Complete]:
+    """Return the domains of one column or of several, and the rows that are in one."""
+    fields = [table.field(each, "by") for each in (by if table.names_columns(by) else [by])]
+    if len(labels := tuple(field.label for field in fields)) > len(set(labels)):
+        raise InputError(f"by names a column twice: {listed(labels)}")
+    complete = Complete(tuple(fields), missing, among)
+    return Columns(fields[0], observed(table, labels, complete, fields[0].own)), complete
+
+
+def outcomes_of(table: Dataset, y: Any) -> list[Field]:
+    """Return the fields of one outcome, or of a list of names."""
+    if isinstance(y, tuple | pd.Index) and table.names_columns(list(y)):
+        y = list(y)
+    is_several = isinstance(y, list) and all(
+        np.isscalar(each) and (isinstance(each, str) or each in table.head.columns) for each in y
+    )
+    if not (fields := [table.field(each, "y") for each in (y if is_several else [y])]):
+        raise InputError("y names no column")
+    return fields
+
+
+def names_in(names: list[Any], domains: Columns | None) -> list[Any]:
+    """Name each of some estimates in each domain."""
+    if domains is None:
+        return names
+    if len(names) > 1:
+        return [f"{name} | {domain}" for name in names for domain in domains.labels]
+    return list(domains.margin.levels) if len(domains.margin.columns) == 1 else domains.labels
 
 
 class Terms(NamedTuple):
-    numerators: Array
-    denominators: Array
+    numerators: Matrix
+    denominators: Matrix
 
 
 @dataclass(frozen=True, eq=False)
 class Variables:
-    """Reads the numerator and the denominator of each estimate. Both are 0 outside its domain."""
+    """Reads the numerator and the denominator of each estimate.
+
+    Both are 0 outside its domain, and where its own outcome is missing.
+    """
 
     columns: list[Columns]
-    complete: Complete
+    #: The rows that count for at least one estimate.
+    complete: Reader
     denominator: Field | None = None
     domains: Columns | None = None
+    #: The pairs of an outcome and a domain that have rows, if not all do.
+    kept: Array | None = None
 
     @classmethod
     def of(
         cls, table: Dataset, shares: Reader, y: Any, missing: str, by: Any = None, over: Any = None
     ) -> "Variables":
         """Read what a caller asks for. Only rows with weight need to have values."""
-        if isinstance(y, tuple | pd.Index) and table.names_columns(list(y)):
-            y = list(y)
-        is_several = isinstance(y, list) and all(
-            np.isscalar(each) and (isinstance(each, str) or each in table.head.columns)
-            for each in y
-        )
-        fields = [table.field(each, "y") for each in (y if is_several else [y])]
-        if not fields:
-            raise InputError("y names no column")
-        group = None if by is None else table.field(by, "by")
+        fields, head = outcomes_of(table, y), Chunk(table.head)
         denominator = None if over is None else table.field(over, "denominator")
-        needed = (*fields, *(each for each in (group, denominator) if each is not None))
-        complete, head = Complete(needed, missing, shares), Chunk(table.head)
-        columns = [Columns.of(table, f, complete, is_category(f.series(head))) for f in fields]
-        domains = None if group is None else Columns.of(table, group, complete, True)
-        variables = cls(columns, complete, denominator, domains)
+        among = Complete(() if denominator is None else (denominator,), missing, shares)
+        domains, among = (None, among) if by is None else domains_of(table, by, among, missing)
+        own = [Complete((field,), missing, among) for field in fields]
+        columns = [
+            Columns.of(table, field, rows, is_category(field.series(head)))
+            for field, rows in zip(fields, own, strict=True)
+        ]
+        variables = cls(columns, partial(_in_any, own), denominator, domains)
         if (count := len(variables.names)) > MAX_ESTIMATES:
             raise TooLargeError(
                 f"that asks for {count:,} estimates; the limit is {MAX_ESTIMATES:,}"
             )
-        if not count:
-            raise InputError(f"no row with weight has a value in {listed(f.label for f in needed)}")
-        return variables
+        counts = table.fold(lambda c: tuple(np.count_nonzero(c[rows]) for rows in own))
+        if empty := [field.label for field, n in zip(fields, counts, strict=True) if not n]:
+            raise InputError(f"no row with weight has a value in {listed(empty)}")
+        if missing == "raise" or domains is None:
+            return variables
+        (rows,) = table.fold(lambda chunk: (variables.members(chunk).sum(axis=0),))
+        return variables if rows.all() else replace(variables, kept=np.flatnonzero(rows))
 
     @property
     def names(self) -> list[Any]:
         names = [label for columns in self.columns for label in columns.labels]
         if self.denominator is not None:
             names = [f"{name} / {self.denominator.label}" for name in names]
-        if self.domains is None:
-            return names
-        if len(names) == 1:
-            return list(self.domains.margin.levels)
-        return [f"{name} | {domain}" for name in names for domain in self.domains.labels]
+        names = names_in(names, self.domains)
+        return names if self.kept is None else [names[j] for j in self.kept]
 
     def __call__(self, chunk: Chunk) -> Terms:
-        require_memory(len(chunk), len(self.names), "the estimates' columns", copies=10)
-        counts = chunk[self.complete][:, None]
-        values = np.where(counts, np.hstack([each(chunk) for each in self.columns]), 0.0)
+        values, counts = self._outcomes(chunk)
         base = 1.0 if self.denominator is None else chunk[self.denominator][:, None]
-        base = np.where(counts, base, 0.0)
+        return Terms(*self._by_domain(chunk, values, np.where(counts, base, 0.0)))
+
+    def members(self, chunk: Chunk) -> Matrix:
+        """Return 1 for the rows that each estimate rests on."""
+        if self.denominator is None:
+            return chunk[self].denominators
+        return self._by_domain(chunk, 1.0 * self._outcomes(chunk)[1])[0]
+
+    def _outcomes(self, chunk: Chunk) -> tuple[Array, Array]:
+        """Return the outcomes' columns, and where each has a value that counts."""
+        width = sum(len(each.labels) for each in self.columns)
+        is_dense = self.domains is not None and len(self.domains.labels) <= _FEW_DOMAINS
+        width = max(len(self.names), width) if is_dense else width
+        require_memory(len(chunk), width, "the estimates' columns", copies=10)
+        parts = [each(chunk) for each in self.columns]
+        has_value = [
+            np.broadcast_to(x.any(axis=1, keepdims=True), x.shape) if x.dtype == bool else x == x
+            for x in parts
+        ]
+        counts = np.hstack(has_value) & chunk[self.complete][:, None]
+        return np.where(counts, np.hstack(parts), 0.0), counts
+
+    def _by_domain(self, chunk: Chunk, *matrices: Array) -> list[Matrix]:
+        """Split each column into one for each domain. Each is stored in one piece."""
+        from scipy.sparse import hstack
+
         if self.domains is None:
-            return Terms(values, np.broadcast_to(base, values.shape))
-        # Each estimate's column is read on its own, so it is stored in one piece.
-        members = np.ascontiguousarray(self.domains(chunk).T)
-        numerators = np.vstack([column * members for column in values.T])
-        return Terms(numerators.T, np.tile(base.T * members, (values.shape[1], 1)).T)
+            return list(matrices)
+        codes, count = self.domains.codes(chunk), len(self.domains.labels)
+        if count <= _FEW_DOMAINS:
+            members = codes == np.arange(count)[:, None]
+            split = [np.vstack([column * members for column in x.T]).T for x in matrices]
+        else:
+            split = [
+                hstack([membership(codes, count, column).T for column in x.T], format="csc")
+                for x in matrices
+            ]
+        return split if self.kept is None else [x[:, self.kept] for x in split]
+
+
+def _in_any(readers: list[Complete], chunk: Chunk) -> Array:
+    return np.any([chunk[each] for each in readers], axis=0)

@@ -47,6 +47,7 @@ def reweight(
     fpc: Any = None,
     replicate_weights: Any = None,
     replicate_scale: Any = None,
+    replicates: Any = None,
     single_unit: str = "raise",
     rescale: bool = False,
     missing: str = "raise",
@@ -87,7 +88,7 @@ def reweight(
     households : column name or array_like, optional
         Rows with the same label get the same weight. They are the clusters, unless others or
         replicate weights are given.
-    clusters, strata, fpc, replicate_weights, replicate_scale, single_unit : optional
+    clusters, strata, fpc, replicate_weights, replicate_scale, replicates, single_unit : optional
         How the sample was drawn, as in `survey_design`. Each replicate is reweighted too.
     rescale : bool
         Scale percentages, and tables whose sums differ by rounding, to the common sum. A note
@@ -149,7 +150,7 @@ def reweight(
     sharing = None if households is None else Households(design, needed[-1])
     encoding = Encoding(targets, table.head, design.complete, keeps_gaps, sharing)
     problem = Problem(table, targets, encoding, design.weights, options.divergence)
-    replicates = replicates_of(design, replicate_weights, replicate_scale, fpc)
+    replicates = replicates_of(design, replicate_weights, replicate_scale, fpc, replicates)
 
     if max_weight is not None:
         check_cap(max_weight, problem)

@@ -3,19 +3,29 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from elinfer.arrays import Array, Matrix, to_dense
+from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.data.columns import as_column, categories
 from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Lookup, Reader
 from elinfer.errors import InputError, listed
 from elinfer.sampling.design import membership
+from elinfer.sampling.schemes import Factors, ReplicateScheme
 
 #: Takes the sums of some units and the stratum of each, and returns a tuple of sums.
-UnitTask = Callable[[Array, Array], tuple[Array, ...]]
+UnitTask = Callable[[Matrix, Array], tuple[Array, ...]]
+
+#: The rules for a stratum with one unit, by each of their names.
+SINGLE_UNIT = {
+    "raise": "raise", "fail": "raise", "centre": "centre", "center": "centre", "adjust": "adjust",
+    "average": "average", "certainty": "certainty", "remove": "certainty",
+}  # fmt: skip
+# So many values stay in the processor's cache.
+_CELLS_AT_ONCE = 2**16
 
 
 class Spread(NamedTuple):
@@ -115,11 +125,13 @@ class Stages:
         fpc: Any = None,
         single_unit: str = "raise",
     ) -> None:
-        if single_unit not in ("raise", "centre"):
-            raise InputError(f"single_unit must be 'raise' or 'centre', got {single_unit!r}")
+        if not isinstance(single_unit, str) or single_unit not in SINGLE_UNIT:
+            raise InputError(
+                f"single_unit must be one of {', '.join(SINGLE_UNIT)}, got {single_unit!r}"
+            )
         if table.drawn_from and any(each is not None for each in (clusters, strata, fpc)):
             raise InputError("subsample takes no clusters, strata or fpc: it draws single rows")
-        self.table, self._single_unit = table, single_unit
+        self.table, self._single_unit = table, SINGLE_UNIT[single_unit]
         self.has_weights = design_weights is not None or fpc is not None
         self.has_clusters, self.has_strata = clusters is not None, strata is not None
         self._unit = "cluster" if self.has_clusters else "row"
@@ -142,6 +154,7 @@ class Stages:
         used = {r: f for r, f in fields.items() if fpc is not None or r in ("strata", "clusters")}
         self.cells = Cells(self.complete, used)
         layout, rows = self._census()
+        self._labels = layout.get("clusters")
         self._stages = self._stages_of(layout.assign(**constants), rows)
         by_cell = np.ones(len(rows))
         for stage in self._stages:
@@ -244,9 +257,19 @@ class Stages:
         return all(np.all(stage.fractions == 1) for stage in self._stages)
 
     @property
+    def sizes(self) -> Array:
+        """The first stage's units in each stratum."""
+        return self._stages[0].sizes
+
+    @property
+    def takes_all(self) -> Array:
+        """In which strata every unit of the first stage was drawn."""
+        return self._stages[0].fractions == 1
+
+    @property
     def is_certain(self) -> Array:
         """Which clusters of the first stage were sure to be drawn."""
-        return self._stages[0].fractions[self._stages[0].strata] == 1
+        return self.takes_all[self._stages[0].strata]
 
     @property
     def clusters(self) -> Reader:
@@ -261,23 +284,73 @@ class Stages:
     def _sums(self, values: Reader, groups: Reader, count: int) -> Matrix:
         return self.table.fold(lambda chunk: (membership(chunk[groups], count) @ values(chunk),))[0]
 
-    def spread(self, values: Reader) -> Spread:
-        """Return the sampling variance of the columns' sums."""
-        cells, first = self.cells, self._stages[0]
+    def unit_powers(self, values: Reader) -> Array:
+        """Return by stratum: the units whose sum is not 0, and those sums to the powers 1 to 3."""
+        first = self._stages[0]
 
-        def rows(chunk: Chunk) -> tuple[Array, Array]:
-            is_kept = chunk[cells] >= 0
-            return chunk[values][is_kept], first.strata[chunk[cells][is_kept]]
+        def task(units: Matrix, strata: Array) -> tuple[Array, ...]:
+            members, squares = membership(strata, len(first.sizes)), units * units
+            each = (1.0 * (units != 0), units, squares, squares * units)
+            return tuple(to_dense(members @ power) for power in each)
 
         if first.units is None:
-            parts = [self._powers(first, lambda task: self.table.fold(lambda c: task(*rows(c))))]
+            return np.array(self.table.fold(lambda chunk: task(*self._rows(values, chunk))))
+        return np.array(task(self.cluster_sums(values), first.strata))
+
+    def _rows(self, values: Reader, chunk: Chunk) -> tuple[Matrix, Array]:
+        """Return the values and the strata of the rows that the design has kept."""
+        cells, rows = chunk[self.cells], values(chunk)
+        rows = rows.tocsr() if is_sparse(rows) else rows
+        if (cells < 0).any():
+            rows, cells = rows[cells >= 0], cells[cells >= 0]
+        return rows, self._stages[0].strata[cells]
+
+    def replicated(self, scheme: ReplicateScheme) -> tuple[Reader, Factors]:
+        """Return a reader of each row's unit, or -1, and a scheme's factors for the units."""
+        first, units = self._stages[0], None
+        self._check_sizes(first)
+        is_single = (first.sizes == 1) & ~self.takes_all
+        if is_single.any() and self._single_unit in ("centre", "adjust"):
+            raise InputError(
+                f"replicates cannot show the error of {listed(first.names[is_single])}, which has "
+                f"one {self._unit}; merge strata, or pass single_unit='average'"
+            )
+        if not (varies := (first.sizes > 1) & ~self.takes_all).any():
+            raise InputError("no stratum has units to replicate: each has one, or takes all")
+        if first.units is None:
+            if self.table.is_tall:
+                raise InputError("replicates of single rows need the data in memory")
+            cells = self.table.fold(self.cells)
+            strata, within = first.strata[cells[cells >= 0]], np.zeros(self.n_units)
+            units = partial(constant, np.where(cells >= 0, np.cumsum(cells >= 0) - 1, -1))
         else:
-            by_cell = to_dense(self._sums(values, cells, len(first.units)))
+            strata, within = first.strata, np.empty(self.n_units)
+            within[first.units] = _ranks(self._labels)
+        # In the order of their labels, the units do not depend on that of the rows.
+        ranks = _ranks(first.names)
+        order, chosen = np.lexsort((within, ranks[strata])), np.argsort(ranks)
+        order, chosen = order[varies[strata[order]]], chosen[varies[chosen]]
+        made = scheme.factors(first.sizes[chosen].astype(int), first.fractions[chosen])
+        factors = np.ones((self.n_units + 1, len(made.scales)), order="F")
+        factors[order] = made.by_unit
+        return units or self.clusters, Factors(factors, made.scales * self._standing_in(first))
+
+    def spread(self, values: Reader) -> Spread:
+        """Return the sampling variance of the columns' sums. The values may be sparse."""
+        cells, first = self.cells, self._stages[0]
+
+        def rows(chunk: Chunk) -> tuple[Matrix, Array]:
+            return self._rows(values, chunk)
+
+        if first.units is None:
+            parts = [self._powers(first, lambda task: self.table.fold(lambda c: task(*c[rows])))]
+        else:
+            by_cell = self._sums(values, cells, len(first.units))
             parts = [self._cluster_powers(stage, by_cell) for stage in self._stages]
         covariance, fourth = map(sum, zip(*parts, strict=True))
         return satterthwaite(np.asarray(covariance), np.asarray(fourth), self.n_units, self.df)
 
-    def _cluster_powers(self, stage: Stage, by_cell: Array) -> tuple[Array, ...]:
+    def _cluster_powers(self, stage: Stage, by_cell: Matrix) -> tuple[Array, ...]:
         assert stage.units is not None
         sums = membership(stage.units, len(stage.strata)) @ by_cell
         return self._powers(stage, lambda task: task(sums, stage.strata))
@@ -286,15 +359,30 @@ class Stages:
         """Return a stage's part of the covariance, and the sum of its terms' fourth powers."""
         self._check_sizes(stage)
         sizes, finite = stage.sizes, stage.earlier * (1 - stage.fractions)
-        sums = add_up(lambda units, strata: (membership(strata, len(sizes)) @ units,))[0]
-        centres = np.where(sizes[:, None] > 1, sums / sizes[:, None], sums.sum(0) / sizes.sum())
-        factors = np.sqrt(finite * sizes / np.maximum(sizes - 1, 1))
-        return add_up(lambda units, h: powers((units - centres[h]) * factors[h, None]))
+        sums = add_up(lambda units, h: (to_dense(membership(h, len(sizes)) @ units),))[0]
+        overall = sums.sum(0) / sizes.sum() * (self._single_unit == "centre")
+        is_compared = (sizes[:, None] == 1) & (self._single_unit in ("centre", "adjust"))
+        centres = np.where(is_compared, overall, sums / sizes[:, None])
+        factors = np.sqrt(finite * sizes / np.maximum(sizes - 1, 1) * self._standing_in(stage))
+        return add_up(partial(_centred_powers, centres, factors))
+
+    def _standing_in(self, stage: Stage) -> float:
+        """Return the factor by which the other strata stand in for those with one unit."""
+        if self._single_unit != "average":
+            return 1.0
+        is_shown = (stage.sizes > 1) | (stage.fractions == 1)
+        return len(is_shown) / max(int(is_shown.sum()), 1)
 
     def _check_sizes(self, stage: Stage) -> None:
         is_single = (stage.sizes == 1) & (stage.fractions < 1) & (stage.earlier > 0)
         if is_single.any() and self.n_units == 1:
             raise InputError(f"a standard error needs at least 2 {self._unit}s, and there is 1")
+        is_centred = self._single_unit in ("centre", "adjust")
+        if stage is self._stages[0] and is_single.all() and not is_centred:
+            raise InputError(
+                f"every stratum has only one {self._unit}; merge strata, or pass "
+                "single_unit='centre'"
+            )
         if not is_single.any() or self._single_unit != "raise":
             return
         where, remedy = "stratum", "merge strata"
@@ -330,6 +418,27 @@ def _check_weights_follow(given: dict[str, Any]) -> None:
                 f"the {role} have no fpc, so the weights do not follow from it; list an fpc for "
                 "each stage, or pass design_weights"
             )
+
+
+def _ranks(labels: Any) -> Array:
+    return as_column(list(labels)).factorize(sort=True)[0]
+
+
+def constant(values: Array, _: Chunk) -> Array:
+    """Read values that were worked out for a table in memory."""
+    return values
+
+
+def _centred_powers(centres: Array, factors: Array, units: Matrix, strata: Array) -> Any:
+    width = units.shape[1]
+    covariance, fourth = np.zeros((width, width)), np.zeros(width)
+    step = max(_CELLS_AT_ONCE // width, width)
+    for start in range(0, len(strata), step):
+        some, h = to_dense(units[start : start + step]), strata[start : start + step]
+        products, own = powers((some - centres[h]) * factors[h, None])
+        covariance += products
+        fourth += own
+    return covariance, fourth
 
 
 def powers(deviations: Array) -> tuple[Array, Array]:

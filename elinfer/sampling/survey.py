@@ -1,17 +1,18 @@
 """A survey: rows with weights, and the sampling error of any estimate that they give."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from elinfer.arrays import Array
+from elinfer.arrays import Array, Matrix, to_dense
 from elinfer.data.dataset import Chunk, Reader, Weighted
 from elinfer.errors import InputError
 from elinfer.sampling.leverage import LEAST_KEPT, is_negligible, unshrinking
 from elinfer.sampling.replicates import Replicates
-from elinfer.sampling.stages import Stages
+from elinfer.sampling.stages import Stages, constant
 from elinfer.sampling.variance import ErrorSource, Influence, Linearization, Replication, Sandwich
 
 
@@ -34,6 +35,8 @@ class Survey:
     is_signed = False
     #: What a reader must know of these weights.
     notes: tuple[str, ...] = ()
+    #: In a subpopulation: reads the shares of its rows, and zero for the others.
+    _inside: Reader | None = None
 
     def __init__(
         self, stages: Stages, size: float, shares: Reader, replicates: Replicates | None
@@ -54,31 +57,59 @@ class Survey:
 
         return Survey(stages, size, shares(weights), replicates and replicates.mapped(shares))
 
+    def within(self, members: Reader) -> "Survey":
+        """Return a subpopulation. Its errors still come from all of the design's rows."""
+        part = copy(self)
+        part._inside = partial(_among, self.counted, members)
+        for name in ("weights", "counted_sums", "df"):
+            vars(part).pop(name, None)
+        return part
+
+    @property
+    def counted(self) -> Reader:
+        """Reads the shares of the rows that estimates are about."""
+        return self._inside or self.shares
+
     @cached_property
     def sums(self) -> tuple[int, float, float]:
         """The number of rows with weight, and the sums of the shares and of their squares."""
-        shares = self.shares
+        return self._sums_of(self.shares)
+
+    @cached_property
+    def counted_sums(self) -> tuple[int, float, float]:
+        """The same for the rows that estimates are about."""
+        return self.sums if self._inside is None else self._sums_of(self._inside)
+
+    def _sums_of(self, shares: Reader) -> tuple[int, float, float]:
         return self.table.fold(
             lambda c: (np.count_nonzero(c[shares]), c[shares].sum(), c[shares] @ c[shares])
         )
 
     @property
     def effective_sample_size(self) -> float:
-        return float(self.sums[1] ** 2 / self.sums[2])
+        return float(self.counted_sums[1] ** 2 / self.counted_sums[2])
 
-    @property
-    def df(self) -> int:
-        return (self.replicates or self.stages).df
+    @cached_property
+    def df(self) -> float:
+        """The design's degrees of freedom, but at most Kish's number of units less one."""
+        whole, inside = (self.replicates or self.stages).df, self._inside
+        if inside is None:
+            return whole
+        _, first, second, _ = self.stages.unit_powers(lambda chunk: chunk[inside][:, None])
+        if first[self.stages.takes_all].any():
+            return whole
+        return float(np.clip(first.sum() ** 2 / second.sum() - 1, 1, whole))
 
     @property
     def facts(self) -> dict[str, Any]:
         text = self.stages.description
         text += f", {len(self.replicates.readers):,} replicates" if self.replicates else ""
+        text += "" if self._inside is None else ", a subpopulation"
         return {"design": text, "effective sample size": round(self.effective_sample_size, 1)}
 
     @cached_property
     def weights(self) -> Any:
-        shares, size = self.shares, self.size
+        shares, size = self.counted, self.size
         return self.table.rowwise(lambda chunk: chunk[shares] * size)
 
     def error_sources(self, estimator: Estimator) -> list[ErrorSource]:
@@ -93,7 +124,7 @@ class Survey:
 
     @cached_property
     def _unshrinking(self) -> Reader | None:
-        if is_negligible(0, min(self.stages.n_units, self.effective_sample_size)):
+        if is_negligible(0, min(self.stages.n_units, self.sums[1] ** 2 / self.sums[2])):
             return None
         return unshrinking(self.stages, self.shares, _no_columns, np.ones((1, 1)))
 
@@ -104,12 +135,12 @@ class Survey:
         if members is None or stages.is_census:
             return (count == 0) & (not stages.is_census)
 
-        def inside(chunk: Chunk) -> Array:
+        def inside(chunk: Chunk) -> Matrix:
             return members(chunk) * np.abs(chunk[shares])[:, None]
 
         if not stages.has_clusters:
             return count == 0
-        is_present = stages.cluster_sums(inside) > 0
+        is_present = to_dense(stages.cluster_sums(inside) > 0)
         return (count == 0) | ((is_present.sum(axis=0) == 1) & ~(stages.is_certain @ is_present))
 
     def rounding(self, estimator: Estimator) -> Array:
@@ -123,8 +154,8 @@ def _divided(weights: Reader, size: float, chunk: Chunk) -> Array:
     return weights(chunk) / size
 
 
-def _given(values: Array, _: Chunk) -> Array:
-    return values
+def _among(shares: Reader, members: Reader, chunk: Chunk) -> Array:
+    return np.where(members(chunk), chunk[shares], 0.0)
 
 
 def _no_columns(chunk: Chunk) -> Array:
@@ -148,7 +179,7 @@ class SurveyRows(Sandwich):
         values = self._on_all_rows(influence / self._all_shares[self.kept].sum())
         table, kept = self.survey.table, self.kept
         estimator = Estimator(
-            estimate, partial(_given, values), lambda shares: refit(table.fold(shares)[kept])
+            estimate, partial(constant, values), lambda shares: refit(table.fold(shares)[kept])
         )
         return self.survey.error_sources(estimator), self.survey.rounding(estimator)
 

@@ -1,13 +1,15 @@
 """The sources of a survey estimate's error, and the variance that they add up to."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from elinfer.arrays import Array
+from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.data.dataset import Chunk, Reader
 from elinfer.sampling.design import Design
 from elinfer.sampling.stages import Spread, Stages, powers, satterthwaite
@@ -79,19 +81,40 @@ class Linearization(ErrorSource):
         self.df = self.stages.df
 
     def spread(self, loading: Array, factors: Array | None) -> tuple[Array, Spread]:
-        used, p = np.flatnonzero(loading.any(axis=0)), len(loading)
-        influences, loading = self.influences, loading[:, used].T
-        scales = factors if self.is_own and factors is not None else 1.0
+        factors = factors if self.is_own else None
+        if factors is not None or np.count_nonzero(loading, axis=1).max(initial=0) > 1:
+            return self._spread(loading, factors)
+        # Estimates that are asked for one by one share one pass over the rows.
+        chosen, scales = np.abs(loading).argmax(axis=1), loading.sum(axis=1)
+        (plain, (corrected, df)), block = self._whole, np.ix_(chosen, chosen)
+        products = np.outer(scales, scales)
+        return plain[block] * products, Spread(corrected[block] * products, df[chosen])
 
-        def both(chunk: Chunk) -> Array:
-            plain, corrected = (
-                sum(chunk[reader][:, used] for reader in readers) @ loading
-                for readers in zip(*influences, strict=True)
-            )
-            return np.hstack([plain, corrected * scales])
+    @cached_property
+    def _whole(self) -> tuple[Array, Spread]:
+        return self._spread(None, None)
 
-        covariance, df = self.stages.spread(both)
-        return covariance[:p, :p], Spread(covariance[p:, p:], df[p:])
+    def _spread(self, loading: Array | None, factors: Array | None) -> tuple[Array, Spread]:
+        plain, corrected = zip(*self.influences, strict=True)
+        own = self.stages.spread(partial(_combined, plain, loading, None))
+        if factors is None and plain == corrected:
+            return own.covariance, own
+        return own.covariance, self.stages.spread(partial(_combined, corrected, loading, factors))
+
+
+def _combined(
+    readers: Sequence[Reader], loading: Array | None, factors: Array | None, chunk: Chunk
+) -> Matrix:
+    def loaded(values: Matrix) -> Matrix:
+        if loading is None:
+            return values
+        if is_sparse(values):
+            return values @ loading.T
+        used = np.flatnonzero(loading.any(axis=0))
+        return values[:, used] @ loading[:, used].T
+
+    values = reduce(operator.add, (loaded(chunk[reader]) for reader in readers))
+    return values if factors is None else to_dense(values) * factors
 
 
 @dataclass

@@ -43,7 +43,10 @@ def test_the_output_keeps_every_byte_of_the_input(run):
     [
         ("m.csv", "Variable;Category;Count\nGROUP;a;8,0\n;b;4,0\n"),
         ("m.csv", "variable,level,total\ngroup,A,8\ngroup,B,4\ngroup,Total,12\n"),
-        ("m.csv", "variable,level,total,percent\npopulation,,12,\ngroup,A,,66.66\ngroup,B,,33.33\n"),
+        (
+            "m.csv",
+            "variable,level,total,percent\npopulation,,12,\ngroup,A,,66.66\ngroup,B,,33.33\n",
+        ),
         ("m.csv", "variable,level,total\ngroup,A,8\ngroup,B,4\nTotal,,12\n"),
         ("m.csv", "variable,level,total\ngroup*w,A*1.0,2\ngroup*w,A*3,6\ngroup*w,B*2,4\n"),
         ("m.csv", "variable,level,total,share\npopulation,,12,\ngroup,A,,66%\ngroup,B,,0.33\n"),

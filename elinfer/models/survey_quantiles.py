@@ -1,0 +1,139 @@
+"""Quantiles in a survey's domains: each with its own test, and Woodruff's covariance."""
+
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from elinfer.arrays import Array, to_dense
+from elinfer.data.dataset import Reader
+from elinfer.data.sample import check_level
+from elinfer.errors import InputError, TooLargeError, listed
+from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.laws import Law
+from elinfer.inference.mean_profile import quadratic_profile
+from elinfer.inference.options import Options
+from elinfer.inference.profile import Evaluation, Profile, involves
+from elinfer.inference.survey_profile import SurveyProfile
+from elinfer.models.quantiles import quantile
+from elinfer.models.survey_ratios import Sizes
+from elinfer.models.survey_variables import MAX_ESTIMATES, Variables
+from elinfer.resources import require_memory
+from elinfer.sampling.stages import constant
+from elinfer.sampling.survey import Estimator, Survey
+
+
+class DomainQuantiles(Profile):
+    """One quantile is tested by its own profile, and a function of several by Wald's statistic."""
+
+    calibrations = ("f",)
+    largest_statistic = np.inf
+
+    def __init__(self, each: list[Any], joint: SurveyProfile, estimate: Array) -> None:
+        self.each, self.joint, self._estimate = each, joint, estimate
+        self.size, self.n, self.options = len(each), joint.n, joint.options
+        self._deciding = each[0] if len(each) == 1 else joint
+
+    @property
+    def estimate(self) -> Array:
+        return self._estimate
+
+    @property
+    def root(self) -> Array:
+        return self.joint.root
+
+    def is_blind(self, rows: Array | None = None) -> Array:
+        return involves(rows, self.joint.is_blind())
+
+    def fisher_law(self) -> Law:
+        return self._deciding.fisher_law()
+
+    def at(self, value: Array) -> Evaluation:
+        return self._deciding.at(value)
+
+    def reach(self, directions: Array, criticals: Array) -> Array:
+        return self._deciding.reach(directions, criticals)
+
+    def intervals(self, rows: Array, criticals: Array) -> Array:
+        return self._deciding.intervals(rows, criticals)
+
+    def restrict(self, contrast: Contrast) -> Profile:
+        if isinstance(contrast, Linear) and not np.any(contrast.offset):
+            used = np.flatnonzero(contrast.matrix)
+            if len(contrast.matrix) == len(used) == 1 and contrast.matrix[0, used[0]] == 1:
+                return self.each[used[0]]
+        return self.joint.restrict(contrast)
+
+
+def quantiles(
+    survey: Survey, variables: Variables, prob: Any, options: Options
+) -> tuple[Profile, list[Any], Sizes]:
+    """Return the profile of each variable's quantiles, with their names and their sizes."""
+    probs, table = np.array([check_level(p, "prob") for p in np.ravel(prob).tolist()]), survey.table
+    if not 0 < len(probs) == len(set(probs)):
+        raise InputError("prob takes one probability, or a list of different ones")
+    if table.is_tall:
+        raise InputError("a quantile needs the design's rows in memory")
+    if text := [each.field.label for each in variables.columns if each.margin.is_categorical]:
+        raise InputError(f"a quantile needs numbers, and {listed(text)} holds categories")
+    if (count := len(probs) * len(variables.names)) > MAX_ESTIMATES:
+        raise TooLargeError(f"that asks for {count:,} estimates; the limit is {MAX_ESTIMATES:,}")
+    require_memory(len(table.head), count, "the quantiles' columns", copies=8)
+    values, members = (to_dense(each) for each in table.fold(variables))
+    pairs = [(j, float(p)) for j in range(values.shape[1]) for p in probs]
+    # A model takes anything that holds a survey as its design.
+    domains = [SimpleNamespace(_survey=survey.within(partial(constant, x != 0))) for x in members.T]
+    each = [
+        quantile(values[:, j], p, design=domains[j], calibration=options.calibration)._profile
+        for j, p in pairs
+    ]
+    estimate = np.concatenate([one.estimate for one in each])
+    values, members = (np.repeat(x, len(probs), axis=1) for x in (values, members))
+    joint, simple = _woodruff(survey, values, members, estimate, options)
+    sizes = Sizes(members.sum(axis=0).astype(int), simple)
+    return DomainQuantiles(each, joint, estimate), _names(variables, probs), sizes
+
+
+def _woodruff(
+    survey: Survey, values: Array, members: Array, estimate: Array, options: Options
+) -> tuple[SurveyProfile, Array]:
+    """Carry the error of the share below each quantile through the distribution function.
+
+    Also return the variances that simple random samples would give.
+    """
+    table, below = survey.table, members * (values <= estimate)
+
+    def under(shares: Reader, otherwise: Any) -> Array:
+        weights = table.fold(shares)
+        mass = weights @ members
+        return np.where(mass != 0, weights @ below / np.where(mass != 0, mass, 1), otherwise)
+
+    weights, shares = table.fold(survey.shares), under(survey.shares, np.nan)
+    influence = partial(constant, (below - shares * members) / (weights @ members))
+    estimator = Estimator(shares, influence, partial(under, otherwise=shares))
+    profile = SurveyProfile.of(survey, estimator, None, options)
+    slopes, is_lone = np.zeros(len(estimate)), np.zeros(len(estimate), dtype=bool)
+    present = survey.stages.unit_powers(partial(constant, members))[0]
+    df = np.maximum(present.sum(axis=0) - np.count_nonzero(present, axis=0), 1)
+    steps = special.stdtrit(survey.df if survey.replicates else df, 0.975) * profile.errors
+    for j, is_inside in enumerate(members.T != 0):
+        x, ends = values[is_inside, j], np.clip(shares[j] + np.array([-1, 1]) * steps[j], 0, 1)
+        low, high = np.quantile(x, ends, method="inverted_cdf", weights=weights[is_inside])
+        is_lone[j] = steps[j] == 0 and not survey.stages.is_census
+        slopes[j] = (high - low) / (2 * steps[j]) if steps[j] else 0.0
+    simple = slopes**2 * shares * (1 - shares) / np.maximum(members.sum(axis=0) - 1, 1)
+    joint = replace(profile, loading=np.diag(np.where(is_lone, 1.0, slopes)), lone=is_lone)
+    joint.working = quadratic_profile(estimate, joint.root)
+    return joint, np.where(simple > 0, simple, np.nan)
+
+
+def _names(variables: Variables, probs: Array) -> list[Any]:
+    own = [f"q{prob:.10g}" for prob in probs]
+    if len(probs) == 1:
+        return variables.names
+    if len(variables.columns) == 1 and variables.domains is None:
+        return own
+    return [f"{name}, {each}" for name in variables.names for each in own]
