@@ -14,7 +14,13 @@ from elinfer.cli.estimation import (
     level,
     number,
 )
-from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments, count
+from elinfer.cli.options import (
+    SINGLE_UNIT_RULES,
+    TABLE_HELP,
+    TableOptions,
+    add_table_arguments,
+    count,
+)
 from elinfer.cli.output import print_json
 from elinfer.cli.results import add_result_arguments, as_data, run_test, show, side_by_side
 from elinfer.errors import InputError
@@ -74,7 +80,7 @@ def add_parser(subparsers: Any) -> None:
     add("--design-weights", metavar="COLUMN", help="the sampling weights")
     add("--strata", metavar="COLUMN", help="the strata in which the first stage was drawn")
     add("--fpc", nargs="+", metavar="COLUMN", help="each stage's units, or the share sampled")
-    add("--single-unit", choices=["raise", "centre"], default="raise", help="in a stratum")
+    add("--single-unit", choices=SINGLE_UNIT_RULES, default="raise", help="in a stratum")
 
     group = parser.add_argument_group("in place of the coefficients")
     add = group.add_mutually_exclusive_group().add_argument

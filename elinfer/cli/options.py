@@ -7,6 +7,16 @@ TABLE_HELP = (
     "a CSV or TSV file (also compressed), a workbook, a Parquet, Stata, SPSS or SAS file, - for "
     "standard input, or statsmodels:NAME for a data set that ships with statsmodels"
 )
+SINGLE_UNIT_RULES = (
+    "raise",
+    "fail",
+    "centre",
+    "center",
+    "adjust",
+    "average",
+    "certainty",
+    "remove",
+)
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 

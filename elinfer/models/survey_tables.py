@@ -45,7 +45,7 @@ class CrossTable(Frozen):
     >>> import elinfer
     >>> data = {"sex": list("ffffmmmm") * 10, "vote": list("yyynynnn") * 10}
     >>> table = elinfer.survey_design(data).crosstab("sex", "vote")
-    >>> table.shares("rows").loc["f"].tolist(), table.test().pvalue < 0.001
+    >>> table.shares("rows").loc["f"].round(6).tolist(), table.test().pvalue < 0.001
     ([0.25, 0.75], True)
     """
 

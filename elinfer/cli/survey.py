@@ -1,0 +1,238 @@
+"""elinfer survey: means, shares, totals, quantiles and cross-tables under a survey's design."""
+
+import argparse
+import re
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import elinfer
+from elinfer.cli.estimation import level
+from elinfer.cli.options import (
+    SINGLE_UNIT_RULES,
+    TABLE_HELP,
+    TableOptions,
+    add_table_arguments,
+    count,
+)
+from elinfer.cli.output import check_output, print_json
+from elinfer.errors import InputError
+from elinfer.files import atomic_path
+
+_ESTIMATES = ("mean", "share", "total", "ratio", "quantile", "crosstab")
+_PASSED_ON = ("design_weights", "strata", "clusters", "fpc", "replicate_weights")
+# The library's arguments, as its messages spell them. A quoted label is matched first, and kept.
+_ARGUMENT = re.compile(
+    r"\B'[^']*'|\b(single_unit|replicates|missing|fay|population)=(?:'(\w+)'|([\d.]*))"
+    r"|\b(design_weights|replicate_weights|replicate_scale|single_unit|fpc"
+    r"|^by|^replicates(?= must))\b"
+)
+_PAGE = 40
+
+
+def add_parser(subparsers: Any) -> None:
+    """Add ``elinfer survey``."""
+    parser = subparsers.add_parser("survey", help="estimates from a survey", description=__doc__)
+    parser.set_defaults(run=_run)
+    parser.add_argument("file", metavar="FILE", help=TABLE_HELP)
+    several: dict[str, Any] = {"nargs": "+", "metavar": "COLUMN"}
+
+    add = parser.add_argument_group("estimates").add_argument
+    add("--mean", **several, help="means; a column of text gives shares")
+    add("--share", **several, help="the share of each value, even if the values are numbers")
+    add("--total", **several, help="population totals")
+    add("--ratio", nargs=2, metavar=("TOP", "BOTTOM"), help="the ratio of two totals")
+    add("--quantile", **several, help="quantiles")
+    add("--probs", nargs="+", type=level, metavar="P", help="of the quantiles (default: 0.5)")
+    add("--crosstab", nargs=2, metavar=("ROWS", "COLUMNS"), help="with a test of independence")
+    add("--by", **several, help="estimate in each domain; several columns are crossed")
+    add("--where", nargs="+", default=[], metavar="COLUMN=VALUE", help="a subpopulation")
+    add("--missing", choices=["raise", "drop"], default="raise", help="drop is by outcome")
+    add("--calibration", default="auto", metavar="NAME", help="the null distribution: f, chi2, ...")
+    add("--alpha", type=level, default=0.05, help="one minus the confidence level (default: 0.05)")
+    add("--json", action="store_true", help="print one JSON object")
+
+    add = parser.add_argument_group("design").add_argument
+    add("--design-weights", metavar="COLUMN", help="the sampling weights")
+    add("--strata", metavar="COLUMN", help="the strata of the first stage")
+    add("--clusters", **several, help="the units of each stage")
+    add("--fpc", **several, help="each stage's units in the population, or the share sampled")
+    add("--single-unit", choices=SINGLE_UNIT_RULES, default="raise", help="in a stratum")
+    add("--margins", metavar="FILE", help="first rake to these, as elinfer reweight does")
+    add("--population", type=float, metavar="N", help="the sum of the raked weights")
+
+    add = parser.add_argument_group("replicate weights").add_argument
+    add("--replicate-weights", **several, help="their columns, or a pattern such as 'rep*'")
+    add("--replicate-scale", nargs="+", type=float, metavar="S", help="one, or one for each")
+    add(
+        "--replicates",
+        metavar="SCHEME",
+        help="jackknife, jk2, brr, sdr or bootstrap: that of those columns, or the one to make",
+    )
+    add("--fay", type=float, default=0.0, metavar="RHO", help="Fay's factor for brr")
+    add("--n-replicates", type=count, metavar="R", help="to make, for sdr and bootstrap")
+    add("--rng", type=count, default=0, metavar="SEED", help="their seed (default: 0)")
+    add("--write-replicates", metavar="FILE", help="a CSV file of each row's weight and replicates")
+    add_table_arguments(parser)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from elinfer.cli.tables import read_table
+    from elinfer.cli.tables.margins import Margins, read_margins
+
+    _check(arguments)
+    options = TableOptions.of(arguments)
+    table, margins = read_table(arguments.file, options), Margins()
+    if arguments.margins:
+        margins = read_margins(arguments.margins, table, options.for_another_file())
+    size = arguments.population
+    if size is not None and margins.stated.setdefault("population", size) != size:
+        raise InputError(f"--population differs from the population in {arguments.margins}")
+    frame, wanted = _frame(table, arguments, margins)
+    try:
+        design = _design(frame, arguments, margins.stated)
+        results = _estimates(design.subset(wanted) if wanted else design, arguments)
+        shown = _shown(design, results, arguments)
+    except InputError as error:
+        raise InputError(_ARGUMENT.sub(_as_option, str(error))) from None
+    if arguments.write_replicates:
+        columns = design.replicate_weights
+        columns.insert(0, "weight", design.weights)
+        with atomic_path(arguments.write_replicates) as scratch:
+            columns.to_csv(scratch, compression=None)
+    (print_json if arguments.json else print)(shown)
+
+
+def _as_option(found: re.Match[str]) -> str:
+    if not (name := found[1] or found[4]):
+        return found[0]
+    return f"--{name.replace('_', '-')} {found[2] or found[3] or ''}".strip()
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    asked = [name for name in _ESTIMATES if getattr(arguments, name)]
+    if not (asked or arguments.write_replicates):
+        raise InputError(f"say what to estimate: --{', --'.join(_ESTIMATES)}")
+    for option, needed in {
+        "probs": "quantile", "fay": "replicates", "n_replicates": "replicates",
+        "write_replicates": "replicates", "population": "margins",
+    }.items():  # fmt: skip
+        if getattr(arguments, option) and not getattr(arguments, needed):
+            raise InputError(f"--{option.replace('_', '-')} goes with --{needed}")
+    if arguments.by and arguments.crosstab:
+        raise InputError("--crosstab takes no --by; choose a domain with --where")
+    if output := arguments.write_replicates:
+        if Path(output).suffix.lower() != ".csv":
+            raise InputError(f"--write-replicates takes a .csv file, not {output}")
+        check_output(output, [arguments.file, arguments.margins])
+
+
+def _frame(table: Any, arguments: argparse.Namespace, margins: Any) -> tuple[Any, dict[str, Any]]:
+    """Read the columns, under the table's own spelling. Also return the subpopulation's values."""
+    from elinfer.cli.tables.margins import speller
+
+    def named(*options: str) -> list[str]:
+        given = (getattr(arguments, option) or [] for option in options)
+        return [name for each in given for name in ([each] if isinstance(each, str) else each)]
+
+    if patterns := arguments.replicate_weights:
+        arguments.replicate_weights = [x for each in patterns for x in _matching(table, each)]
+    for option in (*_ESTIMATES, *_PASSED_ON, "by"):
+        if names := [table.column(name).name for name in named(option)]:
+            is_one = isinstance(getattr(arguments, option), str)
+            setattr(arguments, option, names[0] if is_one else names)
+    wanted: dict[str, list[str]] = {}
+    for name, sign, value in (each.partition("=") for each in arguments.where):
+        if not sign:
+            raise InputError(f"--where takes COLUMN=VALUE, got {name!r}")
+        wanted.setdefault(table.column(name).name, []).append(value)
+    weights = named("design_weights", "fpc", "replicate_weights")
+    numeric = [*margins.numbers, *weights, *named("ratio", "quantile")]
+    text, outcomes = [*margins.categories, *named("share")], named("mean", "total")
+    if both := set(numeric) & set(text):
+        raise InputError(f"the column {min(both)!r} is used both as a number and as a category")
+    if both := set(outcomes) & set(named("share")):
+        raise InputError(f"give {min(both)!r} to --share alone, or to --mean and --total")
+    groups = [*named("strata", "clusters", "by", "crosstab"), *wanted]
+    factors = [name for name in groups if name not in outcomes]
+    # Values may be missing outside a subpopulation, so the library decides on them.
+    frame = table.frame([*numeric, *text, *outcomes, *groups], numeric, text, factors, "drop")
+    for name, values in wanted.items():
+        levels = {str(each): each for each in frame[name].dropna().unique()}
+        wanted[name] = [levels.get(speller(list(levels))(x) or x, x) for x in values]
+    return frame, wanted
+
+
+def _matching(table: Any, pattern: str) -> list[str]:
+    if table.has(pattern):
+        return [pattern]
+    names = [each.name for each in table.columns]
+    if not (found := [x for x in names if fnmatchcase(str(x).lower(), pattern.lower())]):
+        raise InputError(f"--replicate-weights: no column of {table.name} matches {pattern!r}")
+    return found
+
+
+def _design(frame: Any, arguments: argparse.Namespace, margins: dict[str, Any]) -> Any:
+    plan = {name: getattr(arguments, name) for name in (*_PASSED_ON, "single_unit", "missing")}
+    if plan["design_weights"] in (plan["replicate_weights"] or ()):
+        plan["replicate_weights"].remove(plan["design_weights"])  # As 'pwgtp*' matches pwgtp.
+    if scales := arguments.replicate_scale:
+        plan["replicate_scale"] = scales if len(scales) > 1 else scales[0]
+    if arguments.replicates:
+        plan["replicates"] = elinfer.ReplicateScheme(
+            arguments.replicates, arguments.fay, arguments.n_replicates, arguments.rng
+        )
+    if margins:
+        return elinfer.reweight(frame, **margins, **plan)
+    return elinfer.survey_design(frame, **plan)
+
+
+def _estimates(design: Any, arguments: argparse.Namespace) -> dict[str, Any]:
+    shared = {name: getattr(arguments, name) for name in ("by", "calibration", "missing")}
+    probs = arguments.probs or [0.5]
+    ways = {
+        "mean": lambda names: design.mean(names, **shared),
+        "share": lambda names: design.mean(names, **shared),
+        "total": lambda names: design.total(names, **shared),
+        "ratio": lambda names: design.ratio(*names, **shared),
+        "quantile": lambda names: design.quantile(
+            names, probs if probs[1:] else probs[0], **shared
+        ),
+        "crosstab": lambda names: design.crosstab(*names, missing=arguments.missing),
+    }
+    return {kind: way(names) for kind, way in ways.items() if (names := getattr(arguments, kind))}
+
+
+def _shown(design: Any, results: dict[str, Any], arguments: argparse.Namespace) -> Any:
+    alpha, scale = arguments.alpha, design.replicate_scale if arguments.replicates else None
+    if arguments.json:
+        found = {kind: each.to_dict() for kind, each in results.items()}
+        for kind in found.keys() - {"crosstab"}:
+            found[kind]["conf_int"] = results[kind].conf_int(alpha).to_numpy()
+        return design.to_dict() | found | ({} if scale is None else {"replicate_scale": scale})
+    reports = [
+        each.report() if kind == "crosstab" else _report(each, getattr(arguments, kind), alpha)
+        for kind, each in results.items()
+    ]
+    if arguments.write_replicates:
+        text = scale if isinstance(scale, float) else " ".join(f"{each:.9g}" for each in scale)
+        report = design.report()
+        reports.insert(0, replace(report, facts={**report.facts, "replicate scale": text}))
+    return "\n\n".join(map(repr, reports))
+
+
+def _report(fit: Any, columns: list[str], alpha: float) -> Any:
+    """Show every estimate, in tables of a screen's height, and no test against zero."""
+    from elinfer.display import Table
+
+    ends, share = fit.conf_int(alpha), f"{100 * (1 - alpha):g}%"
+    shown = {
+        "estimate": fit.params, "std err": fit.bse, f"lower {share}": ends["lower"],
+        f"upper {share}": ends["upper"], "rows": fit.rows,
+        "eff. size": fit.effective_size.round(1), "deff": fit.design_effect.round(2),
+    }  # fmt: skip
+    pages = (slice(start, start + _PAGE) for start in range(0, len(fit.names), _PAGE))
+    tables = [Table(fit.names[page], {k: v.iloc[page] for k, v in shown.items()}) for page in pages]
+    report = fit.report()
+    return replace(report, title=f"{report.title}: {', '.join(columns)}", tables=tables)
