@@ -129,6 +129,7 @@ class RatioProfile(Profile):
         brief._source = InMemory(
             np.pad(rows[is_inside], ((0, 1), (0, 0))), np.append(mass[is_inside], mass @ ~is_inside)
         )
+        brief._brief = brief
         return brief
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
