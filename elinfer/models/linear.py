@@ -24,8 +24,8 @@ from elinfer.program.rows import Rows
 class Instrumented(IndexModel):
     """A linear model whose instruments are not its regressors."""
 
-    def linear_form(self) -> LinearForm:
-        scales = np.sqrt(self.weights)
+    def linear_form(self, mass: Array | None) -> LinearForm:
+        scales = np.sqrt(self.weights * (1.0 if mass is None else mass))
         columns = (np.vstack([self.y, -self.x]) * scales).T
         explained = np.linalg.qr((self.instruments * scales).T).Q.T @ columns
         return LinearForm(np.asarray(np.linalg.qr(columns, mode="r")), explained)

@@ -156,7 +156,7 @@ class BinomialProfile(QuantileProfile, ExactProfile):
         is_behind = self.x <= value if side > 0 else self.x >= value
         count = is_behind.sum() if self.mass is None else self.mass @ is_behind
         chance = self.prob if side > 0 else 1 - self.prob
-        return float(special.bdtr(round(count), round(self.n), chance))
+        return float(special.bdtr(round(float(count)), round(self.n), chance))
 
     def bound(self, alpha: float, side: int) -> float:
         inward = np.append(-side * np.inf, self.values[::side])

@@ -128,7 +128,7 @@ def profile_of(
             f"too few conditions: {objective.n_conditions} independent ones for {size} parameters"
         )
     guesses = equations.starts if equations.is_guess else None
-    fitted = estimation.estimate(objective, starts, names, contrast, guesses)
+    fitted = estimation.estimate(objective, starts, names, contrast, guesses, equations.source)
     setting = Setting(fitted, basis, equations.strata, design, blind, equations.source)
     return ModelProfile(setting, contrast)
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from elinfer.arrays import Array
+from elinfer.data.sources import Source
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Contrast
 from elinfer.inference.equations import minima
@@ -175,6 +176,7 @@ def estimate(
     names: Sequence[Any],
     contrast: Contrast,
     guesses: Array | None,
+    source: Source,
 ) -> Estimate:
     """Minimize the statistic from some consistent estimates, and from wherever rivals may lie.
 
@@ -182,7 +184,10 @@ def estimate(
     reject. Both are searched from afar.
     """
     is_local = isinstance(objective, MemoryObjective)
-    form = objective.local().model.linear_form() if is_local else None
+    form = None
+    if is_local:
+        mass = source.rowwise(lambda x, m: np.ones(x.shape[0]) if m is None else m)
+        form = objective.local().model.linear_form(mass)
     height = np.inf if form is None else strength(form, objective, starts[0])
     plain, zero = objective.varied(augment=None), np.zeros(objective.n_conditions)
     theta, is_exact = starts[0], objective.n_conditions == starts.shape[1]

@@ -126,7 +126,7 @@ class Model(ABC):
         """Return p×n values whose Gram matrix is the information on θ, as in least squares."""
         return None
 
-    def linear_form(self) -> LinearForm | None:
+    def linear_form(self, mass: Array | None) -> LinearForm | None:
         """Describe a linear model with instruments, whose cold starts are closed forms."""
         return None
 
@@ -178,8 +178,8 @@ class _Wrapper(Model):
     def regressors(self, theta: Array, mass: Array) -> Array | None:
         return self.inner.regressors(theta, mass)
 
-    def linear_form(self) -> LinearForm | None:
-        return self.inner.linear_form()
+    def linear_form(self, mass: Array | None) -> LinearForm | None:
+        return self.inner.linear_form(mass)
 
 
 class Pooled(_Wrapper):
@@ -324,9 +324,9 @@ class Confined(_Wrapper):
         inner = self.inner.regressors(self.anchor + self.axes @ theta, mass)
         return None if inner is None else self.axes.T @ inner
 
-    def linear_form(self) -> LinearForm | None:
+    def linear_form(self, mass: Array | None) -> LinearForm | None:
         span = np.vstack([np.eye(1, self.axes.shape[1] + 1), np.c_[self.anchor, self.axes]])
-        inner = self.inner.linear_form()
+        inner = self.inner.linear_form(mass)
         return inner and LinearForm(inner.total @ span, inner.explained @ span)
 
 
