@@ -178,6 +178,8 @@ class BinomialProfile(QuantileProfile, ExactProfile):
 class SeveralQuantiles(Profile):
     """Each has the tests that it has alone. Those of several are a regression's on a constant."""
 
+    has_shares = True
+
     def __init__(self, each: list[QuantileProfile], joint: Profile) -> None:
         self.each, self.joint, self.size, self.n = each, joint, len(each), joint.n
         self.options, self.design = joint.options, each[0].design

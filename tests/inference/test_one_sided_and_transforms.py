@@ -23,6 +23,13 @@ def test_a_one_sided_quantile_is_the_sign_test(n, prob, alternative):
     assert_allclose(fit.conf_int(alternative=alternative)[0], ends)
 
 
+def test_one_of_several_quantiles_has_the_bound_that_it_has_alone():
+    x = np.random.default_rng(0).exponential(size=10)
+    both, alone = (elinfer.quantile(x, prob) for prob in ([0.5, 0.9], 0.9))
+    bounds = [np.asarray(fit.conf_int(alternative="greater"))[-1] for fit in (both, alone)]
+    assert_allclose(*bounds)
+
+
 @pytest.fixture(scope="module")
 def line():
     """A regression in which one level has a single row."""
