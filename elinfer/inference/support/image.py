@@ -74,7 +74,8 @@ class Image(Linewise):
 
     def _values(self, critical: float, points: int) -> Array:
         """Return the function on a grid over the means' box, with an axis for each mean."""
-        axes = [np.linspace(*line.ends(critical), points) for line in self.sources]
+        box = [line.ends(critical) for line in self.sources]
+        axes = [np.linspace(low, high, points) for low, high in box]
         thetas = np.tile(self.means.estimate, (points ** len(axes), 1))
         thetas[:, self._used] = list(itertools.product(*axes))
         return self.function.value(thetas).reshape([points] * len(axes))
