@@ -83,7 +83,7 @@ class Reweighting(SurveyDesign):
     def _knows_size(self) -> bool:
         targets = self._weighting.posed.targets
         if targets.has_size and targets.population is None and self._survey.sized_by is None:
-            raise InputError("a total needs the population's size: pass population= to reweight")
+            raise InputError("a total needs the population's size: give it with population=")
         return targets.population is not None
 
     def report(self) -> Report:

@@ -198,3 +198,47 @@ def test_no_formula_is_lost_in_silence(run):
     rows = list(openpyxl.load_workbook("out.xlsx").active.values)
     assert [row[2:4] for row in rows[1:]] == [(2, None), ("=B3*2", "=B3*3")]
     assert [row[4] for row in rows] == ["weight", pytest.approx(8), pytest.approx(4)]
+
+
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ("--design-weights w --max-weight 5", [3, 5, 2, 2]),
+        ("--design-weights w --bounds 0.6 1.4 --scale-design-weights", [2, 6, 2, 2]),
+        ("--bounds 1 5 --design-weights one", [4, 4, 2, 2]),
+        ("--households home", [4, 4, 2, 2]),
+    ],
+)
+def test_bounds_a_cap_and_households(run, options, weights):
+    Path("data.csv").write_text("group,w,one,home\nA,1,1,p\nA,3,1,p\nB,2,1,q\nB,2,1,r\n")
+    run(f"data.csv --margins margins.csv -o out.csv {options}")
+    assert_allclose(pd.read_csv("out.csv")["weight"], weights)
+
+
+def test_a_row_that_lacks_a_margin_is_kept_and_text_gives_shares(run):
+    Path("data.csv").write_text("group,vote,code\nA,x,1\nA,y,1\n,x,2\nB,y,2\n")
+    line = "data.csv --margins margins.csv --missing keep -o out.csv --json"
+    output = json.loads(run(f"{line} --mean vote --share code").out)
+    weights = pd.read_csv("out.csv")["weight"]
+    assert_allclose(weights, [3, 3, 3, 3])
+    assert output["mean"]["names"] == ["vote = x", "vote = y"]
+    assert_allclose(output["share"]["params"], [0.5, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("margins", "options", "words"),
+    [
+        (MARGINS + "population,,12.1\n", "", "pass --rescale to"),
+        (MARGINS + "population,,30\n", "--rescale", "more than rounding"),
+        (MARGINS, "--max-weight 3.5", "under --max-weight 3.5:"),
+        (MARGINS, "--max-weight -1", "--max-weight must"),
+        (MARGINS, "--bounds 1 4", "--bounds must enclose 1"),
+        (MARGINS, "--design-weights w --bounds 0.9 1.1", "pass --scale-design-weights"),
+        (MARGINS, "--strata id --mean y", "--single-unit centre"),
+        (MARGINS, "--households max_weight", "--households: data.csv has no column 'max_weight'"),
+        ("variable,mean\ny,3\n", "--total y", "with --population"),
+    ],
+)
+def test_errors_name_the_commands_options(run, margins, options, words):
+    Path("margins.csv").write_text(margins)
+    assert words in run(f"data.csv --margins margins.csv {options}", 2).err

@@ -1,0 +1,95 @@
+"""What the commands that make weights share."""
+
+import argparse
+from collections.abc import Iterable
+from typing import Any
+
+import elinfer
+from elinfer.cli.estimation import level, number, number_or_name
+from elinfer.cli.output import figure_path, say
+from elinfer.errors import InputError
+
+
+def add_method_arguments(parser: argparse.ArgumentParser) -> Any:
+    """Add the options that choose the kind of weights, and return their group."""
+    group = parser.add_argument_group("method")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--divergence", type=number_or_name, default="et", help="raking (default), linear, el, ...")
+    add("--bounds", nargs=2, type=number, metavar=("LOW", "HIGH"), help="of weight / design weight")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--ridge", type=_size, metavar="RHO", help="relax the targets by a ridge")
+    add("--tolerance", type=_size, metavar="SD", help="let each miss by so many deviations")
+    return group
+
+
+def _size(text: str) -> float:
+    if (value := number(text)) < 0:
+        raise argparse.ArgumentTypeError(f"{text} is negative")
+    return value
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say what is printed and saved."""
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="FILE", help="the table with one more column")
+    add("--name", metavar="COLUMN", help="its name (default: weight, or else calibrated_weight)")
+    add("--alpha", type=level, default=0.05, help="1 - confidence level")
+    add("--plot", type=figure_path, metavar="FILE", help="draw the balance")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def method(arguments: argparse.Namespace, has_scale: bool) -> dict[str, Any]:
+    """Return the divergence and the penalty. Without a scale, weights are held to their average."""
+    chosen = {"divergence": arguments.divergence}
+    if arguments.bounds:
+        low, high = arguments.bounds
+        if not low < high:
+            raise InputError(f"--bounds takes the lower one first, got {low:g} and {high:g}")
+        if not (has_scale or low < 1 < high):
+            raise InputError(
+                "--bounds must enclose 1 here, since they are multiples of the average"
+            )
+        chosen["divergence"] = elinfer.Logit(low, high)
+    if arguments.ridge is not None:
+        chosen["penalty"] = elinfer.Ridge(arguments.ridge)
+    if arguments.tolerance is not None:
+        chosen["penalty"] = elinfer.Lasso(arguments.tolerance)
+    return chosen
+
+
+def use_own_names(arguments: argparse.Namespace, table: Any, options: Iterable[str]) -> None:
+    """Spell the columns as the table does, so that one that serves twice is read once."""
+    for option in options:
+        try:
+            if isinstance(given := getattr(arguments, option), list):
+                setattr(arguments, option, [table.column(name).name for name in given])
+            elif given is not None:
+                setattr(arguments, option, table.column(given).name)
+        except InputError as error:
+            raise InputError(f"--{option.replace('_', '-')}: {error}") from None
+
+
+def describe(result: Any, fits: dict[str, Any], arguments: argparse.Namespace) -> Any:
+    """Return the weights' report and the fits', as text or as data."""
+    if not arguments.json:
+        reports = [result, *(fit.summary(arguments.alpha) for fit in fits.values())]
+        return "\n\n".join(repr(report) for report in reports if report is not None)
+    return result.to_dict() | {
+        kind: fit.to_dict()
+        | {"pvalues": fit.pvalues.to_numpy(), "conf_int": fit.conf_int(arguments.alpha).to_numpy()}
+        for kind, fit in fits.items()
+    }
+
+
+def write_weights(
+    table: Any, frame: Any, weights: Any, needed: Iterable[str], arguments: argparse.Namespace
+) -> None:
+    """Write the table with the weights, which are empty where a needed column is."""
+    from elinfer.cli.tables import write_with_column
+
+    name = arguments.name or ("calibrated_weight" if table.has("weight") else "weight")
+    is_dropped = frame[list(set(needed))].isna().any(axis=1).to_numpy()
+    labels = [name for name in frame if frame[name].dtype.kind == "O"]
+    write_with_column(table, arguments.output, name, weights.mask(is_dropped), labels)
+    if not arguments.name and name != "weight":
+        say("note", f"{table.name} has a column named weight, so the new one is {name}")
