@@ -6,7 +6,7 @@ from typing import Any
 import elinfer
 from elinfer.cli import weighting
 from elinfer.cli.estimation import number
-from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments
+from elinfer.cli.options import SINGLE_UNIT_RULES, TABLE_HELP, TableOptions, add_table_arguments
 from elinfer.cli.output import check_output, new_axes, print_json, save_figure
 from elinfer.cli.wording import with_own_options
 from elinfer.errors import InputError
@@ -54,7 +54,7 @@ def add_parser(subparsers: Any) -> None:
     add("--clusters", metavar="COLUMN", help="the primary sampling units")
     add("--strata", metavar="COLUMN", help="the strata in which they were drawn")
     add("--fpc", metavar="COLUMN", help="the units in each stratum, or the share sampled")
-    add("--single-unit", choices=["raise", "centre"], default="raise", help="in a stratum")
+    add("--single-unit", choices=SINGLE_UNIT_RULES, default="raise", help="in a stratum")
     add(
         "--missing",
         choices=["raise", "drop", "keep"],

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.data.dataset import Chunk
+from elinfer.data.dataset import Chunk, Reader
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.models.margins import MarginError
-from elinfer.program.divergences import Logit
+from elinfer.program.divergences import CressieRead, Logit
 from elinfer.reweighting.problem import Problem
 from elinfer.reweighting.weighting import Weighting, measure
 
@@ -45,6 +45,11 @@ def check_cap(max_weight: Any, problem: Problem) -> None:
     is_number = isinstance(max_weight, Real) and not isinstance(max_weight, bool)
     if not (is_number and 0 < max_weight < np.inf):
         raise InputError(f"max_weight must be a positive number, got {max_weight!r}")
+    if isinstance(problem.divergence, CressieRead) and problem.divergence.alpha < 1:
+        # These weights have a pole, past which no lowering of a row's mass can take its score.
+        raise InputError(
+            f"max_weight goes with raking, linear or bounded weights, not {problem.divergence.name}"
+        )
     if problem.table.is_tall:
         raise InputError("max_weight needs data in memory, or a subsample")
     if not problem.targets.has_size:
@@ -60,17 +65,21 @@ class _Given:
 
 
 def capped(
-    posed: Problem, solve: Callable[[Problem], Weighting], cap: float, size: float
+    posed: Problem, solve: Callable[[Problem], Weighting], cap: float, size: float, full: Reader
 ) -> Weighting:
     """Return the weights min(cap, what the divergence gives) that meet the margins.
 
     They are the plain weights of a problem in which the capped rows have less mass. Each round
     solves that problem and lowers those masses anew, which for raking is Dykstra's algorithm.
     Anderson's extrapolation over the last rounds cuts their number.
+
+    `full` reads the design weights. A row that a replicate counts twice may have twice the cap.
     """
-    table, ceiling = posed.table, cap / size * (1 - 4e-16)
-    weighting, mass = solve(posed), table.fold(posed.mass)
-    _check_room(weighting, cap, size)
+    table, weighting = posed.table, solve(posed)
+    mass = table.fold(posed.mass)
+    copies = np.divide(mass, table.fold(full), out=np.ones(len(mass)), where=mass > 0)
+    ceiling = copies * cap / size * (1 - 4e-16)
+    _check_room(weighting, cap, size, copies)
     cuts, last = np.zeros(len(mass)), np.inf  # The logarithms of the masses' factors.
     history: list[tuple[Array, Array]] = []
     for _ in range(_MOST_ROUNDS):
@@ -80,20 +89,27 @@ def capped(
             shares = replace(weighting.shares, ceiling=ceiling)
             return replace(weighting, posed=posed, shares=shares, outcome=measure(posed, shares))
         if weighting.penalty is None and _is_out_of_reach(weighting, ceiling):
-            raise MarginError(
-                f"no weights meet the margins together under max_weight={cap:.10g}; raise it, "
-                "merge categories or relax the margins",
-                [margin.name for margin in posed.targets.margins],
-            )
+            raise _too_low(posed, cap)
         # Far from the end, and after a setback, extrapolation misleads.
         history = history[-_ROUNDS_REMEMBERED:] if change < min(last, 0.1) else []
         history.append((wanted, wanted - cuts))
         cuts, last = _extrapolated(history), change
         lowered = _Given(mass * np.exp(cuts))
-        weighting = solve(replace(posed, mass=lowered, spreads=posed.scales))
+        try:
+            weighting = solve(replace(posed, mass=lowered, spreads=posed.scales))
+        except MarginError:
+            raise _too_low(posed, cap) from None
     raise ConvergenceError(
         f"no weights were found under max_weight={cap:.10g}. It seems to leave the margins little "
         "or no room; raise it"
+    )
+
+
+def _too_low(posed: Problem, cap: float) -> MarginError:
+    return MarginError(
+        f"no weights meet the margins together under max_weight={cap:.10g}; raise it, merge "
+        "categories or relax the margins",
+        [margin.name for margin in posed.targets.margins],
     )
 
 
@@ -104,35 +120,37 @@ def _extrapolated(history: list[tuple[Array, Array]]) -> Array:
     return np.minimum(values[-1] + leap, 0.0)
 
 
-def _check_room(weighting: Weighting, cap: float, size: float) -> None:
+def _check_room(weighting: Weighting, cap: float, size: float, copies: Array) -> None:
     """Refuse a population, or a category, with too few rows to carry its total."""
     problem = weighting.problem
     has_mass = problem.table.fold(problem.mass) > 0
-    places = [("population", "the population", size, int(has_mass.sum()))]
+    places = [("population", "the population", size, float(copies @ has_mass))]
     for margin in problem.targets.margins if weighting.penalty is None else ():
         if (
             margin.is_categorical
             and (codes := margin.codes(problem.table.head)[has_mass]).min() >= 0
         ):
-            counts = np.bincount(codes, minlength=len(margin.values))
+            counts = np.bincount(codes, copies[has_mass], len(margin.values))
             cells = zip(margin.labels, margin.values * size, counts, strict=True)
             places += [(margin.name, *cell) for cell in cells if cell[2]]
     name, label, total, count = max(places, key=lambda place: place[2] / place[3])
     if total > cap * count * (1 + 1e-12):
         raise MarginError(
             f"no weights meet the margin {name!r} under max_weight={cap:.10g}: {label} has "
-            f"{count:,} rows for a total of {total:.10g}, an average of {total / count:.6g}",
+            f"{count:,.10g} rows for a total of {total:.10g}, an average of {total / count:.6g}",
             [name],
             {name if name == "population" else label: cap * count},
         )
 
 
-def _is_out_of_reach(weighting: Weighting, ceiling: float) -> bool:
+def _is_out_of_reach(weighting: Weighting, ceiling: Array) -> bool:
     """Whether filling the highest scores first still leaves their mean below the targets'."""
     problem, scores = weighting.problem, weighting.shares.scores
     if problem.divergence.weight_range[0] < 0:
         return False
-    values = np.sort(problem.table.fold(scores)[problem.table.fold(problem.mass) > 0])[::-1]
-    shares = np.clip(1 - ceiling * np.arange(len(values)), 0.0, ceiling)
+    rows, values = np.flatnonzero(problem.table.fold(problem.mass) > 0), problem.table.fold(scores)
+    rows = rows[np.argsort(-values[rows])]
+    values, room = values[rows], ceiling[rows]
+    shares = np.clip(1 - (np.cumsum(room) - room), 0.0, room)
     needed = problem.goal @ scores.multiplier + scores.offset
     return bool(shares @ values < needed - 1e-8 * (1 + np.ptp(values)))

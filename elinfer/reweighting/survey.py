@@ -84,7 +84,7 @@ def reweight(
         First scale the design weights to the population, as those with a mean of 1 need. That
         changes what bounds and `ratio_range` refer to, and nothing else.
     max_weight : float, optional
-        A cap on the weights themselves. The margins are still met.
+        A cap on raked, linear or bounded weights themselves. The margins are still met.
     households : column name or array_like, optional
         Rows with the same label get the same weight. They are the clusters, unless others or
         replicate weights are given.
@@ -169,7 +169,9 @@ def reweight(
                 )
 
             weighting = (
-                solve(problem) if max_weight is None else capped(problem, solve, max_weight, size)
+                solve(problem)
+                if max_weight is None
+                else capped(problem, solve, max_weight, size, design.weights)
             )
             _check_answers(weighting)
             return weighting, size, sized_by
@@ -178,7 +180,7 @@ def reweight(
         if table.fold(lambda chunk: ((weights(chunk) < 0).sum(),))[0]:
             raise InputError("negative weights cannot be reweighted")
         replicate, own_size, _ = solved(replace(problem, mass=weights))
-        return replace(replicate.shares, total=replicate.shares.total * size / own_size)
+        return replicate.shares.times(own_size / size)
 
     weighting, size, sized_by = solved(problem)
     survey = RakedSurvey(

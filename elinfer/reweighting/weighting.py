@@ -48,15 +48,19 @@ class Shares:
     divergence: Divergence
     total: float
     gives_curvature: bool = False
-    #: The largest share. A row that has it does not respond to the targets.
-    ceiling: float = np.inf
+    #: Each row's largest share, for rows in memory. At it, a row does not respond to the targets.
+    ceiling: Array | None = None
+
+    def times(self, factor: float) -> "Shares":
+        ceiling = None if self.ceiling is None else self.ceiling * factor
+        return replace(self, total=self.total / factor, ceiling=ceiling)
 
     def __call__(self, chunk: Chunk) -> Array:
         mass = chunk[self.mass]
         scores = np.where(mass > 0, chunk[self.scores], 0.0)
         link = self.divergence.curvature if self.gives_curvature else self.divergence.weight
         values = mass * link(scores) / self.total
-        if self.ceiling == np.inf:
+        if self.ceiling is None:
             return values
         if not self.gives_curvature:
             return np.minimum(values, self.ceiling)

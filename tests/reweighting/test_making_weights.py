@@ -83,7 +83,7 @@ def test_capped_weights_are_the_nearest_under_the_cap(people, means, columns, ca
 
 @pytest.mark.parametrize(
     "method",
-    [{"divergence": "el"}, {"divergence": Logit(0.4, 2)}, {"penalty": elinfer.Ridge(0.1)}],
+    [{"divergence": "linear"}, {"divergence": Logit(0.4, 2)}, {"penalty": elinfer.Ridge(0.1)}],
 )
 def test_a_cap_goes_with_other_kinds_of_weights(people, means, method):
     result = reweight(people, means=means, design_weights="w", max_weight=6, **method)
@@ -100,6 +100,8 @@ def test_a_cap_that_leaves_no_room_is_refused(people, means):
         reweight(people, means=means, population=1000, max_weight=4.3)
     with pytest.raises(MarginError, match="max_weight"):
         reweight(people, means={"age": 35}, population=1000, max_weight=5)
+    with pytest.raises(elinfer.InputError, match="not el"):
+        reweight(people, means=means, max_weight=5, divergence="el")
 
 
 @pytest.mark.parametrize("category", ["region", "village"])  # Villages are stored as sparse.
@@ -137,3 +139,13 @@ def test_members_of_a_household_share_a_weight(people, means, columns):
     assert_allclose(result.mean("y").conf_int(), by_hand.mean(data["y"]).conf_int())
     with pytest.raises(elinfer.InputError, match="household 1 have different design weights"):
         reweight(people, means=means, design_weights="w", households=home)
+
+
+def test_a_replicate_that_counts_rows_twice_is_capped_as_their_copies_would_be(people, means):
+    counts = np.column_stack([np.arange(240) % 3, 2 - np.arange(240) % 3])
+    options = {"means": means, "design_weights": "w", "max_weight": 6}
+    replicates = counts * people[["w"]].to_numpy()
+    result = reweight(people, replicate_weights=replicates, replicate_scale=0.5, **options)
+    copied = reweight(people.loc[people.index.repeat(counts[:, 0])], **options).weights
+    expected = copied.groupby(level=0).sum().reindex(people.index, fill_value=0)
+    assert_allclose(result.replicate_weights.iloc[:, 0], expected, rtol=1e-6)

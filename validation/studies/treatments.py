@@ -69,7 +69,7 @@ def intervals(sample):
 def run(report):
     scenarios = {case: partial(draw, case=case) for case in ("three arms", "overlap", "risk ratio")}
     replications = report.size(full=1000, quick=20)
-    study = elinfer.simulate(scenarios, intervals, replications, rng=0, n_jobs=1)
+    study = elinfer.simulate(scenarios, lambda data: intervals(data), replications, rng=0, n_jobs=1)
     report.check_study("coverage", study, *BAND, procedures=["elinfer"])
     table = study.table.pivot(index="scenario", columns="procedure", values="estimate")
     report.table(
