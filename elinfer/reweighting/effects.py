@@ -24,6 +24,7 @@ from elinfer.reweighting.arm_balance import printable
 from elinfer.reweighting.arms import Arms, arms_of
 from elinfer.reweighting.balancing import Balancing, balanced_survey
 from elinfer.reweighting.covariates import read_covariates
+from elinfer.reweighting.kernel_balance import kernel_survey, with_features
 from elinfer.reweighting.overlap import LOGISTIC
 from elinfer.reweighting.weighting import survey_divergence
 from elinfer.sampling.stages import Stages
@@ -143,6 +144,7 @@ def treatment_effect(
     treated: Any = None,
     control: Any = None,
     monitor: Any = None,
+    kernel: Any = None,
     divergence: DivergenceLike = "et",
     penalty: Penalty | None = None,
     design_weights: Any = None,
@@ -177,6 +179,8 @@ def treatment_effect(
         else each is compared with the control, which by default is the first.
     monitor : list or str, optional
         More covariates for the balance table, which the weights do not balance.
+    kernel : {"gaussian", "laplace"}, Kernel or array_like, optional
+        Also balances all smooth functions of the covariates, for outcomes that are not linear.
     divergence : str, float or Divergence
         ``"et"`` is entropy balancing. See `reweight` for the others.
     penalty : Penalty, optional
@@ -215,6 +219,8 @@ def treatment_effect(
         if field.label in (each.label for each in needed):
             raise InputError(f"the {field.role} {field.label!r} cannot be a covariate as well")
     table, monitored, _ = read_covariates(table, monitor, "monitor", taken)
+    if kernel is not None:
+        table, axes = with_features(table, keys, [*responses, assigned, *needed], kernel)
     design = Stages(
         table, [*responses, assigned, *needed], missing,
         design_weights=design_weights, clusters=clusters, strata=strata,
@@ -225,8 +231,12 @@ def treatment_effect(
             raise InputError("overlap weights are logistic, so leave out divergence=")
         options = options._replace(divergence=LOGISTIC)
     outcomes = [_outcome_columns(design, field) for field in responses]
+    if kernel is None:
+        survey = balanced_survey(design, arms, keys, options)
+    else:
+        survey = kernel_survey(design, arms, keys, axes, options)
     balancing = Balancing(
-        _survey=balanced_survey(design, arms, keys, options), _options=options, _arms=arms,
+        _survey=survey, _options=options, _arms=arms,
         _keys={key: key in keys for key in (*keys, *monitored)},
     )  # fmt: skip
     return _effects(balancing, outcomes) if outcomes else balancing

@@ -157,3 +157,30 @@ def test_instruments_and_links(table):
 def test_fits_that_cannot_be_tested_say_why(table, formula, options, message):
     with pytest.raises(InputError, match=message):
         elinfer.lm(formula, table, **options).specification_test()
+
+
+@pytest.fixture
+def study(table):
+    took = np.random.default_rng(5).random(150) < 0.25 + 0.4 * (table["a"].abs() < 0.7)
+    return table.assign(took=took, y=took + 3 * np.cos(2 * table["a"]), side=table["z"] > 0)
+
+
+@pytest.mark.parametrize("estimand", ["att", "ate"])
+def test_kernel_balancing_removes_a_curved_bias(study, estimand):
+    arguments = study, "y", "took", ["a", "side"], estimand
+    plain = elinfer.treatment_effect(*arguments)
+    curved = elinfer.treatment_effect(*arguments, kernel="gaussian")
+    assert abs(curved.params.iloc[0] - 1) < 0.2 * abs(plain.params.iloc[0] - 1)
+    assert curved.balance.index.equals(plain.balance.index)
+    assert curved.weights @ (study["a"] * (2 * study["took"] - 1)) == pytest.approx(0, abs=1e-5)
+
+
+def test_kernel_balancing_ignores_units_and_dropped_rows(study):
+    def effect(data, **options):
+        fit = elinfer.treatment_effect(data, "y", "took", "a + b", kernel="laplace", **options)
+        return fit.params.iloc[0]
+
+    gaps = study.assign(a=1000 * study["a"], y=study["y"].where(study.index > 4))
+    assert effect(gaps[::-1], missing="drop") == pytest.approx(effect(study[5:]), rel=1e-6)
+    with pytest.raises(InputError, match="no penalty"):
+        effect(study, penalty=Ridge(1))

@@ -132,7 +132,7 @@ def regression_pvalues(draw, rng):
 def compare(report, designs, pvalues, peer, equalizer=None):
     """Yield sizes and powers. `equalizer` names the design in which the peer's size is made 5%."""
     cutoff = 0.05
-    counts = report.size(full=(600, 250), quick=(12, 8))
+    counts = report.size(full=(800, 300), quick=(12, 8))
     for is_null, group, count in zip((True, False), designs, counts, strict=True):
         for name, draw in group.items():
             rng = np.random.default_rng(3)
@@ -154,6 +154,30 @@ def compare(report, designs, pvalues, peer, equalizer=None):
             }  # fmt: skip
 
 
+def curved_study(rng, n=500):
+    """Both the chance of treatment and the outcome are curved. The effect is 1 for everyone."""
+    a, b, c, noise = rng.normal(size=(4, n))
+    took = rng.random(n) < special.expit(-0.5 + 0.4 * a + 0.6 * a * b + 0.8 * np.cos(1.5 * c))
+    y = took + a + a * b - 0.5 * c**2 + np.sin(2 * b) + noise
+    return {"y": y, "took": took, "a": a, "b": b, "c": c}
+
+
+def balancing(report):
+    count = report.size(full=300, quick=8)
+    for label, kernel in (("a Gaussian kernel", "gaussian"), ("the means", None)):
+        rng, rows = np.random.default_rng(5), []
+        for _ in range(count if kernel else max(count // 3, 8)):
+            fit = elinfer.treatment_effect(curved_study(rng), "y", "took", [*"abc"], kernel=kernel)
+            rows.append([fit.test(1).pvalue > 0.05, fit.params.iloc[0] - 1])
+        covers, errors = np.transpose(rows)
+        rate, name = covers.mean(), f"coverage, balancing {label}"
+        report.check_rate(name, rate, len(rows), 0.925, 0.975, control=kernel is None)
+        yield {
+            "balanced": label, "coverage": rate, "bias": errors.mean(), "spread": errors.std(),
+            "Monte Carlo error of coverage": np.sqrt(rate * (1 - rate) / len(rows)),
+        }  # fmt: skip
+
+
 def run(report):
     rows = compare(report, two_sample_designs(), two_sample_pvalues, "MMD")
     note = "5% tests. Unless stated, the samples are 60 × 5 and normal."
@@ -163,3 +187,5 @@ def run(report):
     )
     note = "5% tests. For power, n = 150 and RESET is held to elinfer's size."
     report.table("specification", list(rows), note)
+    note = "95% intervals for the effect on the treated, in 500 rows of a curved design."
+    report.table("balancing", list(balancing(report)), note)

@@ -23,6 +23,8 @@ from elinfer.program.status import Status
 _FEWEST_RESAMPLES, _MOST_RESAMPLES = 19, 20_000
 #: What is left of the features' sum of squares, if it is only the error of their factorization.
 _ROUNDING = 1e-9
+#: What the evidence of a test with a ridge counts, beside `Part.weight` for one without.
+_RIDGE_WEIGHT = 2.0
 
 
 class Signal(ABC):
@@ -41,10 +43,6 @@ class Signal(ABC):
     @abstractmethod
     def resampled(self, features: Array) -> Array:
         """Return ``values @ features`` in each resample. Every call uses the same resamples."""
-
-    def variances(self, features: Array, whitening: Array) -> Array | float:
-        """Return what the squared sum of the whitened features is measured against."""
-        return 1.0
 
     def conditions(self, features: Array) -> Array:
         """Return the independent rows of the program."""
@@ -116,11 +114,11 @@ def combine(signal: Signal, parts: Iterable[Part], options: Options) -> Combined
         sums = np.vstack([signal.values @ features, signal.resampled(features)]) @ axes
         # The ridge is one row's share of the scatter; an infinite one gives the plain distance.
         rho = float(squares.sum()) / n**2
-        for ridge, damping in ((rho, 1 / (squares + n * rho)), (math.inf, np.ones(len(squares)))):
+        ridged = rho, 1 / (squares + n * rho), _RIDGE_WEIGHT
+        for ridge, damping, weight in (ridged, (math.inf, np.ones(len(squares)), part.weight)):
             forms, spectrum = sums**2 @ damping, squares * damping
-            variances = signal.variances(features, axes * np.sqrt(damping / spectrum.sum()))
-            pvalues = _shares_as_large(forms / spectrum.sum() / variances)
-            evidence = evidence + part.weight / pvalues
+            pvalues = _shares_as_large(forms / spectrum.sum())
+            evidence = evidence + weight / pvalues
             components.append(Component(part.name, ridge, float(pvalues[0])))
             if (score := (forms[0] - spectrum.sum()) / np.linalg.norm(spectrum)) > highest + 1e-6:
                 best, highest = KernelEvaluation(signal, part, rho, options), score

@@ -30,7 +30,8 @@ class Part(NamedTuple):
 
     name: str
     features: Array
-    #: How much its evidence counts beside that of the others.
+    #: What the evidence of its plain distance counts. A wide kernel's finds the commonest
+    #: differences, those in location, while a narrow one does better with a ridge.
     weight: float = 1.0
 
 
@@ -109,7 +110,7 @@ class Kernel:
             raise InputError(f"the {self.kind} kernel needs rows, in memory")
         points = standardized(to_dense(as_sample(x).matrix))
         landmarks, typical = self._landmarks(points)
-        each = [similarity for _, similarity in self._similarities(typical)]
+        each = [similarity for _, similarity, _ in self._similarities(typical)]
         return _root(lambda a, b: np.mean([k(a, b) for k in each], axis=0), points, landmarks)
 
     def _parts(self, points: Array, places: Array) -> Iterator[Part]:
@@ -118,8 +119,8 @@ class Kernel:
             yield Part("the matrix", self._root[places])
             return
         landmarks, typical = self._landmarks(points)
-        for name, similarity in self._similarities(typical):
-            yield Part(name, _root(similarity, points, landmarks))
+        for name, similarity, weight in self._similarities(typical):
+            yield Part(name, _root(similarity, points, landmarks), weight)
 
     def _root_for(self, n: int) -> Array:
         assert self._root is not None
@@ -135,16 +136,17 @@ class Kernel:
         require_memory(len(points), min(rank, len(distinct)), "the kernel")
         return points[_spaced(distinct, rank)], points[_spaced(np.argsort(ranks), _ROWS_FOR_MEDIAN)]
 
-    def _similarities(self, typical: Array) -> list[tuple[str, Similarity]]:
+    def _similarities(self, typical: Array) -> list[tuple[str, Similarity, float]]:
         from scipy.spatial.distance import pdist
 
         median = _median(pdist(typical, _METRICS[self.kind]))
-        found: list[tuple[str, Similarity]] = [
-            (f"bandwidth {each:g}", partial(self._between, each * median))
+        middle = float(np.median(self.bandwidths))
+        found: list[tuple[str, Similarity, float]] = [
+            (f"bandwidth {each:g}", partial(self._between, each * median), (each / middle) ** 2)
             for each in self.bandwidths
         ]
         if typical.shape[1] > 1:
-            found.append(("single columns", self._by_column))
+            found.append(("single columns", self._by_column, 1.0))
         return found
 
     def _decay(self, distances: Array) -> Array:

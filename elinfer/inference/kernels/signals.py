@@ -81,12 +81,6 @@ class Residuals(Signal):
             clusters = None  # Among so many, a cluster's leverage is little more than its rows'.
         self._units = membership(units, total, _unshrunk(self.values, self._axes, clusters))
         self._signs = rng.choice([-1.0, 1.0], (count, total))
-        self._squares = None
-        if len(residuals) <= 2 * _ENOUGH_UNITS:
-            # In few rows the fit shrinks the residuals unevenly, so each resample is fitted too.
-            drawn = np.vstack([self.values, self._signs @ self._units])
-            drawn -= drawn @ self._axes @ self._response.T
-            self._squares = _unshrunk(drawn, self._axes, None) ** 2
 
     def freed(self, features: Array) -> Array:
         """Make the features orthogonal to the regressors: no error in a coefficient then counts."""
@@ -98,11 +92,6 @@ class Residuals(Signal):
 
     def resampled(self, features: Array) -> Array:
         return self._signs @ (self._units @ features)
-
-    def variances(self, features: Array, whitening: Array) -> Array | float:
-        if self._squares is None:
-            return 1.0
-        return np.maximum(self._squares @ np.sum((features @ whitening) ** 2, axis=1), 1e-12)
 
     def conditions(self, features: Array) -> Array:
         if self._clusters is None:

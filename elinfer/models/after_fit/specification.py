@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from elinfer.models.regression_fit import RegressionFit
 
 _INDEX = "linear predictor"
-#: The linear predictor's kernel counts as much as all the default ones together.
-_INDEX_WEIGHT = 4.0
+#: A wrong link is the commonest misfit, so the linear predictor gets nearly half of all the weight.
+_INDEX_WEIGHT = 10.0
 _FEWEST_UNITS = 8
 
 
