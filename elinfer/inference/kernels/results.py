@@ -121,7 +121,8 @@ class KernelTest(Test):
         points, witness = view.points[shown], np.asarray(self.witness)[shown]
         chosen = _telling(points, witness) if columns is None else _named(columns, view.names)
         x, *others = points[:, chosen].T
-        size, names = 18 if len(x) < 500 else 5, [plots.plain(view.names[j]) for j in chosen]
+        size = np.clip(8000 / len(np.unique(points[:, chosen], axis=0)), 5, 90 if others else 18)
+        names = [plots.plain(view.names[j]) for j in chosen]
         if others:
             reach = np.abs(witness - view.level).max()
             ends = {"vmin": view.level - reach, "vmax": view.level + reach}
@@ -130,7 +131,7 @@ class KernelTest(Test):
             ax.set(xlabel=names[0], ylabel=names[1])
             return ax
         if view.raw is not None:
-            ax.scatter(x, view.raw[shown], size, color=plots.MUTED, alpha=0.4, lw=0)
+            ax.scatter(x, view.raw[shown], min(size, 10), color=plots.MUTED, alpha=0.4, lw=0)
         ax.axhline(view.level, color=plots.MUTED, lw=1)
         ax.scatter(x, witness, size, color=plots.ACCENT, lw=0)
         ax.set(xlabel=names[0], ylabel=view.label)
