@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elinfer.arrays import Array, is_chunked
+from elinfer.arrays import Array, as_floats, is_chunked, is_on_device
+from elinfer.data.device_source import DeviceSource, stays_on_device
 from elinfer.data.sample import (
     Labels,
     Sample,
@@ -34,8 +35,9 @@ def read_sample(
     clusters: Any = None,
     missing: str = "raise",
 ) -> Sample:
-    """Check data that are in memory, or in chunks."""
-    if not is_chunked(data):
+    """Check data that are in memory, in chunks or on a device."""
+    is_plain = clusters is None and (freq_weights is None or base_weights is None)
+    if not (is_chunked(data) or (is_plain and stays_on_device(data))):
         return as_sample(
             data, name, freq_weights=freq_weights, base_weights=base_weights, clusters=clusters,
             missing=missing,
@@ -63,7 +65,7 @@ def read_sample(
 
 def block_numbers(block: Any, name: str, columns: Any, without: str | None = None) -> Array:
     """Return a block as a matrix. Errors call a frame's columns by the given names."""
-    if isinstance(block, np.ndarray):
+    if not hasattr(block, "columns"):
         return block
     block = block if without is None else block.drop(columns=without)
     return as_matrix(block.set_axis(columns, axis=1), name)[0]
@@ -134,6 +136,9 @@ def _raw_source(data: Any, weights: Any) -> Source:
         from elinfer.data.dask_source import DaskSource
 
         return DaskSource(data, weights)
+    parts = data.matrices if isinstance(data, SideBySide) else [data]
+    if any(map(is_on_device, parts)):
+        return DeviceSource(parts, weights)
     if weights is not None and np.shape(weights) != data.shape[:1]:
         raise InputError(f"freq_weights needs one value for each of {data.shape[0]} rows")
     return InMemory(data, None if weights is None else np.asarray(weights, dtype=float))
@@ -147,7 +152,7 @@ def _is_absent(matrix: Array, mass: Array | None) -> Array:
 def _summarize(
     convert: Callable[[Any], Array], missing: str, are_counts: bool, block: Any, mass: Array | None
 ) -> _Summary:
-    matrix = np.asarray(convert(block), dtype=float)
+    matrix = as_floats(convert(block))
     count, width = matrix.shape
     weights = np.ones(count) if mass is None else mass
     with np.errstate(all="ignore"):
@@ -156,9 +161,9 @@ def _summarize(
     if not np.isfinite(sums).all() or np.any(is_refused):
         both = np.column_stack([matrix, weights])
         is_bad = np.isinf(both) if missing == "drop" else ~np.isfinite(both)
-        is_bad[:, -1] |= is_refused
-        if is_bad.any():
-            row, column = np.argwhere(is_bad)[0]
+        if (has_fault := is_bad.any(axis=1) | is_refused).any():
+            row = int(has_fault.argmax())
+            column = int(is_bad[row].argmax()) if is_bad[row].any() else width
             label = block.index[row] if hasattr(block, "iloc") else None
             fault = _Fault(row, label, None if column == width else column, both[row, column])
             return _Summary(count, 0, 0.0, np.zeros(width), None, fault)
@@ -200,11 +205,11 @@ def _explain(fault: _Fault, name: str, labels: Labels) -> str:
 
 
 class SideBySide:
-    """Memory-mapped matrices that are joined only block by block."""
+    """Matrices, memory-mapped or on a device, that are joined only block by block."""
 
     def __init__(self, matrices: Sequence[Array]) -> None:
         self.matrices = matrices
-        self.shape = len(matrices[0]), sum(each.shape[1] for each in matrices)
+        self.shape = matrices[0].shape[0], sum((*each.shape, 1)[1] for each in matrices)
 
     def __getitem__(self, rows: Any) -> Array:
         parts = [each[rows] for each in self.matrices]

@@ -1,12 +1,13 @@
 """Users' data, checked and turned into a matrix with labels."""
 
+import math
 from dataclasses import dataclass
 from numbers import Number, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from elinfer.arrays import Array, Matrix, is_chunked, is_sparse
+from elinfer.arrays import Array, Matrix, is_chunked, is_on_device, is_sparse, to_host
 from elinfer.data.columns import (
     COPIED_CELLS,
     as_column,
@@ -17,6 +18,7 @@ from elinfer.data.columns import (
     unmasked,
 )
 from elinfer.errors import InputError
+from elinfer.resources import require_memory
 
 _CHECKED_CELLS = 2**20
 
@@ -90,7 +92,11 @@ def as_sample(
     """
     check_missing(missing)
     extras = {"freq_weights": freq_weights, "base_weights": base_weights, "clusters": clusters}
-    extras = {role: values for role, values in extras.items() if values is not None}
+    extras = {
+        role: to_host(values) if is_on_device(values) else values
+        for role, values in extras.items()
+        if values is not None
+    }
     if extras:
         data, extras = _take_named_columns(data, extras)
     matrix, labels = as_matrix(data, name)
@@ -203,6 +209,9 @@ def as_matrix(data: Any, name: str) -> tuple[Matrix, Labels]:
         matrix = unmasked(data)
     elif isinstance(data, np.ndarray) and not is_table(data):
         matrix = np.asarray(data)
+    elif is_on_device(data):
+        require_memory(math.prod(data.shape), 1, f"a copy of {name} from its device", copies=2)
+        matrix = to_host(data)
     elif is_sparse(data):
         matrix = _from_sparse(data, name)
     elif hasattr(data, "to_frame") or is_table(data):

@@ -20,7 +20,7 @@ class Link(NamedTuple):
     def of(cls, link: Any) -> "Link":
         """Restate a link of statsmodels, whose common ones clip or overflow far out."""
         name = type(link).__name__.lower()
-        known = {each.name: each for each in (IDENTITY, LOG, LOGIT)}
+        known = {each.name: each for each in (IDENTITY, LOG, LOGIT, PROBIT)}
         return known.get(name) or cls(name, link, link.inverse, link.inverse_deriv)
 
     def bend(self, index: Array) -> Array:
@@ -49,6 +49,11 @@ def _logistic_density(index: Array) -> Array:
     return tail / (1 + tail) ** 2
 
 
+def _normal_density(index: Array) -> Array:
+    return np.exp(-index * index / 2) / np.sqrt(2 * np.pi)
+
+
 IDENTITY = Link("identity", np.positive, np.positive, np.ones_like)
 LOG = Link("log", np.log, np.exp, np.exp)
 LOGIT = Link("logit", special.logit, special.expit, _logistic_density)
+PROBIT = Link("probit", special.ndtri, special.ndtr, _normal_density)

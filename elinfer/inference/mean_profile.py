@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from elinfer.arrays import Array, Matrix, is_sparse, to_dense
+from elinfer.arrays import Array, Matrix, as_floats, is_sparse, to_dense
 from elinfer.data.sources import SUBSAMPLE_SIZE, InMemory, Mapped, Source
 from elinfer.errors import InputError
 from elinfer.inference.augmentation import augment, extended_masses
@@ -171,7 +171,7 @@ class MeanProfile(Profile):
 
         def project(block: Matrix, mass: Array | None) -> tuple[Array, Array | None]:
             used = np.flatnonzero(matrix.any(axis=0))
-            return np.asarray(to_dense(block[:, used]), dtype=float) @ matrix[:, used].T, mass
+            return as_floats(to_dense(block[:, used])) @ matrix[:, used].T, mass
 
         data: Source = Mapped(self.data, project, len(matrix))
         data.is_sparse = False

@@ -57,7 +57,7 @@ def _given_means(
             )
         )
 
-    mean = total(lambda y, _: y) / total(lambda y, _: np.ones(len(y)))
+    mean = total(lambda y, _: y) / total(lambda y, _: np.ones_like(y))
     low, high = np.log(_LEAST / mean), np.log(_MOST / mean)
     # The first is the score's sign at α = 0: the counts vary no more than Poisson's do.
     if total(lambda y, mean: (y - mean) ** 2 - y) <= 0 or score(low) <= 0:

@@ -36,6 +36,9 @@ _LINKS = (
 )  # fmt: skip
 _MAX_SCORING_STEPS = 100
 
+#: The first three derivatives of a logarithm.
+Side = list[Array]
+
 
 class Score(Residual):
     """(y − μ) μ′(η) / V(μ), for any family and link."""
@@ -45,21 +48,29 @@ class Score(Residual):
         self.low = -np.inf if kind == "Gaussian" else 0.0
         self.high = 1.0 if kind == "Binomial" else np.inf
 
+    def mean(self, eta: Array) -> Array:
+        return self.family.link.inverse(eta)
+
+    def variance(self, mean: Array) -> Array | float:
+        return 1.0 if self.low < 0 else self.family.variance(mean)
+
+    def link(self, mean: Array) -> Array:
+        return self.family.link(mean)
+
     def mean_and_slope(self, eta: Array) -> tuple[Array, Array]:
         """Return μ, with NaN where the family forbids it, and μ′(η)."""
-        link = self.family.link
-        mean = link.inverse(eta)
+        mean = self.mean(eta)
         is_allowed = (mean >= self.low) & (mean <= self.high)
-        return np.where(is_allowed, mean, np.nan), link.inverse_deriv(eta)
+        return np.where(is_allowed, mean, np.nan), self.family.link.inverse_deriv(eta)
 
     def value(self, y: Array, eta: Array) -> Array:
         mean, slope = self.mean_and_slope(eta)
-        return (y - mean) * slope / self.family.variance(mean)
+        return (y - mean) * slope / self.variance(mean)
 
     def information(self, y: Array, eta: Array) -> Array:
         """Return the weight of each row in a scoring step."""
         mean, slope = self.mean_and_slope(eta)
-        return slope**2 / self.family.variance(mean)
+        return slope**2 / self.variance(mean)
 
     def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
         step = 1e-4 * np.maximum(np.abs(eta), np.abs(eta).mean() + 1e-300)
@@ -75,6 +86,9 @@ class Concave(Score):
 
 
 class Logistic(Concave):
+    def mean(self, eta: Array) -> Array:
+        return special.expit(eta)
+
     def value(self, y: Array, eta: Array) -> Array:
         return y - special.expit(eta)
 
@@ -92,47 +106,58 @@ class Binary(Concave):
     """y (log μ)′ + (1 − y) (log(1 − μ))′."""
 
     @abstractmethod
-    def sides(self, eta: Array) -> tuple[Array, Array]:
+    def sides(self, eta: Array) -> tuple[Side, Side]:
         """Return the first three derivatives of log μ, and those of log(1 − μ)."""
 
-    def _derivatives(self, y: Array, eta: Array) -> Array:
+    def _derivatives(self, y: Array, eta: Array, orders: slice) -> list[Array]:
         with np.errstate(all="ignore"):
-            success, failure = self.sides(eta)
-            return np.where(y > 0, y * success, 0.0) + np.where(y < 1, (1 - y) * failure, 0.0)
+            return [
+                np.where(y > 0, y * success, 0.0) + np.where(y < 1, (1 - y) * failure, 0.0)
+                for success, failure in list(zip(*self.sides(eta), strict=True))[orders]
+            ]
 
     def value(self, y: Array, eta: Array) -> Array:
-        return self._derivatives(y, eta)[0]
+        return self._derivatives(y, eta, slice(1))[0]
 
     def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        _, first, second = self._derivatives(y, eta)
+        first, second = self._derivatives(y, eta, slice(1, 3))
         return first, second
+
+    def value_and_slope(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        value, slope = self._derivatives(y, eta, slice(2))
+        return value, slope
 
 
 class Probit(Binary):
-    def sides(self, eta: Array) -> tuple[Array, Array]:
-        def side(sign: int) -> Array:
+    def mean(self, eta: Array) -> Array:
+        return special.ndtr(eta)
+
+    def link(self, mean: Array) -> Array:
+        return (np.log(mean) - np.log1p(-mean)) / 1.7  # Only a start needs it.
+
+    def sides(self, eta: Array) -> tuple[Side, Side]:
+        def side(sign: int) -> Side:
             mills = sign * np.sqrt(2 / np.pi) / special.erfcx(-sign * eta / np.sqrt(2))
             slope = -mills * (eta + mills)
-            return np.array([mills, slope, -slope * (eta + 2 * mills) - mills])
+            return [mills, slope, -slope * (eta + 2 * mills) - mills]
 
         return side(1), side(-1)
 
 
 class CLogLog(Binary):
-    def sides(self, eta: Array) -> tuple[Array, Array]:
+    def sides(self, eta: Array) -> tuple[Side, Side]:
         hazard = np.exp(eta)
         capped = np.minimum(hazard, 1e3)  # From here on the derivatives of log μ round to zero.
         first = 1 / special.exprel(capped)
         second = first * (1 - capped - first)
         third = second * (1 - capped - 2 * first) - first * capped
-        return np.array([first, second, third]), -np.array([hazard] * 3)
+        return [first, second, third], [-hazard] * 3
 
 
 class LogLog(CLogLog):
-    def sides(self, eta: Array) -> tuple[Array, Array]:
-        signs = np.reshape([-1, 1, -1], (3,) + (1,) * eta.ndim)
-        success, failure = super().sides(-eta)
-        return signs * failure, signs * success
+    def sides(self, eta: Array) -> tuple[Side, Side]:
+        success, failure = ([-a, b, -c] for a, b, c in super().sides(-eta))
+        return failure, success
 
 
 class LogLinear(Concave):
@@ -237,7 +262,7 @@ def glm(
     facts = {}
     if kinds[0] == "NegativeBinomial":
         if is_estimated:
-            estimate_dispersion(source, build, family.link.inverse, fit_at)
+            estimate_dispersion(source, build, score.mean, fit_at)
         facts["dispersion"] = f"{family.alpha:.4g} ({'estimated' if is_estimated else 'given'})"
     elif kinds[0] == "Tweedie":
         facts["power"] = f"{family.var_power:g}"
@@ -245,7 +270,7 @@ def glm(
     if is_extreme:
         # A far row that is fitted exactly has set the regressors' scale, but carries no weight.
         def weighted(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
-            return build(block).regressors(theta, np.ones(len(block))).T, mass
+            return build(block).regressors(theta, np.ones_like(block[:, 0])).T, mass
 
         rescaling, root = whiten(Rows(Mapped(source, weighted, len(theta))))
         if len(root) == len(theta):
@@ -354,11 +379,11 @@ def _fisher_scoring(
         mass = model.weights * (np.ones(len(block)) if mass is None else mass)
         with np.errstate(all="ignore"):
             eta = (
-                family.link((model.y + centre) / 2)
+                score.link((model.y + centre) / 2)
                 if theta is None
                 else theta @ model.x + model.offset
             )
-            mean = family.link.inverse(eta)
+            mean = score.mean(eta)
             weights = mass * score.information(model.y, eta)
             working = mass * score.value(model.y, eta)
             if theta is None:  # Later steps are solved for as changes, which keeps their digits.
@@ -367,6 +392,9 @@ def _fisher_scoring(
             return (model.x * weights) @ model.x.T, model.x @ working, np.sum(room < 1e-7 * centre)
 
     theta = last = None
+    if source.n_rows > SUBSAMPLE_SIZE:  # A subsample's estimate saves the first few passes.
+        guess, is_extreme = _fisher_scoring(source.subsample(SUBSAMPLE_SIZE), build, score)
+        theta = None if is_extreme else guess
     for _ in range(_MAX_SCORING_STEPS):
         information, weighted_response, n_extreme = source.fold(partial(sums, theta=theta))
         if not np.isfinite(weighted_response).all() or not np.isfinite(information).all():
@@ -399,7 +427,8 @@ def _check_separation(matrix: ModelMatrix, basis: Array, score: Score) -> None:
         block = block if mass is None else block[mass > 0]
         block = block if (scales := matrix.weights_of(block)) is None else block[scales > 0]
         x, y = block[:, own] @ basis, block[:, RESPONSE]
-        return np.vstack([x[y < score.high], -x[y > score.low]]), None
+        signed = np.vstack([x[y < score.high], -x[y > score.low]])
+        return signed, None if mass is None else np.ones_like(signed[:, 0])
 
     rows = Rows(Mapped(source_of(matrix.sample), signed_rows, basis.shape[1]))
     if rows.n_rows > SUBSAMPLE_SIZE:

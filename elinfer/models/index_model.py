@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from elinfer.arrays import Array
+from elinfer.arrays import Array, as_floats
 from elinfer.inference.equations.model import (
     ALL,
     TILE_CELLS,
@@ -24,6 +24,8 @@ from elinfer.sampling.design import Pooling
 #: Checking every sign pattern takes time in proportion to the square of the rows.
 _MOST_ROWS_FOR_PROOF = 5000
 _PATTERNS_AT_ONCE = 64
+# A device gains from few and large calls, where a processor gains from its cache.
+_DEVICE_TILE_CELLS = 2**24
 
 
 class Residual(ABC):
@@ -70,7 +72,7 @@ class IndexModel(Model):
         residual: Residual,
         weights: Array | None = None,
     ) -> None:
-        self.y, self.offset = np.ascontiguousarray(y), np.ascontiguousarray(offset)
+        self.y, self.offset = as_floats(y, "C"), as_floats(offset, "C")
         self.x, self.instruments, self.residual = x, z, residual
         #: Weights multiply a row's conditions, and so are part of what multiplies its residual.
         self.z = z if weights is None else z * weights
@@ -95,7 +97,8 @@ class IndexModel(Model):
         def sums(rows: slice, values: Array, slopes: Array, weights: Array) -> tuple[Array, Array]:
             return (weights * values) @ self.z[:, rows].T, (weights * slopes) @ self.x[:, rows].T
 
-        for rows in spans(len(self.y), TILE_CELLS // len(thetas)):
+        cells = TILE_CELLS if isinstance(self.y, np.ndarray) else _DEVICE_TILE_CELLS
+        for rows in spans(len(self.y), cells // len(thetas)):
             eta = thetas @ self.x[:, rows]
             eta += self.offset if len(self.offset) == 1 else self.offset[rows]
             values, first = self.residual.value_and_slope(self.y[rows], eta)

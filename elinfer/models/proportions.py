@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from elinfer.arrays import Array, is_sparse, to_dense
+from elinfer.arrays import Array, to_dense
 from elinfer.data.dataset import Chunk
 from elinfer.data.sample import Sample
 from elinfer.inference.mean_profile import MeanProfile
@@ -23,7 +23,7 @@ _ROWS_GLANCED_AT = 32
 def _tally(block: Any, mass: Array | None) -> tuple[Array, Array, Array]:
     """Count each column's ones and its other values than zero, and all rows, by their masses."""
     mass = np.ones(block.shape[0]) if mass is None else mass
-    block = block if is_sparse(block) else np.asarray(block)
+    block = np.asarray(block) if hasattr(block, "iloc") else block
     is_one = block == 1
     return mass @ is_one, mass @ ((block != 0) != is_one), mass.sum()
 

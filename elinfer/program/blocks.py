@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from elinfer.arrays import Array, Matrix, is_sparse, to_dense
+from elinfer.arrays import Array, Matrix, as_floats, is_sparse, to_dense
 from elinfer.resources import require_memory
 
 
@@ -36,7 +36,7 @@ class Block:
         """The rows as an array, which must not be written to."""
         if is_sparse(self.matrix):
             require_memory(self.matrix.shape[0], self.matrix.shape[1], "a dense copy of the rows")
-        matrix = np.asarray(to_dense(self.matrix), dtype=float)
+        matrix = as_floats(to_dense(self.matrix))
         return matrix if self.shift is None else matrix - self.shift
 
     @property
@@ -99,6 +99,6 @@ class Block:
         """Put one value for each row with mass back among all rows, with zeros for the others."""
         if self._kept is None:
             return values
-        everywhere = np.zeros(len(self._kept))
-        everywhere[self._kept] = values
-        return everywhere
+        if not len(values):
+            return 0.0 * self._kept
+        return np.where(self._kept, np.take(values, np.cumsum(self._kept) - 1, mode="clip"), 0.0)

@@ -29,7 +29,7 @@ def why_too_large(program: Program) -> str | None:
     """Return the reason that cvxpy cannot take a program, if there is one."""
     rows = program.rows
     if not rows.source.is_local:
-        return "the cvxpy solvers need the rows in memory, and these are in chunks"
+        return "the cvxpy solvers need the rows in memory, and these are in chunks or on a device"
     cells = rows.source.whole()[0].nnz if rows.source.is_sparse else rows.n_rows * rows.n_columns
     if rows.n_rows <= MAX_ROWS and rows.n_columns <= MAX_COLUMNS and cells <= MAX_CELLS:
         return None

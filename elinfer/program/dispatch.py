@@ -16,9 +16,10 @@ from elinfer.program import basis, convex, hull, newton
 from elinfer.program.audit import audit
 from elinfer.program.divergences import EL
 from elinfer.program.problem import Program
-from elinfer.program.smooth import NewtonResult, preconditioned_runs, run_newton, subsample_start
+from elinfer.program.smooth import NewtonResult, preconditioned_runs, run_newton
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
+from elinfer.program.tall_start import subsample_start
 from elinfer.resources import stop_if_cancelled
 
 SOLVERS = ("auto", "newton", "cvxpy-dual", "cvxpy-primal")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elinfer.arrays import Array
+from elinfer.arrays import Array, as_floats
 from elinfer.errors import InputError
 from elinfer.program.builtin import BuiltIn
 
@@ -130,7 +130,7 @@ class CressieRead(Divergence, BuiltIn):
 
     def _log_weight(self, x: Array) -> Array:
         if self.alpha == 1:
-            return np.asarray(x, dtype=float)
+            return as_floats(x)
         with np.errstate(divide="ignore"):
             return np.log1p(np.maximum((self.alpha - 1) * x, -1.0)) / (self.alpha - 1)
 

@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from elinfer.arrays import Array, is_sparse
-from elinfer.data.sources import SUBSAMPLE_SIZE, InMemory
+from elinfer.data.sources import InMemory
 from elinfer.program import basis, kernels, newton
 from elinfer.program.blocks import Block
 from elinfer.program.divergences import Divergence
 from elinfer.program.problem import Program
-from elinfer.program.rows import Rows
 from elinfer.resources import require_memory
 
 MAX_ITERATIONS = 60
@@ -110,11 +108,8 @@ def _block_sums(
     """Return a block's gain, largest score, gradient, and negated Hessian (lower triangle)."""
     size, d = len(point), block.matrix.shape[1]
     gradient, hessian = np.zeros(size), np.zeros((size, size))
-    if (
-        (power := divergence.power_kernel)
-        and size <= WIDEST_COMPILED
-        and not is_sparse(block.matrix)
-    ):
+    is_dense_here = isinstance(block.matrix, np.ndarray)
+    if (power := divergence.power_kernel) and size <= WIDEST_COMPILED and is_dense_here:
         gain, top = kernels.block_kernel()(*_kernel_inputs(block), *power, point, gradient, hessian)
         return gain, top, gradient, hessian
     scores = block.scores(point[:d]) + point[d:].sum()
@@ -162,24 +157,3 @@ def _whiten_hessian(program: Program, point: Array) -> basis.Whitening:
         program.rows,
         lambda b: b.mass * (divergence.curvature(b.scores(multiplier) + offset) + floor),
     )
-
-
-def subsample_start(program: Program) -> Array | None:
-    """Guess from a subsample with the mean and covariance of all rows, to save passes over them.
-
-    A plain subsample would do harm near the truth, where its own noise exceeds the multiplier.
-    """
-    rows = program.rows
-    if rows.source.moments is None or rows.n_rows < 10 * SUBSAMPLE_SIZE:
-        return None
-    mean, covariance = rows.source.moments
-    matrix, mass = rows.source.subsample(SUBSAMPLE_SIZE).whole()
-    centred = Rows.of(matrix, mass).centred()
-    try:
-        own_root, root = np.linalg.cholesky([centred.second_moment(), covariance])
-    except np.linalg.LinAlgError:
-        return None
-    block = centred.transformed(np.linalg.solve(own_root.T, root.T)).whole()
-    matched = rows.on(Rows.of(block.dense + mean, block.mass).source)
-    result = run_newton(replace(program, rows=matched, total=0.0))
-    return result.point if result.code == newton.CONVERGED else None

@@ -109,6 +109,16 @@ def test_a_tall_test_needs_few_passes(null, monkeypatch):
     assert len(passes) <= 5
 
 
+@pytest.mark.parametrize("weights", [None, np.arange(400_000) % 3])
+def test_a_far_hypothesis_on_long_tails_needs_few_passes_too(weights, monkeypatch):
+    passes, compute = [], DaskSource._compute
+    monkeypatch.setattr(DaskSource, "_compute", lambda *args: passes.append(1) or compute(*args))
+    x = np.random.default_rng(1).lognormal(size=(400_000, 3)).round(1) - 1.8
+    found = elinfer.solve(da.from_array(x, chunks=(100_000, 3), name=False), freq_weights=weights)
+    assert found.statistic == pytest.approx(elinfer.solve(x, freq_weights=weights).statistic)
+    assert len(passes) <= 8
+
+
 def test_a_subsample_rules_out_separation_but_a_rare_dummy_does_not_hide(monkeypatch):
     passes, compute = [], DaskSource._compute
     monkeypatch.setattr(DaskSource, "_compute", lambda *args: passes.append(1) or compute(*args))

@@ -18,12 +18,12 @@ from validation.benchmarks.bench import Bench, relative_difference
 from validation.benchmarks.measure import duration, hardware
 
 COLUMNS = 10
-MOST_PASSES = 5
+MOST_PASSES, MOST_PASSES_FAR_OFF = 5, 8
 #: Of ten times the rows. No data stay in a cache, so this is stricter than for data in memory.
 MOST_GROWTH = 13
 TOLERANCE = 1e-8
 TRUE_MEAN, FALSE_MEAN = 1.0, 1.01
-#: From here on EL gives the few largest rows great weight, which no subsample foresees.
+#: From here on EL gives the few largest rows great weight, and a pass must fetch them.
 FAR_MEAN = 1.05
 
 
@@ -109,6 +109,7 @@ def mean_tests(bench: Bench, client: Any, generate: Callable[[int], Generated], 
     growth, gap = large.seconds / small.seconds, relative_difference(small.statistic, in_memory)
     claims = {
         f"at most {MOST_PASSES} passes": max(large.passes, false.passes) <= MOST_PASSES,
+        f"at most {MOST_PASSES_FAR_OFF} passes far off": far.passes <= MOST_PASSES_FAR_OFF,
         "no worker runs out of memory": has_survived,
         "the same statistic as in memory": gap <= TOLERANCE,
         "the same statistic after a worker is killed": killed.statistic == large.statistic,
@@ -120,7 +121,7 @@ def mean_tests(bench: Bench, client: Any, generate: Callable[[int], Generated], 
         (n, "true mean", large),
         (n, "true mean, one worker killed", killed),
         (n, f"every mean off by {FALSE_MEAN - TRUE_MEAN:.0%}", false),
-        (n // 10, f"every mean off by {FAR_MEAN - TRUE_MEAN:.0%} (no target)", far),
+        (n // 10, f"every mean off by {FAR_MEAN - TRUE_MEAN:.0%}", far),
     ]
     rows = [
         {"rows": size, "hypothesis": name, "statistic": f"{run.statistic:.12g}"}

@@ -1,4 +1,4 @@
-"""A model matrix from arrays, in memory, memory-mapped or in chunks."""
+"""A model matrix from arrays, in memory, memory-mapped, in chunks or on a device."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from elinfer.arrays import Matrix, is_chunked, to_dense
+from elinfer.arrays import Matrix, is_chunked, is_on_device, namespace, to_dense
 from elinfer.data.columns import as_column, check_aligned, column_of, is_category
+from elinfer.data.device_source import stays_on_device
 from elinfer.data.factors import as_events
 from elinfer.data.reading import SideBySide, block_numbers, checked_blocks
 from elinfer.data.sample import NO_LABELS, Labels, Sample, as_matrix
@@ -36,13 +37,16 @@ def matrix_from_arrays(arrays: list[Any], call: Call) -> ModelMatrix:
             raise InputError(f"without a formula, give the {role} as values and not by name")
     has_labels = hasattr(regressors, "columns") or hasattr(regressors, "to_frame")
     has_offset = arrays[OFFSET] is not None
+    are_independent = call.clusters is None and call.blocks is None and call.design is None
     if is_chunked(regressors):
         sample, parts = _in_chunks(arrays, call)
+    elif stays_on_device(regressors) and are_independent:
+        sample, parts = _on_device(arrays, call)
     else:
         call = call.with_columns_of(regressors) if hasattr(regressors, "columns") else call
         matrices, parts, index = _aligned(arrays)
         is_mapped = any(isinstance(array, np.memmap) for array in arrays)
-        if is_mapped and call.clusters is None and call.blocks is None and call.design is None:
+        if is_mapped and are_independent:
             sample = _checked(SideBySide(matrices), parts, call)
         else:
             sample = _in_memory(matrices, joined(parts), index, call)
@@ -72,7 +76,7 @@ def _aligned(arrays: list[Any]) -> tuple[list[Matrix], Parts, Any]:
 def _coded(response: Any) -> Any:
     """Return a response of yes and no as 1 and 0."""
     is_numeric = getattr(getattr(response, "dtype", None), "kind", "O") in "fiub"
-    if is_numeric or isinstance(response, str) or is_chunked(response):
+    if is_numeric or isinstance(response, str) or is_chunked(response) or is_on_device(response):
         return response
     is_vector = np.ndim(np.asarray(response, dtype=object)) == 1
     if not is_vector or not is_category(column := as_column(response)):
@@ -106,15 +110,31 @@ def _in_chunks(arrays: list[Any], call: Call) -> tuple[Sample, Parts]:
     if arrays[OFFSET] is None:
         arrays[OFFSET] = (arrays[RESPONSE] == 0) * 0  # Zeros, in the response's chunks.
     arrays = [each.to_frame() if hasattr(each, "to_frame") else each for each in arrays]
-    widths = [0 if array is None else (*np.shape(array), 1)[1] for array in arrays]
-    parts = [
-        list(getattr(array, "columns", _default_names(role, width)))
-        for array, role, width in zip(arrays, _ROLES, widths, strict=True)
-    ]
+    parts = _names(arrays)
     whole = stack_columns([array for array in arrays if array is not None])
     if isinstance(label := call.freq_weights, str) and hasattr(whole, "columns"):
         call = call._replace(freq_weights=column_of(arrays[REGRESSORS], label, "freq_weights"))
     return _checked(whole, parts, call), parts
+
+
+def _on_device(arrays: list[Any], call: Call) -> tuple[Sample, Parts]:
+    x = arrays[REGRESSORS]
+    if arrays[OFFSET] is None:
+        arrays[OFFSET] = namespace(x).zeros(x.shape[0], dtype=namespace(x).bool, device=x.device)
+    arrays = [
+        each if each is None or is_on_device(each) else as_matrix(each, role)[0]
+        for each, role in zip([_coded(arrays[RESPONSE]), *arrays[OFFSET:]], _ROLES, strict=True)
+    ]
+    parts = _names(arrays)
+    return _checked(SideBySide([each for each in arrays if each is not None]), parts, call), parts
+
+
+def _names(arrays: list[Any]) -> Parts:
+    widths = [0 if array is None else (*np.shape(array), 1)[1] for array in arrays]
+    return [
+        list(getattr(array, "columns", _default_names(role, width)))
+        for array, role, width in zip(arrays, _ROLES, widths, strict=True)
+    ]
 
 
 def _checked(whole: Any, parts: Parts, call: Call) -> Sample:

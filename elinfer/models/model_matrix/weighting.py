@@ -1,5 +1,6 @@
 """A regression's weights and binomial trials, as one last column that multiplies the conditions."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -28,13 +29,13 @@ def weighted(sample: Sample, response: Any, weights: list[Any], trials: list[Any
 
     def merge(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
         roles = ["weights"] * len(weights) + ["trials"] * len(trials)
-        for role, column in zip(roles, block[:, -count:].T, strict=True):
+        columns = [block[:, j] for j in range(-count, 0)]
+        for role, column in zip(roles, columns, strict=True):
             if (is_bad := column < 0).any():
                 raise InputError(
                     f"{role} must not be negative, got {column[is_bad][0]:g} in {where(is_bad)}"
                 )
-        merged = np.array(block[:, : block.shape[1] - count + 1], dtype=float)
-        merged[:, -1] = block[:, -count:].prod(axis=1)
+        outcome = block[:, 0]
         if trials:
             cases, tried = block[:, 0], block[:, -1]
             if (is_bad := (cases > tried) | (cases < 0)).any():
@@ -42,8 +43,9 @@ def weighted(sample: Sample, response: Any, weights: list[Any], trials: list[Any
                     f"{response!r} counts cases, from 0 to the number of trials, but is "
                     f"{cases[is_bad][0]:g} of {tried[is_bad][0]:g} trials in {where(is_bad)}"
                 )
-            merged[:, 0] = cases / np.where(tried > 0, tried, 1.0)
-        return merged, mass
+            outcome = cases / np.where(tried > 0, tried, 1.0)
+        product = math.prod(columns, start=1.0)
+        return np.column_stack([outcome, block[:, 1:-count], product]), mass
 
     if is_whole:
         sample = replace(sample, matrix=merge(sample.matrix, None)[0])

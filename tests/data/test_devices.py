@@ -1,0 +1,187 @@
+import array_api_strict as xp
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import special
+
+import elinfer
+from elinfer import arrays
+from elinfer.data import device_array, device_source, sample
+from elinfer.data.device_array import DeviceArray
+
+DEVICE = xp.Device("device1")  # NumPy cannot read its arrays.
+RNG = np.random.default_rng(0)
+N = 24_000
+X = np.column_stack([np.ones(N), RNG.normal(size=N), RNG.exponential(size=N)])
+ETA = X @ [0.2, 0.4, -0.3]
+Y = ETA + X[:, 2] * RNG.normal(size=N)
+EVENTS = RNG.random(N) < special.expit(ETA)
+COUNTS = RNG.poisson(np.exp(ETA) * RNG.gamma(2, 0.5, N))
+FREQUENCIES = RNG.integers(0, 3, N)
+CHI2 = {"calibration": "chi2"}
+
+
+def sent(values):
+    return xp.asarray(values, device=DEVICE)
+
+
+@pytest.fixture(autouse=True)
+def transfers(monkeypatch):
+    """Fail a test if more than a subsample's rows cross in either direction at once."""
+    lengths, native = [], DeviceArray._native
+
+    def fetch(array):
+        lengths.append(max(array.shape, default=0))
+        return arrays.to_host(array)
+
+    def send(self, value, is_float=True):
+        if isinstance(value, np.ndarray):
+            lengths.append(max(value.shape, default=0))
+        return native(self, value, is_float)
+
+    for module in (device_array, device_source, sample):
+        monkeypatch.setattr(module, "to_host", fetch)
+    monkeypatch.setattr(DeviceArray, "_native", send)
+    monkeypatch.setattr(device_source, "_BLOCK_CELLS", 120_000)
+    yield lengths
+    assert max(lengths, default=0) <= device_source.SUBSAMPLE_SIZE
+
+
+class Cosh(elinfer.Divergence):
+    def phi(self, x):
+        return np.cosh(x) - 1
+
+    def weight(self, x):
+        return 1 + np.sinh(x)
+
+    def curvature(self, x):
+        return np.cosh(x)
+
+    def conjugate(self, y):
+        return y * np.arcsinh(y) - np.hypot(1, y) + 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"divergence": each} for each in ("el", "et", "chi2", -1, elinfer.Logit(0.2, 3), Cosh())),
+        {"freq_weights": FREQUENCIES},
+        {"base_weights": X[:, 2], "probability": True},
+        {"penalty": elinfer.Ridge(0.5)},
+    ],
+)
+def test_a_program_is_solved_where_its_rows_are(options):
+    G = X[:, 1:] - [0.02, 0.97]
+    expected, found = elinfer.solve(G, **options), elinfer.solve(sent(G), **options)
+    assert found.statistic == pytest.approx(expected.statistic, rel=1e-9)
+    assert abs(found.gap) < 1e-8 * (1 + found.statistic)
+    assert found.weights.device == DEVICE
+    np.testing.assert_allclose(arrays.to_host(found.weights), expected.weights, atol=1e-12)
+
+
+def test_the_hull_and_the_rank_are_found_there():
+    G = np.column_stack([X[:, 1], 2 * X[:, 1], X[:, 2] - 1])
+    assert elinfer.solve(sent(G)).rank == 2
+    assert elinfer.solve(sent(X[:, 1:])).status is elinfer.Status.OUTSIDE_HULL
+    edge = np.column_stack([X[:, 1], EVENTS])
+    found, expected = elinfer.solve(sent(edge), "et"), elinfer.solve(edge, "et")
+    assert found.status is elinfer.Status.ON_BOUNDARY
+    assert found.statistic == pytest.approx(expected.statistic)
+
+
+def test_extreme_rows_are_fetched_for_a_far_hypothesis():
+    G = np.random.default_rng(1).lognormal(size=200_000) - 1.9
+    assert elinfer.solve(sent(G)).statistic == pytest.approx(elinfer.solve(G).statistic)
+
+
+def assert_same(found, expected):
+    np.testing.assert_allclose(found.params, expected.params, rtol=1e-7, atol=1e-10)
+    np.testing.assert_allclose(found.bse, expected.bse, rtol=1e-6)
+    np.testing.assert_allclose(found.conf_int(params=-1), expected.conf_int(params=-1), rtol=1e-6)
+    null = expected.params + expected.bse
+    assert found.test(null).statistic == pytest.approx(expected.test(null).statistic, rel=1e-5)
+
+
+@pytest.mark.parametrize("values", [X[:, 1:], X[:, 2].astype("float32"), COUNTS])
+def test_a_mean_of_any_type(values):
+    assert_same(elinfer.mean(sent(values), **CHI2), elinfer.mean(values.astype(float), **CHI2))
+
+
+def test_default_intervals_are_those_of_rows_in_chunks():
+    for values in (X[:, 1:], EVENTS):
+        expected = elinfer.mean(da.from_array(values))
+        np.testing.assert_allclose(elinfer.mean(sent(values)).conf_int(), expected.conf_int())
+    found, expected = elinfer.lm(sent(Y), sent(X)), elinfer.lm(da.from_array(Y), da.from_array(X))
+    np.testing.assert_allclose(found.conf_int(), expected.conf_int())
+    assert "24,000" in str(found.summary())
+
+
+def test_a_linear_model_with_weights_and_a_response_on_the_host():
+    options = {"offset": X[:, 2], "weights": 1 + X[:, 2], "freq_weights": FREQUENCIES}
+    found = elinfer.lm(Y, sent(X), **{key: sent(each) for key, each in options.items()}, **CHI2)
+    expected = elinfer.lm(Y, X, **options, **CHI2)
+    assert_same(found, expected)
+    np.testing.assert_allclose(arrays.to_host(found.resid), expected.resid, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        *((EVENTS, {"family": "binomial", "link": k}) for k in ("logit", "probit", "cloglog")),
+        (COUNTS, {"family": "poisson"}),
+        (COUNTS, {"family": "negative-binomial"}),
+        (COUNTS, {"family": "binomial", "trials": COUNTS + FREQUENCIES}),
+        (COUNTS + 0.5, {"family": "gamma", "link": "log"}),
+        (Y, {"family": "gaussian"}),
+    ],
+)
+def test_generalized_models(y, options):
+    found = elinfer.glm(sent(y), sent(X), **options, **CHI2)
+    expected = elinfer.glm(y, X, **options, **CHI2)
+    assert_same(found, expected)
+    np.testing.assert_allclose(arrays.to_host(found.fittedvalues), expected.fittedvalues, atol=1e-7)
+
+
+def test_missing_rows_are_named_or_dropped():
+    holed = X[:, 1:].copy()
+    holed[23_456, 1] = np.nan
+    with pytest.raises(elinfer.InputError, match=r"column 1 has a missing value .* row 23456"):
+        elinfer.mean(sent(holed))
+    found = elinfer.mean(sent(holed), missing="drop", **CHI2)
+    assert found.n_dropped == 1
+    assert_same(found, elinfer.mean(holed, missing="drop", **CHI2))
+
+
+def test_bad_input_names_its_cause():
+    elsewhere = xp.asarray(Y, device=xp.Device("device2"))
+    single = xp.asarray(Y.astype("float32"), device=xp.Device("no_float64"))
+    for message, call in {
+        "two devices": lambda: elinfer.lm(elsewhere, sent(X)),
+        "23,999": lambda: elinfer.lm(Y[1:], sent(X)),
+        "no 64-bit floats": lambda: elinfer.mean(single),
+        "whole numbers": lambda: elinfer.mean(sent(Y), freq_weights=sent(X[:, 2])),
+        "collinear": lambda: elinfer.lm(sent(Y), sent(X[:, [0, 1, 1]])),
+        "separation": lambda: elinfer.glm(sent(X[:, 1] > 0), sent(X), "binomial"),
+        "array API standard": lambda: elinfer.glm(EVENTS, sent(X), "binomial", link="cauchy"),
+    }.items():
+        with pytest.raises(elinfer.InputError, match=message):
+            call()
+
+
+def test_few_rows_and_clusters_are_copied_to_the_host(transfers):
+    few = elinfer.mean(sent(X[:50, 1:]))
+    np.testing.assert_array_equal(few.conf_int(), elinfer.mean(X[:50, 1:]).conf_int())
+    clusters = np.arange(N) % 300
+    found = elinfer.lm(sent(Y), sent(X), clusters=sent(clusters))
+    np.testing.assert_array_equal(found.bse, elinfer.lm(Y, X, clusters=clusters).bse)
+    transfers.clear()
+
+
+@pytest.mark.parametrize("name", ["expit", "exprel", "erfcx", "ndtr", "digamma"])
+def test_special_functions_agree_with_scipy(name):
+    x = np.geomspace(1e-9, 25, 300)
+    x = np.append(x, 1e6 * x) if name == "digamma" else np.concatenate([-x, [0], x])
+    function = getattr(special, name)
+    with np.errstate(all="ignore"):
+        found = arrays.to_host(function(DeviceArray(sent(x))).array)
+    np.testing.assert_allclose(found, function(x), rtol=1e-11)
