@@ -34,25 +34,30 @@ def subsample_start(program: Program) -> Array | None:
     extreme = np.empty((0, rows.n_columns + 1))
     point = surrogate(drawn.dense, drawn.mass, extreme)
     is_ordinary = np.ones(len(drawn.mass), dtype=bool)
+    if point is None or drawn.scores(program.split(point)[0]).max() < _MILD_SCORE:
+        return point
     for _ in range(_MOST_ROUNDS):
-        if point is None:
-            return None
-        multiplier, offset = program.split(point)
-        if drawn.scores(multiplier).max() + offset < _MILD_SCORE and not len(extreme):
-            break
-        keep = partial(_highest, multiplier=multiplier)
-        found = rows.fold(
-            lambda block, keep=keep: keep(np.column_stack([block.dense, block.mass])),
-            lambda left, right, keep=keep: keep(np.vstack([left, right])),
-        )
-        scores, known = found[:, :-1] @ multiplier, extreme[:, :-1] @ multiplier
-        if len(known) and scores.max() <= known.max() + 1e-12:
-            break
-        # The rows above an earlier cutoff are all there already, repeats included.
-        extreme = np.vstack([extreme[known < scores.min()], found])
+        multiplier = program.split(point)[0]
+        found = _extreme_rows(rows, multiplier)
+        scores = found[:, :-1] @ multiplier
+        # Earlier rows above the cutoff have just been found again.
+        extreme = np.vstack([extreme[extreme[:, :-1] @ multiplier < scores.min()], found])
         is_ordinary &= drawn.scores(multiplier) < scores.min()
         point = surrogate(drawn.dense[is_ordinary], drawn.mass[is_ordinary], extreme)
+        if point is None:
+            break
+        # The rows just above the cutoff show how far those below it may have risen.
+        moved = found[np.argsort(scores), :-1] @ program.split(point)[0]
+        if moved[: len(moved) // 2].max() <= (np.median(moved) + moved.max()) / 2:
+            break
     return point
+
+
+def _extreme_rows(rows: Rows, multiplier: Array) -> Array:
+    return rows.fold(
+        lambda block: _highest(np.column_stack([block.dense, block.mass]), multiplier),
+        lambda left, right: _highest(np.vstack([left, right]), multiplier),
+    )
 
 
 def _highest(rows: Array, multiplier: Array) -> Array:
