@@ -51,11 +51,13 @@ def fit_groups(
     # A 0/1 column that is constant in a group needs no model: its shares say all.
     is_modelled = ~is_binary | varies.all(axis=0) | is_spared
     matrix, model = np.kron(combine, np.eye(d)), None
+    # So does a column without spread, beside others that have some.
+    is_checked = varies.all(axis=0) if varies.all(axis=0).any() else is_modelled
     if is_modelled.any():
         for rows, label in zip(members, labels, strict=True):
             if not is_spared:
-                _check_group(rows, label, sample.labels, is_modelled)
-        equations = _equations(x, members, groups, matrix, is_modelled, sample)
+                _check_group(rows, label, sample.labels, is_checked)
+        equations = _equations(x, members, groups, matrix, is_modelled, varies.all(axis=0), sample)
         fit = fit_equations(title, equations, sample, call, names)
         model, description = fit._profile, fit._description
     else:
@@ -72,12 +74,23 @@ def fit_groups(
 
 
 def _equations(
-    x: Array, members: list[Rows], groups: Array, matrix: Array, used: Array, sample: Sample
+    x: Array,
+    members: list[Rows],
+    groups: Array,
+    matrix: Array,
+    used: Array,
+    varies: Array,
+    sample: Sample,
 ) -> Equations:
     """Return the conditions of some columns' means, whitened within the groups."""
     means, count = np.array([rows.mean() for rows in members]), len(members)
     residuals = (x - means[groups])[:, used]
-    basis, root = whiten(Rows.of(residuals, sample.mass))
+    # A column that is flat in some group is kept apart, or the others would share its blindness.
+    axes, is_mixed = np.eye(used.sum()), varies[used]
+    sets = [own for own in (axes[is_mixed], *axes[~is_mixed, None]) if len(own)]
+    parts = [(own, whiten(Rows.of(residuals @ own.T, sample.mass))) for own in sets]
+    basis = np.hstack([own.T @ each.basis for own, each in parts])
+    root = np.vstack([each.root @ own for own, each in parts])
     moves = matrix[:, np.tile(used, count)] @ np.kron(np.eye(count), root.T)
     return Equations(
         InMemory(np.column_stack([groups, residuals @ basis]), sample.mass),

@@ -113,3 +113,18 @@ def test_f_for_long_groups_is_close_to_welch():
     welch = stats.ttest_ind(x, 2 * y, equal_var=False).confidence_interval()
     ours = elinfer.two_sample(x, 2 * y, calibration="f").conf_int()[0]
     assert np.ptp(ours) == pytest.approx(welch.high - welch.low, rel=0.03)
+
+
+@pytest.mark.parametrize("is_flat_in_both", [False, True])
+def test_a_column_without_spread_costs_the_others_nothing(is_flat_in_both):
+    x, y = np.random.default_rng(0).exponential(size=(2, 40, 3))
+    x[:, 1] = 2.0
+    y[:, 1] = 3.0 if is_flat_in_both else y[:, 1]
+    fit = elinfer.two_sample(x, y, calibration="chi2")
+    alone = elinfer.two_sample(x[:, [0, 2]], y[:, [0, 2]], calibration="chi2")
+    np.testing.assert_allclose(fit.params, x.mean(axis=0) - y.mean(axis=0))
+    with pytest.warns(elinfer.ElinferWarning, match="x1"):
+        ends = fit.conf_int()
+    assert np.isnan([fit.bse[1], *ends[1], fit.test().pvalue]).all()
+    np.testing.assert_allclose(ends[[0, 2]], alone.conf_int(), rtol=1e-5)
+    assert "x1" in str(elinfer.two_sample(x, y).summary())
