@@ -49,9 +49,9 @@ def add_estimation_arguments(parser: argparse.ArgumentParser, is_two_way: bool =
     add("--freq-weights", metavar="COLUMN", help="how many times each row was seen")
     add(
         "--clusters",
-        nargs="+" if is_two_way else None,
+        action="append" if is_two_way else "store",
         metavar="COLUMN",
-        help="labels of groups of dependent rows" + "; two columns cluster both ways" * is_two_way,
+        help="labels of groups of dependent rows" + "; repeat it to cluster both ways" * is_two_way,
     )
     add("--blocks", type=_blocks, metavar="LENGTH", help="for a time series: a length, or auto")
     add("--missing", choices=["raise", "drop"], default="raise", help="rows with missing values")

@@ -76,7 +76,7 @@ def add_parser(subparsers: Any) -> None:
     add("--baselines", nargs="+", metavar="COLUMN", help="Cox's strata, each with its own hazard")
     add("--entry", metavar="TERM", help="the time after which each row was at risk")
 
-    add = parser.add_argument_group("survey design, with --clusters as its stages").add_argument
+    add = parser.add_argument_group("survey design, with one --clusters for each stage").add_argument
     add("--design-weights", metavar="COLUMN", help="the sampling weights")
     add("--strata", metavar="COLUMN", help="the strata in which the first stage was drawn")
     add("--fpc", nargs="+", metavar="COLUMN", help="each stage's units, or the share sampled")
@@ -143,7 +143,7 @@ def _check(arguments: argparse.Namespace) -> None:
     if design and others:
         raise InputError(f"{others[0]} cannot be combined with {design[0]}")
     if len(arguments.clusters or ()) > 2 and not design:
-        raise InputError("--clusters takes one column or two")
+        raise InputError("give --clusters once, or twice for two-way clusters")
     for formula in arguments.formulas:
         if "~" not in formula:
             raise InputError(f'the formula {formula!r} has no ~; put it in quotes: "y ~ a + b"')

@@ -253,9 +253,18 @@ def test_fit_writes_its_models_side_by_side(data, capsys, tmp_path):
     assert "also an input" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("place", [0, 1])
+def test_clusters_may_stand_before_the_file_or_the_formula(data, run, place):
+    line = ["data.csv", "y ~ a"]
+    line[place:place] = ["--clusters", "site"]
+    expected = elinfer.lm("y ~ a", data, clusters="site").bse
+    assert run("fit", *line, *CHI2)["bse"] == pytest.approx(list(expected))
+
+
 def test_fit_absorbs_effects_and_clusters_both_ways(data, run):
     fit = elinfer.lm("y ~ a | site + arm", data, clusters=["site", "events"])
-    result = run("fit", "data.csv", "y ~ a | site + arm", "--clusters", "site", "events")
+    both = ("--clusters", "site", "--clusters", "events")
+    result = run("fit", "data.csv", "y ~ a | site + arm", *both)
     np.testing.assert_allclose(result["conf_int"], fit.conf_int(), rtol=1e-6)
     result = run("fit", "data.csv", "y ~ a", "--controls", "z1", "z2")
     assert result["bse"] == pytest.approx(
