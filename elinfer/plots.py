@@ -156,7 +156,7 @@ def curves(
     ticks: Any,
     points: Array | None,
     names: Sequence[Any],
-    level: str,
+    level: str | None,
     ax: Any,
 ) -> Any:
     """Draw each group's label, places and bands. `names` are of both axes and of the groups."""
@@ -180,7 +180,8 @@ def curves(
         ax.set_xlim(-0.5, len(ticks) - 0.5)
     if names[2] is not None:
         ax.legend(handles, labels, frameon=False)
-    ax.set(xlabel=plain(names[0]), ylabel=plain(f"{names[1]}: mean and {level} interval"))
+    shown = f"mean and {level} interval" if level else "mean"
+    ax.set(xlabel=plain(names[0]), ylabel=plain(f"{names[1]}: {shown}"))
     return ax
 
 

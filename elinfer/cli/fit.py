@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +22,9 @@ from elinfer.cli.options import (
     add_table_arguments,
     count,
 )
-from elinfer.cli.output import print_json
+from elinfer.cli.output import check_output, print_json
 from elinfer.cli.results import add_result_arguments, as_data, run_test, show, side_by_side
-from elinfer.errors import InputError
+from elinfer.errors import ElinferWarning, InputError
 
 if TYPE_CHECKING:
     from elinfer.cli.tables import DataFile
@@ -76,7 +77,9 @@ def add_parser(subparsers: Any) -> None:
     add("--baselines", nargs="+", metavar="COLUMN", help="Cox's strata, each with its own hazard")
     add("--entry", metavar="TERM", help="the time after which each row was at risk")
 
-    add = parser.add_argument_group("survey design, with one --clusters for each stage").add_argument
+    add = parser.add_argument_group(
+        "survey design, with one --clusters for each stage"
+    ).add_argument
     add("--design-weights", metavar="COLUMN", help="the sampling weights")
     add("--strata", metavar="COLUMN", help="the strata in which the first stage was drawn")
     add("--fpc", nargs="+", metavar="COLUMN", help="each stage's units, or the share sampled")
@@ -91,6 +94,11 @@ def add_parser(subparsers: Any) -> None:
     add("--marginal-effects", nargs="*", metavar="COLUMN", help="averaged over the rows")
     add("--differences", metavar="COLUMN", help="each level's adjusted mean less the base level's")
     add("--ratios", metavar="COLUMN", help="the same as ratios, such as risk ratios")
+
+    add("--predict", metavar="FILE", help="the mean at each row of this table; --plot draws it")
+    group.add_argument(
+        "--write-predictions", metavar="FILE", help="that table, with a column 'prediction' added"
+    )
 
     add_result_arguments(parser)
     add_estimation_arguments(parser, is_two_way=True).add_argument(
@@ -108,7 +116,11 @@ def run(arguments: argparse.Namespace) -> None:
     table = read_table(arguments.file, TableOptions.of(arguments))
     hint = "For a survey's weights, use --design-weights; for weighted least squares, --weights"
     check_counts(table, arguments, hint)
-    fits = [_derived(_fit(table, formula, arguments), arguments) for formula in arguments.formulas]
+    if arguments.predict:
+        _predict(table, arguments)
+        return
+    frames = ((each, _frame(table, each, arguments)) for each in arguments.formulas)
+    fits = [_derived(_fit(formula, data, arguments), arguments) for formula, data in frames]
     if len(fits) == 1:
         show(fits[0], run_test(fits[0], arguments), arguments)
         return
@@ -138,6 +150,8 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError(f"{derived[0]} goes with one quantile")
     if arguments.offset and arguments.instruments is not None:
         raise InputError("--offset cannot be combined with --instruments")
+    if arguments.write_predictions and not arguments.predict:
+        raise InputError("--write-predictions needs --predict, with the table of new rows")
     _check_censoring(arguments, given)
     design, others = given(*_DESIGN), given("freq_weights", "blocks", "subsample", "augment")
     if design and others:
@@ -147,7 +161,7 @@ def _check(arguments: argparse.Namespace) -> None:
     for formula in arguments.formulas:
         if "~" not in formula:
             raise InputError(f'the formula {formula!r} has no ~; put it in quotes: "y ~ a + b"')
-    single = given("test", "null", "plot", "plot_weights", "plot_coefficients")
+    single = given("test", "null", "plot", "plot_weights", "plot_coefficients", "predict")
     if single and len(arguments.formulas) > 1:
         raise InputError(f"{single[0]} goes with one formula")
 
@@ -159,6 +173,7 @@ def _check_censoring(arguments: argparse.Namespace, given: Callable[..., list[st
             raise InputError(f"{(cox + aft)[0]} needs --event")
         return
     others = given("offset", "weights", "controls", "marginal_effects", "differences", "ratios")
+    others += given("predict")
     others += ["--odds-ratios"] * arguments.odds_ratios + ["--rate-ratios"] * arguments.rate_ratios
     if others:
         raise InputError(f"{others[0]} cannot be combined with --event")
@@ -172,13 +187,13 @@ def _check_censoring(arguments: argparse.Namespace, given: Callable[..., list[st
         )
 
 
-def _fit(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
-    data, options = _frame(table, formula, arguments), estimation_options(arguments)
+def _fit(formula: str, data: Any, arguments: argparse.Namespace) -> Any:
+    options = estimation_options(arguments)
     for name in (*_TERMS, "link", "dispersion", "power", "subsample"):
         if getattr(arguments, name) is not None:
             options[name] = getattr(arguments, name)
     if arguments.controls:
-        options["controls"] = data[arguments.controls].to_numpy()
+        options["controls"] = data[arguments.controls]
     if any(getattr(arguments, name) for name in _DESIGN):
         plan = {name: getattr(arguments, name) for name in (*_DESIGN, "single_unit", "missing")}
         stages = options.pop("clusters", None)
@@ -210,6 +225,34 @@ def _derived(fit: Any, arguments: argparse.Namespace) -> Any:
     return fit.contrast(arguments.differences) if arguments.differences else fit
 
 
+def _predict(table: "DataFile", arguments: argparse.Namespace) -> None:
+    """Show the mean at the rows of a second table, whose columns are read as the first's were."""
+    from elinfer.cli.tables import read_table
+    from elinfer.cli.tables.writing import write_with_column
+
+    for output in filter(None, [arguments.write_predictions, arguments.table]):
+        check_output(str(output), [arguments.file, arguments.predict])
+    new, (formula,) = (
+        read_table(arguments.predict, table.options.for_another_file()),
+        arguments.formulas,
+    )
+    fit = _fit(formula, data := _frame(table, formula, arguments), arguments)
+    kinds = data.dtypes[fit._predictors]
+    numeric = [name for name, kind in kinds.items() if kind.kind == "f"]
+    codes = [name for name, kind in kinds.items() if kind.kind in "iu"]
+    text = [name for name in kinds.index if name not in numeric + codes]
+    rows = new.frame(kinds.index, numeric, text, codes, arguments.missing)
+    predictions = fit.predict(rows.dropna())
+    if lost := len(rows) - len(predictions.names):
+        message = f"{new.name}: {lost:,} of the rows have a missing value, and so no prediction"
+        warnings.warn(message, ElinferWarning, stacklevel=2)
+    test = run_test(predictions, arguments)
+    if arguments.write_predictions:
+        values = predictions.params.reindex(rows.index)
+        write_with_column(new, arguments.write_predictions, "prediction", values, text)
+    show(predictions, test, arguments)
+
+
 def _frame(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
     """Read only what the model needs, so that a flaw in another column does no harm."""
     from elinfer.data.formulas import columns_of, split_effects
@@ -228,8 +271,7 @@ def _frame(table: "DataFile", formula: str, arguments: argparse.Namespace) -> An
         response += [event] if table.has(event) else _variables(event, table)[0]
     numeric += [name for name in response if table.looks_numeric(table.column(name))]
     absorbed = columns_of(effects)
-    numeric += arguments.controls or []
-    names = [*used, *response, *numeric, *text, *absorbed]
+    names = [*used, *response, *numeric, *text, *absorbed, *(arguments.controls or ())]
     if any(map(_ALL_OTHERS.search, formulas)):
         taken = {table.column(name).name for name in names}
         names += [name for name in table.names if name not in taken]

@@ -48,6 +48,14 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write the table of estimates as .txt, .html, .md or .tex",
     )
+    add(
+        "--label",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "TEXT"),
+        help="what that table calls a parameter or a factor; may be repeated",
+    )
     add("--stars", action="store_true", help="mark small p-values in that table")
     add(
         "--show",
@@ -72,7 +80,7 @@ def side_by_side(fits: Any, arguments: argparse.Namespace) -> Any:
     if arguments.table:
         check_output(str(arguments.table), [arguments.file, getattr(arguments, "second", None)])
     options = {name: getattr(arguments, name) for name in ("params", "show", "alpha", "stars")}
-    return elinfer.table(fits, **options)
+    return elinfer.table(fits, labels=dict(arguments.label), **options)
 
 
 def run_test(fit: Any, arguments: argparse.Namespace) -> Any:
@@ -171,6 +179,8 @@ def _draw(fit: Any, test: Any, arguments: argparse.Namespace) -> list[tuple[Any,
 
 def _draw_parameters(fit: Any, arguments: argparse.Namespace) -> Any:
     names, params, alpha = list(fit.names), arguments.params, arguments.alpha
+    if getattr(arguments, "predict", None):
+        return fit.plot(alpha=alpha, ax=new_axes(), data=not arguments.zoom)
     chosen = params or (names[1:3] if names[0] == "Intercept" and len(names) > 2 else names[:2])
     if len(chosen) > 2:
         raise InputError(f"--params takes one or two names, not {len(chosen)}")

@@ -34,10 +34,11 @@ class Product(NamedTuple):
 class Encoder:
     """One side of a formula, fitted to a frame of complete rows that stands for `n_rows`."""
 
-    def __init__(self, terms: Terms, frame: Any, n_rows: int, is_absorbed: bool = False) -> None:
-        """If the intercept is absorbed, it is left out, but categories are coded as beside one."""
-        terms = ((), *filter(None, terms)) if is_absorbed else terms
+    def __init__(self, terms: Terms, frame: Any, n_rows: int, absorbed: Terms = ()) -> None:
+        """The `absorbed` terms get no columns, but categories are coded as beside them."""
         self.columns, self._factors = columns_of(terms), factors_of(terms)
+        if absorbed:
+            terms = tuple(sorted(dict.fromkeys((*absorbed, *terms)), key=len))
         self._states: dict[str, Any] = {}
         self._levels: dict[Factor, Any] = {}
         fields: dict[Factor, Any] = {}
@@ -53,7 +54,9 @@ class Encoder:
                 spanning.add(factor)
         self._spanning, self._products, width = frozenset(spanning), [], 0
         self._widths = {factor: len(fields.get(factor, [0])) for factor in self._factors}
-        for term, each in _full_rank(terms, self._spanning)[is_absorbed:]:
+        for term, each in _full_rank(terms, self._spanning):
+            if term in absorbed:
+                continue
             count = prod(self._widths[factor] - is_reduced for factor, is_reduced in each)
             self._products.append(Product(term, each, range(width, width := width + count)))
         sizes = ", ".join(f"{f.name} has {len(each):,} levels" for f, each in self._levels.items())

@@ -84,7 +84,7 @@ def table(
     params : name or list, optional
         The rows, in order; all by default. A regression's factor stands for its coefficients.
     labels : mapping, optional
-        Text to show in place of some parameters' names.
+        Text to show in place of some parameters' names. That of a factor precedes each level.
     show : {"interval", "std_err", "pvalue"}, or a list of them
         What stands below each estimate.
     alpha : float
@@ -118,9 +118,7 @@ def table(
     digits, show = check_count("digits", digits, 0, 15), [show] if isinstance(show, str) else show
     if unknown := [each for each in show if each not in _SHOWN]:
         raise InputError(f"show takes {listed(_SHOWN)}, got {unknown[0]!r}")
-    names, labels = _rows(list(named.values()), params), labels or {}
-    if unknown := [x for x in labels if all(x not in fit.names for fit in named.values())]:
-        raise InputError(f"labels: no fit has the parameter {unknown[0]!r}")
+    names, labels = _rows(list(named.values()), params), _labels(list(named.values()), labels or {})
     columns = [_cells(fit, names, show, alpha, stars, digits) for fit in named.values()]
     body = [
         ["" if line else format_value(labels.get(name, name))]
@@ -134,6 +132,7 @@ def table(
     }
     notes = [said[each] for each in show if each in said]
     notes += [", ".join(f"{'*' * k} p ≤ {p}" for k, p in enumerate(_STARS, 1)) + "."] * bool(stars)
+    notes += dict.fromkeys(filter(None, (_unknown_errors(fit, names) for fit in named.values())))
     header = ["", *map(format_value, named)]
     return SideBySide(Grid(header, body, _footer(list(named.values())), " ".join(notes)))
 
@@ -162,6 +161,22 @@ def _rows(fits: list[Fit], params: Any) -> list[Any]:
     if len(names := list(dict.fromkeys(names))) > _MOST_ROWS:
         raise TooLargeError(f"a table holds {_MOST_ROWS:,} rows, not {len(names):,}; give params")
     return names
+
+
+def _labels(fits: list[Fit], labels: Mapping[Any, Any]) -> dict[Any, Any]:
+    found: dict[Any, str] = {}
+    for key, label in labels.items():
+        levels = [pair for fit in fits for pair in (fit._levels_of(key) or {}).items()]
+        if not levels and all(key not in fit.names for fit in fits):
+            raise InputError(f"labels: no fit has the parameter or the factor {key!r}")
+        found |= {name: f"{label}: {format_value(level)}" for level, name in levels}
+    return found | dict(labels)
+
+
+def _unknown_errors(fit: Fit, names: list[Any]) -> str | None:
+    """Return why some of the rows show no error, if they do not."""
+    is_shown = any(fit.names[j] in names for j in np.flatnonzero(fit._is_blind()))
+    return "nan: the data cannot show that error; the fit's summary says why." if is_shown else None
 
 
 def _cells(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import fields
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from elinfer.arrays import Array
 from elinfer.data.sources import source_of
@@ -40,6 +40,8 @@ class RegressionFit(FormulaFit):
     family: Any = None
     #: The fit of the estimating equations. With many instruments it has a test of its own.
     _equations: Fit
+    #: Whether effects or controls, which are no parameters, give each row a level of its own.
+    _is_partialled: ClassVar[bool] = False
 
     @cached_property
     def _link(self) -> Link:
@@ -85,6 +87,14 @@ class RegressionFit(FormulaFit):
         Predictions
         """
         return predictions.predict(self, new_rows, offset, scale)
+
+    @property
+    def _predictors(self) -> list[Any]:
+        """The columns that new rows need after a formula."""
+        encoding = self._matrix.encoding
+        used = [x for each in (encoding.regressors, encoding.offset) if each for x in each.columns]
+        used += [x for each in self._matrix.effects for x in each.columns]
+        return list(dict.fromkeys(used))
 
     def marginal_effects(self, columns: Any = None, *, at: Any = None) -> Fit:
         """Return the fit of each column's effect on the mean, averaged over the rows.
@@ -185,6 +195,10 @@ class RegressionFit(FormulaFit):
     def _within(self) -> ModelMatrix:
         """Return the matrix, free of whatever the fit has partialled out."""
         return self._matrix
+
+    def _absorbs(self, values: Any) -> bool:
+        """Whether absorbed effects take all the variation of a column of the table."""
+        return False
 
     def first_stage(self) -> Any:
         """Return a data frame of the instruments' strength for each endogenous regressor.

@@ -57,7 +57,7 @@ def _with_terms(table: Dataset, terms: Any, fields: list[Field], role: str) -> t
     head, is_complete = table.head, table.fold(Complete(tuple(fields), "drop"))
     if not is_complete.any():
         raise InputError(f"{role}: no row has a value in each of the formula's columns")
-    encoder = Encoder(terms, head[is_complete], int(is_complete.sum()), is_absorbed=True)
+    encoder = Encoder(terms, head[is_complete], int(is_complete.sum()), absorbed=((),))
     values = np.full((len(head), len(encoder.names)), np.nan)
     values[is_complete] = encoder.matrix(head[is_complete])
     added = pd.DataFrame(values, head.index, encoder.names)

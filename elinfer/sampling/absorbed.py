@@ -57,6 +57,18 @@ class Absorbed:
             left -= effects[codes]
         return left
 
+    def identifies(self, codes: Sequence[Array]) -> Array:
+        """Whether the rows determine the sum of the effects at some combinations of levels.
+
+        They do if a fit to the sums of arbitrary effects gives that sum back.
+        """
+        rng = np.random.default_rng(0)
+        given = [rng.uniform(1, 2, len(size)) for size in self._sizes]
+        sums = np.sum([own[k] for own, k in zip(given, self.codes, strict=True)], axis=0)
+        found = self.coefficients(sums)
+        misses = [(a - b)[k] for a, b, k in zip(given, found, codes, strict=True)]
+        return np.abs(np.sum(misses, axis=0)) < 1e-6
+
     def is_nested(self, units: Array) -> bool:
         """Whether each level of the largest factor lies within one unit."""
         codes = self.codes[self._first]

@@ -270,3 +270,32 @@ def test_fit_absorbs_effects_and_clusters_both_ways(data, run):
     assert result["bse"] == pytest.approx(
         list(elinfer.lm("y ~ a", data, controls=data[["z1", "z2"]].to_numpy()).bse)
     )
+
+
+def test_fit_predicts_the_rows_of_another_file(data, run, capsys, tmp_path):
+    (tmp_path / "new.csv").write_text("A;arm;site;y;times\n0,5;treated;3;;2\n1,5;treated;3;?;2\n")
+    new = pd.DataFrame({"a": [0.5, 1.5], "arm": "treated", "site": 3, "times": 2})
+    line = ["fit", "data.csv", "events ~ a + arm", "--predict", "new.csv"]
+    fit = elinfer.glm("events ~ a + arm", data, "poisson", offset="log(times)")
+    result = run(*line, "--family", "poisson", "--offset", "log(times)", "--plot", "curve.svg")
+    np.testing.assert_allclose(result["conf_int"], fit.predict(new).conf_int(), rtol=1e-6)
+    assert result["names"] == [2, 3] and "interval" in (tmp_path / "curve.svg").read_text()
+    line[2] = "y ~ a | site + arm"
+    assert main([*line, "--write-predictions", "out.parquet"]) == 0
+    expected = smf.ols("y ~ a + C(site) + arm", data).fit().predict(new)
+    np.testing.assert_allclose(pd.read_parquet("out.parquet").prediction, expected)
+    assert main([*line, "--write-predictions", "new.csv"]) == 2
+    new.assign(site=[3, 77]).to_csv("new.csv", index=False)
+    assert main(line) == 2
+    assert "'site' has the level 77 in row 3" in capsys.readouterr().err
+    new.assign(a=[None, 1.5]).to_csv("new.csv", index=False)
+    assert main([*line, "--missing", "drop", "--write-predictions", "out.csv"]) == 0
+    assert "1 of the rows have a missing value" in capsys.readouterr().err
+    np.testing.assert_allclose(pd.read_csv("out.csv").prediction, [np.nan, expected[1]])
+
+
+def test_fit_labels_the_levels_of_a_factor(data, tmp_path):
+    labels = ["--label", "times", "Visits", "--label", "a", "Dose"]
+    assert main(["fit", "data.csv", "y ~ a + C(times)", *labels, *CHI2, "-o", "t.txt"]) == 0
+    rows = [line[:12].strip() for line in (tmp_path / "t.txt").read_text("utf-8").splitlines()]
+    assert rows[2:10:2] == ["Intercept", "Dose", "Visits: 2", "Visits: 3"]

@@ -37,8 +37,33 @@ def test_the_lasso_does_as_well_as_knowing_the_controls():
     assert_allclose(fit.bse["d"], oracle.bse.iloc[1], 0.2)
     assert elinfer.lm("y ~ d", DATA).test("d = 1").pvalue < 0.001 < fit.test("d = 1").pvalue
     assert_allclose(fit.fittedvalues + fit.resid, DATA.y)
-    with pytest.raises(elinfer.InputError, match="would rest on the controls"):
+    assert_allclose(fit.predict().params, fit.fittedvalues)
+    means = fit.adjusted_means("d", [DATA.d.mean()])
+    assert_allclose(means.params, DATA.y.mean())
+    with pytest.raises(elinfer.InputError, match="cannot predict new rows"):
         fit.predict(DATA)
+
+
+def test_a_category_among_the_controls_stands_for_its_dummies():
+    data = DATA.assign(a=X[:, 0], g=np.where(X[:, 1] > 0, "high", "low").astype(object))
+    data.loc[3, "g"] = None
+    fit = elinfer.lm("y ~ d", data, controls=["a", "g"], missing="drop")
+    rest = data.dropna()
+    by_hand = np.column_stack([rest.a, rest.g == "high", rest.g == "low"])
+    assert fit.n_dropped == 1
+    assert_allclose(fit.params, elinfer.lm("y ~ d", rest, controls=by_hand).params)
+    with pytest.raises(elinfer.InputError, match=r"'g.* has a missing value .*row 3"):
+        elinfer.lm("y ~ d", data, controls=["a", "g"])
+    with pytest.raises(elinfer.InputError, match="'g' is text with"):
+        elinfer.lm("y ~ d", data.assign(g=data.a.astype(str)), controls=["g"])
+
+
+def test_controls_that_absorbing_would_make_dense_are_refused(monkeypatch):
+    monkeypatch.setattr("elinfer.resources._NEGLIGIBLE_BYTES", 10**7)
+    monkeypatch.setattr("elinfer.resources._room_in_cgroups", lambda: [10**7])
+    wide = sparse.eye_array(len(DATA), 50_000, format="csr")
+    with pytest.raises(elinfer.TooLargeError, match=f"the controls needs a {len(DATA)} × 50,000"):
+        elinfer.lm("y ~ d | g", DATA.assign(g=np.arange(len(DATA)) % 5), controls=wide)
 
 
 def test_the_support_is_that_of_the_lasso_in_statsmodels():

@@ -111,9 +111,10 @@ def test_poisson_leaves_out_a_level_without_events():
     assert np.isnan(fit.effects["firm"][2])
     assert_allclose(fit.fittedvalues[rest.index], theirs.predict(), 1e-6)
     assert_allclose(fit.rate_ratios().conf_int(), np.exp(fit.conf_int()))
-    for method in (fit.predict, fit.marginal_effects, lambda: fit.adjusted_means("x", [0])):
-        with pytest.raises(elinfer.InputError, match="would rest on the absorbed effects"):
-            method()
+    for rows in (None, data):
+        assert_allclose(fit.predict(rows).params, fit.fittedvalues)
+    assert not fit.predict(data[data.firm == 2]).params.any()
+    assert "absorbed effects or" in str(fit.predict(data[data.firm == 2]).summary())
     with pytest.raises(elinfer.InputError, match=r"separation.*'none'"):
         elinfer.glm("k ~ x + none | firm", DATA.assign(none=1.0 * (DATA.k == 0)), "poisson")
 
@@ -171,6 +172,8 @@ def test_one_treated_cluster_leaves_no_error(effects, clusters):
         ends = fit.conf_int(params=["law", "x"])
     assert np.isnan([*ends.loc["law"], fit.bse["law"], fit.test("law = 0").pvalue]).all()
     assert np.isfinite(ends.loc["x"]).all()
+    for name in ("law", "x"):
+        assert ("cannot show" in str(elinfer.table(fit, params=name))) == (name == "law")
     data["law"] += (DATA.firm == 5) & (DATA.year > 2)
     assert elinfer.lm(f"y ~ law + x {effects}", data, clusters=clusters).bse["law"] > 0
 
@@ -231,3 +234,87 @@ def test_any_labels_can_be_absorbed_and_missing_ones_dropped():
 def test_refusals_name_the_cause(formula, options, message):
     with pytest.raises(elinfer.InputError, match=message):
         elinfer.glm(formula, DATA, **options)
+
+
+@pytest.mark.parametrize("term", ["I(firm < 6):C(year)", "C(year):t", "C(firm):year"])
+def test_an_interaction_has_a_base_level_where_the_effects_span_its_margin(term):
+    data = DATA.assign(t=1.0 * (DATA.firm < 6))
+    fit = elinfer.lm(f"y ~ {term} | firm + year", data, clusters="firm")
+    dummies = smf.ols(f"y ~ {term} + C(firm) + C(year)", data).exog
+    assert_allclose(fit.fittedvalues, dummies @ np.linalg.lstsq(dummies, data.y)[0])
+    assert len(fit.names) == np.linalg.matrix_rank(dummies) - (15 + 8 - 1)
+
+
+def test_an_event_study_by_interaction_is_drawn_by_year():
+    data = DATA.assign(t=1.0 * (DATA.firm < 6))
+    fit = elinfer.lm("y ~ t:C(year, Treatment(3)) | firm + year", data, clusters="firm")
+    years = [0, 1, 2, 4, 5, 6, 7]
+    by_hand = data.assign(**{f"d{k}": data.t * (data.year == k) for k in years})
+    theirs = smf.ols(f"y ~ C(firm) + C(year) + {' + '.join(f'd{k}' for k in years)}", by_hand).fit()
+    assert_allclose(fit.params, theirs.params[-7:])
+    assert fit.plot_coefficients("year").get_xlabel() == "year"
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_predictions_are_those_of_the_dummies_but_have_no_errors(family):
+    options = {"offset": "log(w)", "weights": "w"}
+    fit = elinfer.glm("k ~ x + v | firm + year", DATA, family, **options)
+    long = elinfer.glm("k ~ x + v + C(firm) + C(year)", DATA, family, **options)
+    new = pd.DataFrame({"x": [0, 2, 0, 2], "v": 1, "w": 2, "firm": [3, 3, 7, 7], "year": 5.0})
+    found = fit.predict(new)
+    assert_allclose(found.params, long.predict(new).params, 1e-7)
+    assert_allclose(fit.predict(new.iloc[1]).params, found.params[1])
+    assert_allclose(*(each.predict(new, scale="link").params for each in (fit, long)), 1e-7)
+    with pytest.warns(elinfer.ElinferWarning, match="whose errors the fit does not have"):
+        assert found.tidy().drop(columns="estimate").isna().all(axis=None)
+    assert np.isnan([found.test({0: 1}).pvalue, *found.transform(np.exp).bse]).all()
+    ax = found.plot()
+    assert (len(ax.lines), ax.get_ylabel()) == (2, "k: mean")
+    with pytest.raises(elinfer.InputError, match="'firm' has the level 99 in row 2"):
+        fit.predict(new.assign(firm=[3, 3, 99, 7]))
+    with pytest.raises(elinfer.InputError, match="no column 'year'"):
+        fit.predict(new.drop(columns="year"))
+
+
+def test_levels_that_no_rows_link_have_no_prediction():
+    data = DATA.assign(half=DATA.firm > 7, w=DATA.w * (DATA.firm != 4))
+    fit = elinfer.lm("y ~ x | firm + half:year", data, weights="w")
+    seen = data[data.firm != 4]
+    assert_allclose(fit.predict(seen).params, fit.fittedvalues[seen.index])
+    assert fit.resid[data.firm == 4].isna().all()
+    for firm, half in [(0, True), (4, False)]:
+        with pytest.raises(elinfer.InputError, match="no rows with weight link its levels"):
+            fit.predict({"x": 0, "firm": firm, "half": half, "year": 2})
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("clusters", [None, "firm", ["firm", "year"]])
+def test_averages_are_those_of_the_dummies(family, clusters):
+    data, options = DATA.assign(d=1 * (DATA.v > 0)), {"clusters": clusters, "weights": "w"}
+    short = elinfer.glm("k ~ x + d | firm + year", data, family, **options)
+    long = elinfer.glm("k ~ x + d + C(firm) + C(year)", data, family, **options)
+    for ask in (
+        lambda fit: fit.marginal_effects(["x", "d"]),
+        lambda fit: fit.adjusted_means("d"),
+        lambda fit: fit.contrast("d", kind="ratio"),
+    ):
+        ours, theirs = ask(short), ask(long)
+        assert_allclose(ours.params, theirs.params, 1e-7)
+        # Under a log link the two weigh the residuals differently, and both are consistent.
+        assert_allclose(ours.bse, theirs.bse, 1e-6 if family == "gaussian" else 0.15)
+        assert np.isfinite(ours.conf_int()).all(axis=None)
+
+
+def test_a_column_that_the_effects_absorb_has_no_effect_to_report():
+    data = DATA.assign(t=1 * (DATA.firm < 6), age=DATA.year + 2.0 * DATA.firm)
+    fit = elinfer.lm("y ~ x + x:t + I(age**2) | firm + year", data, clusters="firm")
+    effects = fit.marginal_effects()
+    assert effects.names == ["x"] and "absorb 'age', 't'" in str(effects)
+    assert_allclose(fit.marginal_effects("x", at={"t": 1}).params, fit.params[["x", "x:t"]].sum())
+    for ask in (
+        lambda: fit.marginal_effects("age"),
+        lambda: fit.contrast("t"),
+        lambda: fit.adjusted_means("x", [0], at={"t": 1}),
+    ):
+        with pytest.raises(elinfer.InputError, match="The effects absorb"):
+            ask()

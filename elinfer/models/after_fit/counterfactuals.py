@@ -11,14 +11,19 @@ from elinfer.data.columns import is_category
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError, listed
 from elinfer.inference.averages import Averages
-from elinfer.models.model_matrix import OFFSET
+from elinfer.inference.links import LOG
+from elinfer.models.model_matrix import OFFSET, RESPONSE
 
 if TYPE_CHECKING:
     from elinfer.models.regression_fit import RegressionFit
 
 
 class Counterfactuals:
-    """The rows of a fit, with the columns in `at` set to one value each."""
+    """The rows of a fit, with the columns in `at` set to one value each.
+
+    Where effects or controls are partialled out, a row starts from its own response in place of
+    its fitted mean. The response already holds them, so their errors need no estimate.
+    """
 
     def __init__(self, fit: "RegressionFit", at: Mapping[Any, Any] | None) -> None:
         import pandas as pd
@@ -37,13 +42,19 @@ class Counterfactuals:
         if self.encoder is None:
             self.table = pd.DataFrame(self.x, columns=self.names)
         #: The rows whose own mean rests on them, or on their cluster, alone.
-        self.alone = np.flatnonzero(fit._is_blind(self.x) if fit._is_blind().any() else [])
-        self._is_blind = fit._is_blind
+        has_lone = fit._is_blind().any() and not fit._is_partialled
+        self.alone = np.flatnonzero(fit._is_blind(self.x) if has_lone else [])
+        self._is_blind, self._absorbs = fit._is_blind, fit._absorbs
+        self.is_anchored = fit._is_partialled
         mass = np.ones(len(block)) if mass is None else mass
         weights = np.ones(len(block)) if (own := matrix.weights_of(block)) is None else own
         self.weights = weights / np.average(weights, weights=mass)
         self.shares = self.weights * mass / mass.sum()
         self.sampled, self.offset = self.table, block[:, OFFSET]
+        if self.is_anchored:
+            start = block[:, RESPONSE]
+            start = np.log(np.maximum(start, 1e-100)) if self.link is LOG else start
+            self.offset = start - self.x @ self.coefficients
         if at is not None and not isinstance(at, Mapping):
             raise TypeError("at must map columns to values, as in at={'age': 40}")
         for column, value in (at or {}).items():
@@ -62,6 +73,11 @@ class Counterfactuals:
             raise InputError(
                 f"the regressors use no column {column!r}; they use {listed(self.table.columns)}"
             )
+
+    def is_absorbed(self, column: Any) -> bool:
+        """Whether the effects hold the column's own part in the mean."""
+        self.check(column)
+        return self._absorbs(self.sampled[column])
 
     def levels(self, column: Any) -> tuple[Any, list[Any], Any] | None:
         """Return the name, levels and base level of a category or of a column of 0 and 1."""
@@ -141,7 +157,7 @@ class Counterfactuals:
         estimate = self.shares @ values
         if not np.isfinite(estimate):
             raise InputError(f"the {self.link.name} link gives some rows no mean at these values")
-        gradient = self.shares * slopes @ self.x
+        gradient = self.shares * slopes @ (self.x - self.observed if self.is_anchored else self.x)
         gradient[places] += direct
         reliance = gradient
         if len(self.alone):

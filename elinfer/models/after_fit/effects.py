@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 
 def marginal_effects(fit: "RegressionFit", columns: Any, at: Any) -> Fit:
     rows, parts, names, steps, rough = Counterfactuals(fit, at), [], [], [], []
-    for column in rows.columns if columns is None else _as_list(columns):
+    chosen = rows.columns if columns is None else _as_list(columns)
+    absorbed = [column for column in chosen if rows.is_absorbed(column)]
+    if absorbed and (columns is not None or absorbed == chosen):
+        raise InputError(_absorbed_note(absorbed))
+    _check_free(rows, at if rows.link is not IDENTITY else None)
+    for column in (each for each in chosen if each not in absorbed):
         if (found := rows.levels(column)) is not None:
             name, levels, base = found
             parts.append(_means(rows, column, levels).times(_against(levels, base)))
@@ -33,6 +38,7 @@ def marginal_effects(fit: "RegressionFit", columns: Any, at: Any) -> Fit:
         else:
             rough.append(column)
     notes = [f"The effects of {listed(steps)} are changes from the base level."] * bool(steps)
+    notes += [_absorbed_note(absorbed)] if absorbed else []
     if rough:
         notes.append(
             f"The mean jumps with {listed(rough)}, or is infinitely steep, and so has no average "
@@ -48,6 +54,7 @@ def marginal_effects(fit: "RegressionFit", columns: Any, at: Any) -> Fit:
 
 def adjusted_means(fit: "RegressionFit", column: Any, values: Any, at: Any) -> Fit:
     rows = Counterfactuals(fit, at)
+    _check_free(rows, [column, *(at or ())])
     values = _values(rows, column, values)[0]
     description = _described(fit, f"Adjusted means by {column}", values, at)
     return averaged(fit, _means(rows, column, values), rows.link is IDENTITY, description)
@@ -59,6 +66,9 @@ def contrast(
     if kind not in ("difference", "ratio"):
         raise InputError(f"kind must be 'difference' or 'ratio', got {kind!r}")
     rows = Counterfactuals(fit, at)
+    # In a linear difference, the absorbed part of a column in `at` cancels.
+    cancels = rows.link is IDENTITY and kind == "difference"
+    _check_free(rows, [column] if cancels else [column, *(at or ())])
     values, base = _values(rows, column, values)
     if control is not None:
         values, base = values if control in values else [control, *values], control
@@ -78,6 +88,18 @@ def contrast(
         )
     logarithms = averaged(fit, means.log().times(against), rows.link is LOG, description)
     return exponentiated(logarithms, list(range(len(names))), description)
+
+
+def _check_free(rows: Counterfactuals, columns: Any) -> None:
+    if absorbed := [column for column in columns or () if rows.is_absorbed(column)]:
+        raise InputError(_absorbed_note(absorbed))
+
+
+def _absorbed_note(columns: list[Any]) -> str:
+    return (
+        f"The effects absorb {listed(columns)}, so the fit cannot tell what changing such a column "
+        "would do; only its interactions have coefficients."
+    )
 
 
 def _as_list(values: Any) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elinfer import plots
+from elinfer.arrays import Array
 from elinfer.data.columns import as_frame, check_aligned, column_of, is_category, is_table
 from elinfer.data.sample import as_vector, check_level
 from elinfer.data.sources import source_of
@@ -82,7 +83,8 @@ class Predictions(CombinationsFit):
         curves = [(label, places[rows], bands[rows]) for label, rows in groups]
         points = self._points(x) if data and ticks is None else None
         names = x, self._description.title.removeprefix("Predicted "), by
-        return plots.curves(curves, ticks, points, names, f"{100 * (1 - alpha):g}%", ax)
+        level = None if np.isnan(bands[:, 1:]).all() else f"{100 * (1 - alpha):g}%"
+        return plots.curves(curves, ticks, points, names, level, ax)
 
     def _points(self, x: Any) -> Any:
         matrix = self._source._matrix
@@ -92,8 +94,30 @@ class Predictions(CombinationsFit):
         if not (source := source_of(matrix.sample)).is_local:
             return None
         block, table = source.whole()[0], matrix.encoding.table
+        if table is not None and x not in table:  # An absorbed factor is on the axis.
+            return None
         own = block[:, matrix.names.index(x, OFFSET + 1)] if table is None else table[x]
         return np.column_stack([np.asarray(own, dtype=float), block[:, RESPONSE]])
+
+
+class _WithoutErrors(Predictions):
+    """Predictions that hold absorbed effects, or what a learner makes of the controls."""
+
+    def _is_blind(self, rows: Array | None = None) -> Array:
+        return np.ones(self._profile.size if rows is None else len(rows), dtype=bool)
+
+    def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
+        return np.full((len(chosen), 2), np.nan)
+
+    def _pvalues(self, chosen: list[int], floor: float = 0.0) -> Array:
+        return np.full(len(chosen), np.nan)
+
+    def _blind_note(self) -> str:
+        return (
+            "These predictions hold absorbed effects or controls, whose errors the fit does not "
+            "have, so their errors, p-values and intervals are NaN. adjusted_means and contrast "
+            "have intervals, and so has a model with the factors written out, as in C(firm)."
+        )
 
 
 def _is_curve(rows: Any, x: Any) -> bool:
@@ -108,15 +132,27 @@ def _is_curve(rows: Any, x: Any) -> bool:
     return not rows[x].duplicated().any()
 
 
-def predict(fit: "RegressionFit", new_rows: Any, offset: Any, scale: str) -> Predictions:
+def as_rows(new_rows: Any) -> Any:
+    """Turn a mapping or a series of single values by column into a table of one row."""
+    import pandas as pd
+
+    is_named = isinstance(new_rows, pd.Series) and new_rows.index.inferred_type == "string"
+    is_single = isinstance(new_rows, Mapping) and not any(map(np.ndim, new_rows.values()))
+    if is_named or is_single:
+        return {column: [value] for column, value in new_rows.items()}
+    return new_rows
+
+
+def predict(
+    fit: "RegressionFit", new_rows: Any, offset: Any, scale: str, effects: Array | None = None
+) -> Predictions:
+    """`effects` holds what absorbed effects or controls add to each row's linear predictor."""
     import pandas as pd
 
     if scale not in ("response", "link"):
         raise InputError(f"scale must be 'response' or 'link', got {scale!r}")
     matrix, encoding = fit._matrix, fit._matrix.encoding
-    if isinstance(new_rows, Mapping) and all(map(np.isscalar, new_rows.values())):
-        new_rows = {column: [value] for column, value in new_rows.items()}
-    if new_rows is None:
+    if (new_rows := as_rows(new_rows)) is None:
         if not (source := source_of(matrix.sample)).is_local or matrix.call.subsample is not None:
             raise InputError("after a fit to chunks or to a subsample, predict needs new_rows")
         block, table = source.whole()[0], encoding.table
@@ -125,16 +161,19 @@ def predict(fit: "RegressionFit", new_rows: Any, offset: Any, scale: str) -> Pre
     else:
         x, table = encoding.regressors_of(new_rows), None
         if encoding.regressors is not None:
-            table = as_frame(new_rows, "new_rows")[encoding.regressors.columns]
+            factors = [x for each in matrix.effects for x in each.columns]
+            used = dict.fromkeys([*encoding.regressors.columns, *factors])
+            table = as_frame(new_rows, "new_rows")[list(used)]
         offset = encoding.offset_of(new_rows) if offset is None else offset
     if np.ndim(offset):
         check_aligned(offset, "offset", len(x), x.index)
-    offset = as_vector(offset, "offset") + np.zeros(len(x))
+    offset = as_vector(offset, "offset") + (np.zeros(len(x)) if effects is None else effects)
     link, name = fit._link if scale == "response" else IDENTITY, matrix.names[RESPONSE]
     name = name if link is fit._link else f"{fit._link.name} of {name}"
     is_labelled = encoding.has_labels or is_table(new_rows)
     return combined(
-        fit, Combinations(x.to_numpy(), offset, link), Predictions,
+        fit, Combinations(x.to_numpy(), offset, link),
+        Predictions if effects is None else _WithoutErrors,
         description=fit._description.about(f"Predicted {name}", x.index if is_labelled else None),
         _table_of_rows=x if table is None else table,
     )  # fmt: skip

@@ -21,7 +21,7 @@ from elinfer.data.reading import checked_blocks
 from elinfer.data.sample import Sample, as_matrix, missing_message
 from elinfer.errors import InputError
 from elinfer.models.calls import Call, complete_rows, margin_columns
-from elinfer.models.model_matrix.effects import effect_codes
+from elinfer.models.model_matrix.effects import Effect, absorbed_terms, effect_codes
 from elinfer.models.model_matrix.matrix import (
     INSTRUMENTS,
     OFFSET,
@@ -53,14 +53,19 @@ def matrix_from_table(
         if effects:
             raise InputError("absorbed effects need the rows in memory; pass data.compute()")
         (sample, encoders), rows = _in_chunks(sides, data, call), None
+        coded: tuple[Effect, ...] = ()
     else:
         known, call = margin_columns(call.margins), call.with_columns_of(data)
-        known, is_absorbed = known + columns_of(effects), bool(effects) or has_controls
-        sample, encoders, rows = _in_memory(sides, data, known, call, is_absorbed)
+        used = columns_of(sum(sides, ())) + known + columns_of(effects)
+        complete, sample = complete_rows(data, used, call)
+        coded = effect_codes(effects, complete)
+        encoders = _encoders(sides, complete, coded, has_controls)
+        sample = replace(sample, matrix=_matrix(encoders, complete))
+        rows = complete[encoders[REGRESSORS].columns]
     own, shift = encoders[REGRESSORS], encoders[OFFSET] if isinstance(offset, str) else None
     encoding = Encoding(own.names, True, offset is not None, own, shift, rows)
     matrix = ModelMatrix.of(sample, _names(encoders), call, encoding)
-    return matrix._replace(effects=effect_codes(effects, data, sample.kept))
+    return matrix._replace(effects=coded)
 
 
 def _parse(formula: str, instruments: Any, columns: list[Any]) -> list[Terms]:
@@ -101,17 +106,14 @@ def _matrix(encoders: list[Encoder], frame: Any) -> Array:
     return np.hstack(parts)
 
 
-def _in_memory(
-    sides: list[Terms], frame: Any, known: list[Any], call: Call, is_absorbed: bool
-) -> tuple[Sample, list[Encoder], Any]:
-    used = columns_of(sum(sides, ())) + known
-    complete, sample = complete_rows(frame, used, call)
-    encoders = [
-        Encoder(side, complete, len(complete), is_absorbed and part in (REGRESSORS, INSTRUMENTS))
-        for part, side in enumerate(sides)
+def _encoders(
+    sides: list[Terms], frame: Any, effects: tuple[Effect, ...], has_controls: bool
+) -> list[Encoder]:
+    parts = (REGRESSORS, INSTRUMENTS) if effects or has_controls else ()
+    absorbed = {part: absorbed_terms(sides[part], frame, effects) for part in parts}
+    return [
+        Encoder(side, frame, len(frame), absorbed.get(part, ())) for part, side in enumerate(sides)
     ]
-    rows = complete[encoders[REGRESSORS].columns]
-    return replace(sample, matrix=_matrix(encoders, complete)), encoders, rows
 
 
 def _in_chunks(sides: list[Terms], frame: Any, call: Call) -> tuple[Sample, list[Encoder]]:

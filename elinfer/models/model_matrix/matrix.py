@@ -44,10 +44,10 @@ class Encoding(NamedTuple):
         import pandas as pd
 
         if self.regressors is not None:
-            frame = _complete(rows, self.regressors.columns)
+            frame = complete_frame(rows, self.regressors.columns)
             return pd.DataFrame(self.regressors.matrix(frame), frame.index, self.names)
         if self.has_labels and is_table(rows):
-            rows = _complete(rows, self.names)[self.names]
+            rows = complete_frame(rows, self.names)[self.names]
         matrix, labels = as_matrix(rows, "new_rows")
         if matrix.shape[1] != len(self.names):
             raise InputError(f"new_rows needs {len(self.names)} columns, but has {matrix.shape[1]}")
@@ -61,13 +61,13 @@ class Encoding(NamedTuple):
 
     def offset_of(self, rows: Any) -> Array | float:
         if self.offset is not None:
-            return self.offset.matrix(_complete(rows, self.offset.columns))[:, 0]
+            return self.offset.matrix(complete_frame(rows, self.offset.columns))[:, 0]
         if self.has_offset:
             raise InputError("the fit's offset was given as values, so new rows need offset= too")
         return 0.0
 
 
-def _complete(rows: Any, columns: list[Any]) -> Any:
+def complete_frame(rows: Any, columns: list[Any]) -> Any:
     if is_chunked(rows):
         raise InputError("new_rows must be in memory; use compute() or map_partitions()")
     frame = as_frame(rows, "new_rows")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_chunked, is_sparse
-from elinfer.data.columns import as_frame, check_aligned, column_of
+from elinfer.data.columns import as_frame, check_aligned, column_of, is_category
 from elinfer.data.formulas import columns_of, parse_model, split_effects
 from elinfer.data.sample import absent_rows, as_matrix
 from elinfer.errors import InputError
@@ -42,7 +42,7 @@ def read_with_controls(
     if isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names):
         frame = as_frame(data, "data")
         controls = frame[[column_of(frame, name, "controls").name for name in names]]
-    values, labels = as_matrix(controls, "controls")
+    values, labels = as_matrix(_with_dummies(controls), "controls")
     has_formula = isinstance(formula, str)
     rows = as_frame(data, "data") if has_formula else as_matrix(formula, "y")[0]
     if len(rows) != values.shape[0]:
@@ -61,6 +61,29 @@ def read_with_controls(
     return matrix, values if matrix.sample.kept is None else values[matrix.sample.kept]
 
 
+def _with_dummies(controls: Any) -> Any:
+    """Give each level of a table's categories a column, for the learner to choose among."""
+    import pandas as pd
+
+    if not isinstance(controls, pd.DataFrame):
+        return controls
+    columns = [column for _, column in controls.items()]
+    if not any(map(is_category, columns)):
+        return controls
+    for k, column in enumerate(columns):
+        if not is_category(column):
+            continue
+        if (count := column.nunique()) > max(len(column) / 2, 2):
+            raise InputError(
+                f"controls: column {column.name!r} is text with {count:,} different values in "
+                f"{len(column):,} rows. If it holds numbers, convert it"
+            )
+        require_memory(len(column), count, f"the control {column.name!r}")
+        columns[k] = pd.get_dummies(column, prefix=str(column.name), prefix_sep=" = ", dtype=float)
+        columns[k].iloc[column.isna().to_numpy()] = np.nan
+    return pd.concat(columns, axis=1)
+
+
 def fit_with_controls(title: str, matrix: ModelMatrix, controls: Matrix, learner: Any) -> PanelFit:
     block = checked_block(matrix, "a model with controls")
     columns, used = block.T[: matrix.instruments.stop].copy(), model_places(matrix)
@@ -69,7 +92,7 @@ def fit_with_controls(title: str, matrix: ModelMatrix, controls: Matrix, learner
     sizes = np.array([length(each, weights) for each in columns])
     order, folds = _folds(matrix, columns[used], controls)
     if matrix.effects:
-        require_memory(len(block), controls.shape[1], "the controls, less the effects", copies=3)
+        require_memory(len(block), controls.shape[1], "absorbing effects from the controls")
         absorbed = Absorbed([each.codes for each in matrix.effects], weights)
         columns = np.array([absorbed.residuals(each) for each in columns])
         controls = _less_effects(controls, absorbed)

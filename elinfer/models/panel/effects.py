@@ -120,8 +120,7 @@ def _named(matrix: ModelMatrix) -> str:
 
 
 def effect_facts(matrix: ModelMatrix) -> dict[str, str]:
-    sizes = (f"{each.name} ({len(each.levels):,} levels)" for each in matrix.effects)
-    return {"absorbed": ", ".join(sizes)} if matrix.effects else {}
+    return {f"absorbed {each.name}": f"{len(each.levels):,} levels" for each in matrix.effects}
 
 
 def lone_notes(matrix: ModelMatrix) -> list[str]:

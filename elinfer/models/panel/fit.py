@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.errors import InputError
+from elinfer.errors import InputError, listed
 from elinfer.inference.fit import Fit
 from elinfer.inference.links import IDENTITY
+from elinfer.models.after_fit.predictions import Predictions, as_rows, predict
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix
+from elinfer.models.model_matrix.matrix import complete_frame
+from elinfer.models.panel.partialling import row_weights
 from elinfer.models.regression_fit import RegressionFit
 from elinfer.sampling.absorbed import Absorbed
 
@@ -33,46 +36,75 @@ class PanelFit(RegressionFit):
     #: With instruments: the matrix, less what the effects and controls explain.
     _partialled: ModelMatrix | None
 
+    _is_partialled: ClassVar[bool] = True
+
     def _by_row(self, is_residual: bool) -> Any:
-        sample, fitted = self._matrix.sample, self._fitted
-        values = sample.matrix[:, RESPONSE] - fitted if is_residual else fitted.copy()
-        return sample.labels.by_row(values)
+        sample, fitted = self._matrix.sample, self._fitted.copy()
+        weights = row_weights(self._matrix, sample.matrix)
+        for effect in self._matrix.effects:  # Nothing estimates a level without weight.
+            fitted[np.bincount(effect.codes, weights)[effect.codes] == 0] = np.nan
+        return sample.labels.by_row(sample.matrix[:, RESPONSE] - fitted if is_residual else fitted)
 
     def _within(self) -> ModelMatrix:
         return self._partialled or self._matrix
 
-    def _refuse(self, what: str) -> NoReturn:
-        raise InputError(
-            f"{what} would rest on the {'absorbed effects' if self._matrix.effects else 'controls'}"
-            ", whose errors this fit does not have. Use fittedvalues, params or rate_ratios; or "
-            "write those terms in the formula, as in C(firm)"
+    def _absorbs(self, values: Any) -> bool:
+        if not (effects := self._matrix.effects):
+            return False
+        if any(effect.determines(values) for effect in effects):
+            return True
+        if len(effects) == 1 or values.dtype.kind not in "fiu":
+            return False
+        # Age is the sum of an effect of the person and one of the year.
+        column, weights = (
+            values.to_numpy(float),
+            row_weights(self._matrix, self._matrix.sample.matrix),
         )
+        absorbed = self._absorbed or Absorbed([each.codes for each in effects], weights)
+        left = absorbed.residuals(column)
+        return bool(absorbed.weights @ left**2 <= 1e-14 * absorbed.weights.sum() * column.var())
 
-    def predict(self, new_rows: Any = None, **options: Any) -> NoReturn:
-        """Refuse: the level of the response is not among the parameters."""
-        self._refuse("predictions")
+    def predict(
+        self, new_rows: Any = None, *, offset: Any = None, scale: str = "response"
+    ) -> Predictions:
+        """Return the mean at some rows, as `RegressionFit` does, but with NaN for its error.
 
-    def adjusted_means(self, column: Any, values: Any = None, *, at: Any = None) -> NoReturn:
-        """Refuse: the level of the response is not among the parameters."""
-        self._refuse("adjusted means")
+        New rows need the absorbed factors too, at levels that the fit has seen.
+        """
+        if new_rows is None:
+            block = self._matrix.sample.matrix
+            with np.errstate(divide="ignore"):
+                index = self._link.linear(np.asarray(self.fittedvalues))
+            slopes = block[:, self._matrix.regressors] @ self._profile.estimate
+            return predict(self, None, offset, scale, index - slopes - block[:, OFFSET])
+        if (absorbed := self._absorbed) is None:
+            raise InputError(
+                "the learners of the controls are not kept, so this fit cannot predict new rows; "
+                "use fittedvalues, adjusted_means or contrast"
+            )
+        effects = self._matrix.effects
+        frame = complete_frame(as_rows(new_rows), [x for each in effects for x in each.columns])
+        codes = [effect.codes_of(frame) for effect in effects]
+        sums = sum(own[each] for own, each in zip(self._coefficients, codes, strict=True))
+        # A level that has weight, and yet none in a Poisson fit, has no events.
+        weights = row_weights(self._matrix, self._matrix.sample.matrix)
+        is_zero = np.zeros(len(frame), dtype=bool)
+        for effect, own, each in zip(effects, self._coefficients, codes, strict=True):
+            is_zero |= (np.isnan(own) & (np.bincount(effect.codes, weights) > 0))[each]
+        if not (is_known := is_zero | absorbed.identifies(codes)).all():
+            raise InputError(
+                f"the fit cannot predict row {frame.index[is_known.argmin()]}: no rows with weight "
+                f"link its levels of {listed(effect.name for effect in effects)}"
+            )
+        return predict(self, frame, offset, scale, np.where(is_zero, -np.inf, sums))
 
     def specification_test(self, kernel: Any = "gaussian", n_resamples: int = 1999) -> NoReturn:
         """Refuse: the residuals depend on estimates that are not among the parameters."""
-        self._refuse("a specification test")
-
-    def marginal_effects(self, columns: Any = None, *, at: Any = None) -> Fit:
-        """Return a linear model's average marginal effects, as `RegressionFit` does."""
-        if self._link is not IDENTITY:
-            self._refuse("marginal effects under a log link")
-        return super().marginal_effects(columns, at=at)
-
-    def contrast(
-        self, column: Any, values: Any = None, *, kind: str = "difference", **options: Any
-    ) -> Fit:
-        """Return a linear model's adjusted differences, as `RegressionFit` does."""
-        if self._link is not IDENTITY or kind == "ratio":
-            self._refuse("a ratio of means, or a contrast under a log link,")
-        return super().contrast(column, values, kind=kind, **options)
+        others = "absorbed effects" if self._matrix.effects else "controls"
+        raise InputError(
+            f"a specification test would rest on the {others}, whose errors this fit does not "
+            "have; write those terms in the formula, as in C(firm)"
+        )
 
     @cached_property
     def effects(self) -> dict[str, Any]:
@@ -82,11 +114,18 @@ class PanelFit(RegressionFit):
         """
         import pandas as pd
 
-        if (absorbed := self._absorbed) is None:
+        if self._absorbed is None:
             raise InputError(
                 "effects needs absorbed factors, as in 'y ~ x | firm', and no controls"
             )
-        block, index = self._matrix.sample.matrix, self._fitted
+        pairs = zip(self._matrix.effects, self._coefficients, strict=True)
+        return {each.name: pd.Series(own, each.levels).sort_index() for each, own in pairs}
+
+    @cached_property
+    def _coefficients(self) -> list[Array]:
+        """The same effects, in the order of their codes."""
+        absorbed, block, index = self._absorbed, self._matrix.sample.matrix, self._fitted
+        assert absorbed is not None
         index = index if self._link is IDENTITY else np.log(np.where(index > 0, index, 1.0))
         slopes = block[:, self._matrix.regressors] @ self._profile.estimate
         found = absorbed.coefficients(index - block[:, OFFSET] - slopes)
@@ -94,10 +133,7 @@ class PanelFit(RegressionFit):
         for values, size in zip(found[1:], sizes[1:], strict=True):
             values -= (mean := np.average(values, weights=size))
             found[0] += mean
-        return {
-            factor.name: pd.Series(np.where(size > 0, values, np.nan), factor.levels).sort_index()
-            for factor, values, size in zip(self._matrix.effects, found, sizes, strict=True)
-        }
+        return [np.where(size > 0, own, np.nan) for own, size in zip(found, sizes, strict=True)]
 
 
 def panel_fit(
