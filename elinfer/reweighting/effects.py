@@ -106,7 +106,8 @@ class TreatmentEffect(Fit):
 
     def _ratio(self, kind: str, as_odds: bool) -> Fit:
         arms = self.design._arms
-        function = partial(_ratios, *_places(arms, self._outcomes), as_odds)
+        firsts, seconds = _places(arms, self._outcomes)
+        function = partial(_ratios, firsts, seconds, as_odds)
         found = self.means.transform(function, _names(arms, self._outcomes, kind, "/"))
         assert isinstance(found, TransformedFit)
         title = f"{kind.capitalize()} among {arms.target_group}"
