@@ -216,7 +216,8 @@ def _shown(design: Any, results: dict[str, Any], arguments: argparse.Namespace) 
         for kind, each in results.items()
     ]
     if arguments.write_replicates:
-        text = scale if isinstance(scale, float) else " ".join(f"{each:.9g}" for each in scale)
+        scales = design.replicate_scale
+        text = scales if isinstance(scales, float) else " ".join(f"{x:.9g}" for x in scales)
         report = design.report()
         reports.insert(0, replace(report, facts={**report.facts, "replicate scale": text}))
     return "\n\n".join(map(repr, reports))

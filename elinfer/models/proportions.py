@@ -1,6 +1,7 @@
 """Finding the 0/1 columns of a sample, and what each is worth in independent trials."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,12 @@ from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Profile
 from elinfer.inference.proportions.profile import counts_events
-from elinfer.inference.proportions.shares import Shares, carrying_df, effective_trials
+from elinfer.inference.proportions.shares import (
+    Shares,
+    carrying_df,
+    domain_trials,
+    effective_trials,
+)
 from elinfer.inference.survey_profile import SurveyProfile
 from elinfer.sampling.design import Pooling, membership
 from elinfer.sampling.survey import Survey, SurveyRows
@@ -131,7 +137,13 @@ def shares_of_ratios(
     ones, others, rows = survey.table.fold(tally)
     is_binary = others == 0
     estimate = _exact(profile.estimate, is_binary, ones, rows)
-    return _under_survey(survey, profile, estimate, is_binary, lambda chunk: chunk[terms][1])
+    shares = _under_survey(survey, profile, estimate, is_binary, lambda chunk: chunk[terms][1])
+    if shares is None or shares.df is None or profile.domains is None:
+        return shares
+    variance = np.diagonal(profile.variance.corrected) * (shares.rarer > 0)
+    alone = domain_trials(estimate, variance, rows, shares.trials, np.minimum(shares.df, survey.df))
+    is_domain = shares.is_binary & (rows < survey.sums[0])
+    return replace(shares, trials_alone=np.where(is_domain, alone, np.nan))
 
 
 def _on_all_rows(survey: Survey, kept: Any, values: Array) -> Callable[[Chunk], Array]:

@@ -10,15 +10,14 @@ from scipy import special
 
 from elinfer.arrays import Array, to_dense
 from elinfer.data.dataset import Reader
-from elinfer.data.sample import check_level
 from elinfer.errors import InputError, TooLargeError, listed
-from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.laws import Law
 from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile, involves
 from elinfer.inference.survey_profile import SurveyProfile
-from elinfer.models.quantiles import quantile
+from elinfer.models.quantiles import as_probs, quantile
 from elinfer.models.survey_ratios import Sizes
 from elinfer.models.survey_variables import MAX_ESTIMATES, Variables
 from elinfer.resources import require_memory
@@ -72,9 +71,7 @@ def quantiles(
     survey: Survey, variables: Variables, prob: Any, options: Options
 ) -> tuple[Profile, list[Any], Sizes]:
     """Return the profile of each variable's quantiles, with their names and their sizes."""
-    probs, table = np.array([check_level(p, "prob") for p in np.ravel(prob).tolist()]), survey.table
-    if not 0 < len(probs) == len(set(probs)):
-        raise InputError("prob takes one probability, or a list of different ones")
+    probs, table = as_probs(prob), survey.table
     if table.is_tall:
         raise InputError("a quantile needs the design's rows in memory")
     if text := [each.field.label for each in variables.columns if each.margin.is_categorical]:
@@ -83,16 +80,25 @@ def quantiles(
         raise TooLargeError(f"that asks for {count:,} estimates; the limit is {MAX_ESTIMATES:,}")
     require_memory(len(table.head), count, "the quantiles' columns", copies=8)
     values, members = (to_dense(each) for each in table.fold(variables))
-    pairs = [(j, float(p)) for j in range(values.shape[1]) for p in probs]
     # A model takes anything that holds a survey as its design.
     domains = [SimpleNamespace(_survey=survey.within(partial(constant, x != 0))) for x in members.T]
-    each = [
-        quantile(values[:, j], p, design=domains[j], calibration=options.calibration)._profile
-        for j, p in pairs
-    ]
-    estimate = np.concatenate([one.estimate for one in each])
     values, members = (np.repeat(x, len(probs), axis=1) for x in (values, members))
+    weights, chances = table.fold(survey.shares), np.tile(probs, len(domains))
+    if np.any(weights < 0):
+        raise InputError("a quantile cannot take negative weights; rake, or bound them")
+    estimate = np.array([
+        np.quantile(x[own], p, method="inverted_cdf", weights=weights[own])
+        for x, own, p in zip(values.T, members.T != 0, chances, strict=True)
+    ])  # fmt: skip
     joint, simple = _woodruff(survey, values, members, estimate, options)
+    each = [
+        joint.restrict(Linear(selector([j], count)))
+        if members[:, j].sum() < 2
+        else quantile(
+            values[:, j], p, design=domains[j // len(probs)], calibration=options.calibration
+        )._profile
+        for j, p in enumerate(chances)
+    ]
     sizes = Sizes(members.sum(axis=0).astype(int), simple)
     return DomainQuantiles(each, joint, estimate), _names(variables, probs), sizes
 

@@ -183,8 +183,8 @@ def test_a_domain_without_events_has_kishs_number_of_trials(people):
     design = elinfer.survey_design(people, "w")
     fit, w = design.mean("y", by="place"), people.w[280:]
     n = w.sum() ** 2 / (w @ w)
-    upper = 1 - np.exp(-stats.f.isf(0.05, 1, n - 1) / (2 * n))
-    score = 1 / (1 + n / stats.f.isf(0.05, 1, n - 1))
+    upper = 1 - np.exp(-stats.chi2.isf(0.05, 1) / (2 * n))
+    score = 1 / (1 + n / stats.chi2.isf(0.05, 1))
     assert_allclose(fit.conf_int().loc["farm"], [0, max(upper, score)])
     assert np.isnan(fit.bse["farm"]) and fit.test({"town": 0.1}).calibration == "satterthwaite"
     answer = design.mean(np.where(people.y, "yes", "no"), by="place").conf_int().to_numpy()

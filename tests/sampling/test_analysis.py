@@ -94,6 +94,12 @@ def test_quantiles_have_woodruffs_errors(data, design):
     assert fit.test("f = m").statistic == pytest.approx(wald, rel=1e-5)
 
 
+def test_a_domain_of_one_row_has_a_quantile_without_an_error(data, design):
+    fit = design.quantile("y", by=np.where(data.index == 0, "one", "rest"))
+    assert fit.params["one"] == data.y[0] and fit.bse.isna().tolist() == [True, False]
+    assert "cannot show the error of 'one'" in fit.summary()
+
+
 def test_a_cross_table_has_rao_and_scotts_test(design):
     table = design.crosstab("sex", "age")
     assert_allclose(table.totals.loc["f"], [104.162, 111.089, 143.324, 114.676, 103.118])
@@ -114,6 +120,13 @@ def test_a_tiny_domain_gets_students_interval(data, size):
     fit = survey_design(data).mean("y", by=np.where(data.index < size, "tiny", "rest"))
     expected = stats.ttest_1samp(data.y[:size], 0).confidence_interval()
     assert_allclose(fit.conf_int().loc["tiny"], expected, rtol=0.01)
+
+
+def test_a_share_in_a_tiny_domain_is_near_clopper_and_pearsons(data):
+    fit = survey_design(data).mean(data.index % 3 == 0, by=np.where(data.index < 3, "tiny", "rest"))
+    lower, upper = fit.conf_int().loc["tiny"]
+    exact = stats.binomtest(1, 3).proportion_ci()
+    assert exact.low / 2 < lower < 0.05 and upper == pytest.approx(exact.high, abs=0.05)
 
 
 @pytest.mark.parametrize(

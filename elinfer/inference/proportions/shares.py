@@ -8,6 +8,9 @@ from scipy import special
 
 from elinfer.arrays import Array
 
+# With so many degrees of freedom, F is χ².
+_AMPLE_DF = 1e8
+
 
 @dataclass(frozen=True, eq=False)
 class Shares:
@@ -26,13 +29,20 @@ class Shares:
     most_df: float = np.inf
     #: Whether different shares come from different independent rows.
     are_separate: bool = False
+    #: For a share on its own: trials that already allow for their degrees of freedom, or NaN.
+    trials_alone: Array | None = None
 
     def take(self, chosen: Array) -> "Shares":
-        return replace(
+        alone = None if self.trials_alone is None else self.trials_alone[chosen]
+        taken = replace(
             self, estimate=self.estimate[chosen], root=self.root[:, chosen],
             is_binary=self.is_binary[chosen], is_blind=self.is_blind[chosen],
             trials=self.trials[chosen], df=None if self.df is None else self.df[chosen],
+            trials_alone=alone,
         )  # fmt: skip
+        if alone is None or len(alone) != 1 or np.isnan(alone[0]):
+            return taken
+        return replace(taken, trials=alone, df=np.full(1, _AMPLE_DF), most_df=_AMPLE_DF)
 
     @cached_property
     def is_constant(self) -> Array:
@@ -103,6 +113,16 @@ def effective_trials(estimate: Array, variance: Array, most: Array) -> Array:
     binomial = estimate * (1 - estimate)
     is_shown = (variance > 0) & (binomial > 0)
     return np.minimum(np.where(is_shown, binomial / np.where(is_shown, variance, 1), most), most)
+
+
+def domain_trials(estimate: Array, variance: Array, rows: Array, kish: Array, df: Array) -> Array:
+    """Return Korn and Graubard's effective size of a domain, which its df shrink.
+
+    They do not shrink it below the number of units, each of which is worth a trial at least.
+    """
+    trials = effective_trials(estimate, variance, np.where(variance > 0, np.inf, kish))
+    own, simple = special.stdtrit(df, 0.975), special.stdtrit(np.maximum(rows - 1, df), 0.975)
+    return np.clip(trials * (simple / own) ** 2, np.minimum(trials, df + 1), rows)
 
 
 def carrying_df(weights: Array, squares: Array) -> Array:
