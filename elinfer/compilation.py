@@ -11,7 +11,13 @@ from typing import Any
 import numba
 
 # Sums may be reordered, so that they vectorize; infinities and NaN keep their meaning.
-OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+# Nothing calls the kernels from C, and the wrappers for that take a tenth of the time to compile.
+OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+    "no_cfunc_wrapper": True,
+}
 
 _IMPORT = re.compile(r"^(?:from (\S+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 

@@ -21,7 +21,7 @@ from elinfer.errors import InputError
 _RENAMED = {"absolute": "abs", "fabs": "abs", "power": "pow", "invert": "bitwise_invert"}
 _RENAMED |= {"arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh", "arctan": "atan"}
 _ON_BOOLEANS = ("bitwise_", "logical_")
-_CONTRACTIONS = {
+_CONTRACTIONS: dict[str, Callable[..., Any]] = {
     "ij,ij->i": lambda a, b: (a * b).sum(axis=1),
     "i,ij,ij->j": lambda weights, a, b: weights @ (a * b),
 }
@@ -187,7 +187,7 @@ def _erfcx_polynomial() -> Array:
     """(1 + 2x) erfcx(x) is nearly flat in t = (x − 4)/(x + 4), as Shepherd and Laframboise saw."""
     from scipy.special import erfcx
 
-    def scaled(t: Array) -> Array:
+    def scaled(t: Any) -> Any:
         x = 4 * (1 + t) / (1 - t)
         return (1 + 2 * x) * erfcx(x)
 

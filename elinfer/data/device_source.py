@@ -55,7 +55,7 @@ class DeviceSource(Source):
             raise InputError("the weights need one value for each row")
         self.total = float(self.n_rows)
         if weights is not None:
-            (self.total,) = self.fold(lambda _, mass: (np.where(mass > 0, mass, 0).sum(),))
+            (self.total,) = self.fold(_total)
 
     def _checked(self, part: Any) -> Any:
         """Return a matrix on the device. One on the host, such as a response, is sent there."""
@@ -107,6 +107,10 @@ class DeviceSource(Source):
     def subsample(self, size: int, rng: np.random.Generator | None = None) -> Source:
         block, mass = self._rows(draw_positions(self.n_rows, size, rng or np.random.default_rng(0)))
         return InMemory(_fetched(block), None if self._weights is None else _fetched(mass))
+
+
+def _total(_: Any, mass: Any) -> tuple[float]:
+    return (np.where(mass > 0, mass, 0).sum(),)  # The check of the rows reports NaN.
 
 
 def _fetched(result: Any) -> Any:

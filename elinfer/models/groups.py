@@ -46,18 +46,19 @@ def fit_groups(
         if not rows.total:
             raise InputError(f"{label} has fewer than 2 rows")
     varies = np.array([np.ptp(rows.whole().dense, axis=0) > 0 for rows in members])
+    always_varies: Any = varies.all(axis=0)
     # Among several groups, one without spread loses only its own interval.
     is_spared = len(combine) > 1 and d == 1 and varies.any()
     # A 0/1 column that is constant in a group needs no model: its shares say all.
-    is_modelled = ~is_binary | varies.all(axis=0) | is_spared
+    is_modelled = ~is_binary | always_varies | is_spared
     matrix, model = np.kron(combine, np.eye(d)), None
     # So does a column without spread, beside others that have some.
-    is_checked = varies.all(axis=0) if varies.all(axis=0).any() else is_modelled
+    is_checked = always_varies if always_varies.any() else is_modelled
     if is_modelled.any():
         for rows, label in zip(members, labels, strict=True):
             if not is_spared:
                 _check_group(rows, label, sample.labels, is_checked)
-        equations = _equations(x, members, groups, matrix, is_modelled, varies.all(axis=0), sample)
+        equations = _equations(x, members, groups, matrix, is_modelled, always_varies, sample)
         fit = fit_equations(title, equations, sample, call, names)
         model, description = fit._profile, fit._description
     else:

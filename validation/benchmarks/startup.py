@@ -12,6 +12,7 @@ from validation.benchmarks.bench import Bench
 from validation.benchmarks.measure import Task
 
 HEAVY = ("cvxpy", "statsmodels", "nltk", "matplotlib", "scipy.stats")
+FIRST_CALL_SECONDS = 3
 DATA = "import numpy as np; x = np.random.default_rng(0).standard_normal((100, 2))"
 OUR_TEST = (
     f"{DATA}; import elinfer; print(elinfer.mean(x, calibration='chi2').test([0, 0]).statistic)"
@@ -73,6 +74,7 @@ def run(bench: Bench) -> None:
         bench.time("elinfer fit, 200×3", python("-m", "elinfer", "fit", str(path), "y ~ a + b"))
         if not bench.quick:
             bench.time("elinfer mean --plot", python(*mean, "--plot", f"{folder}/region.png"))
-            bench.time("first test after installing", with_empty_cache("-c", OUR_TEST))
+            first = with_empty_cache("-c", OUR_TEST)
+            bench.time("first test after installing", first, limit=FIRST_CALL_SECONDS)
             bench.time("first elinfer mean after installing", with_empty_cache(*mean))
             bench.note("After installing, Numba compiles each kernel once and keeps it on disk.")
