@@ -377,8 +377,8 @@ class Stages:
         is_single = (stage.sizes == 1) & (stage.fractions < 1) & (stage.earlier > 0)
         if is_single.any() and self.n_units == 1:
             raise InputError(f"a standard error needs at least 2 {self._unit}s, and there is 1")
-        is_centred = self._single_unit in ("centre", "adjust")
-        if stage is self._stages[0] and is_single.all() and not is_centred:
+        needs_others = self._single_unit in ("average", "certainty")
+        if stage is self._stages[0] and is_single.all() and needs_others:
             raise InputError(
                 f"every stratum has only one {self._unit}; merge strata, or pass "
                 "single_unit='centre'"

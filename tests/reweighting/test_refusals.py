@@ -129,5 +129,5 @@ def test_counts_in_a_long_data_frame():
 def test_several_columns_where_one_is_taken(people):
     with pytest.raises(elinfer.InputError, match="strata takes one column"):
         reweight(people, strata=["region", "t"])
-    with pytest.raises(elinfer.InputError, match="by takes one column"):
-        reweight(people).mean("age", by=["region", "t"])
+    with pytest.raises(elinfer.InputError, match="denominator takes one column"):
+        reweight(people).ratio("age", ["region", "t"])
