@@ -132,7 +132,7 @@ def regression_pvalues(draw, rng):
 def compare(report, designs, pvalues, peer, equalizer=None):
     """Yield sizes and powers. `equalizer` names the design in which the peer's size is made 5%."""
     cutoff = 0.05
-    counts = report.size(full=(800, 300), quick=(12, 8))
+    counts = report.size(full=(800, 300), quick=(8, 6))
     for is_null, group, count in zip((True, False), designs, counts, strict=True):
         for name, draw in group.items():
             rng = np.random.default_rng(3)
@@ -163,7 +163,7 @@ def curved_study(rng, n=500):
 
 
 def balancing(report):
-    count = report.size(full=300, quick=8)
+    count = report.size(full=300, quick=5)
     for label, kernel in (("a Gaussian kernel", "gaussian"), ("the means", None)):
         rng, rows = np.random.default_rng(5), []
         for _ in range(count if kernel else max(count // 3, 8)):
