@@ -48,11 +48,13 @@ class Description(NamedTuple):
     n_dropped: int = 0
     facts: Mapping[str, Any] = {}
     notes: tuple[str, ...] = ()
+    #: The regression whose coefficients' names these estimates keep, and with them its factors.
+    regression: "Fit | None" = None
 
-    def about(self, title: str, names: Any) -> "Description":
+    def about(self, title: str, names: Any, regression: "Fit | None" = None) -> "Description":
         """Describe other estimates from the same rows."""
         labels = self.labels._replace(columns=None if names is None else tuple(names))
-        return self._replace(title=title, labels=labels)
+        return self._replace(title=title, labels=labels, regression=regression)
 
 
 def describe(
@@ -578,11 +580,16 @@ class Fit(Frozen):
 
     def _term(self, name: Any) -> list[Any]:
         """Return the parameters that a name stands for, if it is not that of one of them."""
-        return []
+        if (regression := self._description.regression) is None or name in self.names:
+            return []
+        return [each for each in regression._term(name) if each in self.names]
 
     def _levels_of(self, term: Any) -> dict[Any, Any] | None:
         """Return the parameter of each level of a factor, and None for the base level."""
-        return None
+        if (regression := self._description.regression) is None or not self._term(term):
+            return None
+        levels = regression._levels_of(term) or {}
+        return {key: name for key, name in levels.items() if name in (None, *self.names)} or None
 
     @working("profile")
     def plot_profile(self, param: Any = 0, alpha: float = 0.05, ax: Any = None) -> Any:

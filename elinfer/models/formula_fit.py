@@ -69,5 +69,5 @@ class FormulaFit(Fit):
         chosen = self._chosen(params)
         if params is None and len(chosen) > 1:
             chosen = [j for j in chosen if self.names[j] != "Intercept"]
-        description = self._description.about(title, [self.names[j] for j in chosen])
+        description = self._description.about(title, [self.names[j] for j in chosen], self)
         return ratios.exponentiated(self, chosen, description)

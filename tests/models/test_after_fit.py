@@ -219,3 +219,12 @@ def test_plots_draw_the_intervals():
     assert_allclose(ax.lines[-1].get_xydata(), [[-1, 0]])
     with pytest.raises(elinfer.InputError, match="hold the others at one value"):
         LOGIT.predict(DATA[:30]).plot("x", "t")
+
+
+def test_ratios_and_effects_know_their_regressions_factors():
+    rng = np.random.default_rng(0)
+    rows = {"y": rng.random(300) < 0.4, "x": rng.normal(size=300), "g": rng.choice([*"abc"], 300)}
+    fit = elinfer.glm("y ~ x + g", rows, family="binomial")
+    for derived in (fit.odds_ratios(), fit.marginal_effects()):
+        assert list(derived.conf_int(params="g").index) == ["g[T.b]", "g[T.c]"]
+        assert "Group: c" in elinfer.table([derived], labels={"g": "Group"}).to_text()

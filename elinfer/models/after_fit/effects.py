@@ -135,7 +135,7 @@ def _against(values: list[Any], base: Any) -> Any:
 def _described(
     fit: Fit, title: str, names: Sequence[Any], at: Any, notes: Sequence[str] = ()
 ) -> Description:
-    description = fit._description.about(title, names)
+    description = fit._description.about(title, names, fit)
     fixed = {"at": ", ".join(f"{column} = {value}" for column, value in at.items())} if at else {}
     return description._replace(
         facts={**description.facts, **fixed}, notes=(*description.notes, *notes)
