@@ -9,32 +9,21 @@ import importlib
 import io
 import os
 import pkgutil
-import re
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
 
 from elinfer import __version__
 from elinfer.cli.output import say
+from elinfer.cli.parsing import Parser
 from elinfer.errors import ConvergenceError, InputError
 
 NO_ANSWER, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        # Before Python 3.14, argparse takes -1e-3 for an option.
-        self._negative_number_matcher = re.compile(r"-\.?\d")
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message} (see {self.prog} --help)")
-
-
 def build_parser() -> argparse.ArgumentParser:
     """Return the parser of every command."""
-    parser = _Parser(
+    parser = Parser(
         prog="elinfer",
         description="Generalized empirical likelihood: tests, intervals and regions that assume "
         "no distribution.",

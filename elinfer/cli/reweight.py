@@ -5,7 +5,6 @@ from typing import Any
 
 import elinfer
 from elinfer.cli import weighting
-from elinfer.cli.estimation import number
 from elinfer.cli.options import SINGLE_UNIT_RULES, TABLE_HELP, TableOptions, add_table_arguments
 from elinfer.cli.output import check_output, new_axes, print_json, save_figure
 from elinfer.cli.wording import with_own_options
@@ -21,8 +20,7 @@ A margins file has one target a row. Its values stand under total, mean, share o
 
 A row named population gives the sum of the weights, and sex*region with f*north is a cell of a
 table. A .json file holds an object with "totals", "means" and "population"."""
-_DESIGN = ("design_weights", "clusters", "strata", "fpc", "households")
-_PASSED_ON = ("single_unit", "missing", "rescale", "scale_design_weights", "max_weight")
+_DESIGN = ("design_weights", "clusters", "strata", "fpc")
 #: Each option that asks for estimates, and the design's method for them.
 _ESTIMATES = {"mean": "mean", "share": "mean", "total": "total"}
 
@@ -41,7 +39,6 @@ def add_parser(subparsers: Any) -> None:
     add = parser.add_argument_group("targets").add_argument
     add("--margins", metavar="FILE", help="the known totals, means or shares; see below")
     add("--population", type=float, metavar="N", help="the sum of the weights")
-    add("--rescale", action="store_true", help="accept percentages and rounded tables")
     add("--reference", metavar="FILE", help="a trusted sample that supplies targets")
     add("--columns", nargs="+", default=[], metavar="COLUMN", help="what to take from it")
     add("--categories", nargs="+", default=[], metavar="COLUMN", help="the same, for coded groups")
@@ -62,16 +59,13 @@ def add_parser(subparsers: Any) -> None:
         help="drop leaves a row no weight; keep weights one that lacks a margin's variable",
     )
 
-    add = weighting.add_method_arguments(parser).add_argument
-    add("--scale-design-weights", action="store_true", help="to the population, before --bounds")
-    add("--max-weight", type=number, metavar="CAP", help="a cap on the weights themselves")
-    add("--households", metavar="COLUMN", help="rows with the same label share a weight")
+    weighting.add_raking_arguments(parser)
 
     add = parser.add_argument_group("estimates").add_argument
     add("--mean", nargs="+", default=[], metavar="COLUMN", help="means, or shares of a text column")
     add("--share", nargs="+", default=[], metavar="COLUMN", help="shares of coded categories")
     add("--total", nargs="+", default=[], metavar="COLUMN", help="totals, or counts of text")
-    add("--by", metavar="COLUMN", help="estimate in each of these domains")
+    add("--by", nargs="+", metavar="COLUMN", help="estimate in each domain; several are crossed")
     weighting.add_output_arguments(parser)
     add_table_arguments(parser)
 
@@ -86,22 +80,21 @@ def _run(arguments: argparse.Namespace) -> None:
     options = options.for_another_file()
     margins = read_margins(arguments.margins, table, options) if arguments.margins else Margins()
     weighting.use_own_names(
-        arguments, table, [*_DESIGN, "by", "columns", "categories", *_ESTIMATES]
+        arguments, table, [*_DESIGN, "households", "by", "columns", "categories", *_ESTIMATES]
     )
     size = arguments.population
     if size is not None and margins.stated.setdefault("population", size) != size:
         raise InputError(f"--population differs from the population in {arguments.margins}")
     needed = [*margins.numbers, *margins.categories, *arguments.columns, *arguments.categories]
     needed *= arguments.missing != "keep"
-    needed += filter(None, (getattr(arguments, role) for role in _DESIGN))
+    needed += filter(None, (getattr(arguments, role) for role in (*_DESIGN, "households")))
     frame = _frame(table, arguments, margins.numbers, margins.categories, needed)
-    has_scale = (arguments.design_weights or arguments.fpc) and not arguments.scale_design_weights
     result = elinfer.reweight(
         frame,
         **margins.stated,
         **_reference(arguments, options, frame),
-        **weighting.method(arguments, bool(has_scale)),
-        **{name: getattr(arguments, name) for name in (*_DESIGN, *_PASSED_ON)},
+        **weighting.raking(arguments),
+        **{name: getattr(arguments, name) for name in (*_DESIGN, "single_unit", "missing")},
     )
     shown = weighting.describe(result, _estimates(result, arguments), arguments)
     if arguments.plot:
@@ -148,7 +141,7 @@ def _frame(
         raise InputError(f"the column {min(both)!r} is used both as a number and as a category")
     others = [*arguments.columns, *arguments.mean, *arguments.total]
     groups = filter(
-        None, (arguments.clusters, arguments.strata, arguments.households, arguments.by)
+        None, (arguments.clusters, arguments.strata, arguments.households, *(arguments.by or ()))
     )
     text += [name for name in groups if name not in others]
     names = [*numeric, *text, *others]

@@ -1,14 +1,16 @@
 """elinfer survey: means, shares, totals, quantiles and cross-tables under a survey's design."""
 
 import argparse
+import operator
 import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import elinfer
-from elinfer.cli.estimation import level
+from elinfer.cli import weighting
+from elinfer.cli.estimation import level, number
 from elinfer.cli.options import (
     SINGLE_UNIT_RULES,
     TABLE_HELP,
@@ -17,24 +19,20 @@ from elinfer.cli.options import (
     count,
 )
 from elinfer.cli.output import check_output, print_json
-from elinfer.errors import InputError
-from elinfer.files import atomic_path
+from elinfer.cli.wording import with_own_options
+from elinfer.errors import InputError, listed
 
 _ESTIMATES = ("mean", "share", "total", "ratio", "quantile", "crosstab")
 _PASSED_ON = ("design_weights", "strata", "clusters", "fpc", "replicate_weights")
-# The library's arguments, as its messages spell them. A quoted label is matched first, and kept.
-_ARGUMENT = re.compile(
-    r"\B'[^']*'|\b(single_unit|replicates|missing|fay|population)=(?:'(\w+)'|([\d.]*))"
-    r"|\b(design_weights|replicate_weights|replicate_scale|single_unit|fpc"
-    r"|^by|^replicates(?= must))\b"
-)
+_CONDITION = re.compile(r"(.+?)(<=|>=|!=|==?|<|>)(.*)", re.DOTALL)
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _PAGE = 40
 
 
 def add_parser(subparsers: Any) -> None:
     """Add ``elinfer survey``."""
     parser = subparsers.add_parser("survey", help="estimates from a survey", description=__doc__)
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=with_own_options(_run))
     parser.add_argument("file", metavar="FILE", help=TABLE_HELP)
     several: dict[str, Any] = {"nargs": "+", "metavar": "COLUMN"}
 
@@ -47,8 +45,13 @@ def add_parser(subparsers: Any) -> None:
     add("--probs", nargs="+", type=level, metavar="P", help="of the quantiles (default: 0.5)")
     add("--crosstab", nargs=2, metavar=("ROWS", "COLUMNS"), help="with a test of independence")
     add("--by", **several, help="estimate in each domain; several columns are crossed")
-    add("--where", nargs="+", default=[], metavar="COLUMN=VALUE", help="a subpopulation")
-    add("--missing", choices=["raise", "drop"], default="raise", help="drop is by outcome")
+    add("--where", nargs="+", default=[], metavar="CONDITION", help="such as sex=f or 'age>=18'")
+    add(
+        "--missing",
+        choices=["raise", "drop", "keep"],
+        default="raise",
+        help="drop is by outcome; keep also rakes rows that lack a margin's variable",
+    )
     add("--calibration", default="auto", metavar="NAME", help="the null distribution: f, chi2, ...")
     add("--alpha", type=level, default=0.05, help="one minus the confidence level (default: 0.05)")
     add("--json", action="store_true", help="print one JSON object")
@@ -56,11 +59,12 @@ def add_parser(subparsers: Any) -> None:
     add = parser.add_argument_group("design").add_argument
     add("--design-weights", metavar="COLUMN", help="the sampling weights")
     add("--strata", metavar="COLUMN", help="the strata of the first stage")
-    add("--clusters", **several, help="the units of each stage")
+    add("--clusters", action="append", metavar="COLUMN", help="the units; once for each stage")
     add("--fpc", **several, help="each stage's units in the population, or the share sampled")
     add("--single-unit", choices=SINGLE_UNIT_RULES, default="raise", help="in a stratum")
     add("--margins", metavar="FILE", help="first rake to these, as elinfer reweight does")
     add("--population", type=float, metavar="N", help="the sum of the raked weights")
+    weighting.add_raking_arguments(parser)
 
     add = parser.add_argument_group("replicate weights").add_argument
     add("--replicate-weights", **several, help="their columns, or a pattern such as 'rep*'")
@@ -73,7 +77,8 @@ def add_parser(subparsers: Any) -> None:
     add("--fay", type=float, default=0.0, metavar="RHO", help="Fay's factor for brr")
     add("--n-replicates", type=count, metavar="R", help="to make, for sdr and bootstrap")
     add("--rng", type=count, default=0, metavar="SEED", help="their seed (default: 0)")
-    add("--write-replicates", metavar="FILE", help="a CSV file of each row's weight and replicates")
+    add("--write-replicates", dest="output", metavar="FILE", help="the table, with all weights")
+    add("--name", metavar="COLUMN", help="of the new weight; its replicates add _rep1, _rep2, ...")
     add_table_arguments(parser)
 
 
@@ -89,79 +94,107 @@ def _run(arguments: argparse.Namespace) -> None:
     size = arguments.population
     if size is not None and margins.stated.setdefault("population", size) != size:
         raise InputError(f"--population differs from the population in {arguments.margins}")
-    frame, wanted = _frame(table, arguments, margins)
-    try:
-        design = _design(frame, arguments, margins.stated)
-        results = _estimates(design.subset(wanted) if wanted else design, arguments)
-        shown = _shown(design, results, arguments)
-    except InputError as error:
-        raise InputError(_ARGUMENT.sub(_as_option, str(error))) from None
-    if arguments.write_replicates:
-        columns = design.replicate_weights
-        columns.insert(0, "weight", design.weights)
-        with atomic_path(arguments.write_replicates) as scratch:
-            columns.to_csv(scratch, compression=None)
+    conditions = [_condition(each, table) for each in arguments.where]
+    frame = _frame(table, arguments, margins, conditions)
+    design = _design(frame, arguments, margins.stated)
+    results = _estimates(
+        design.subset(_meet(frame, conditions)) if conditions else design, arguments
+    )
+    shown = _shown(design, results, arguments)
+    if arguments.output:
+        needed = _named(arguments, *_PASSED_ON, "households")
+        needed += [*margins.numbers, *margins.categories] * (arguments.missing != "keep")
+        weighting.write_weights(
+            table, frame, design.weights, needed, arguments, design.replicate_weights
+        )
     (print_json if arguments.json else print)(shown)
-
-
-def _as_option(found: re.Match[str]) -> str:
-    if not (name := found[1] or found[4]):
-        return found[0]
-    return f"--{name.replace('_', '-')} {found[2] or found[3] or ''}".strip()
 
 
 def _check(arguments: argparse.Namespace) -> None:
     asked = [name for name in _ESTIMATES if getattr(arguments, name)]
-    if not (asked or arguments.write_replicates):
+    if not (asked or arguments.output):
         raise InputError(f"say what to estimate: --{', --'.join(_ESTIMATES)}")
-    for option, needed in {
-        "probs": "quantile", "fay": "replicates", "n_replicates": "replicates",
-        "write_replicates": "replicates", "population": "margins",
-    }.items():  # fmt: skip
+    needs = {"probs": "quantile", "fay": "replicates", "n_replicates": "replicates"}
+    needs |= dict.fromkeys(
+        ["population", "bounds", "ridge", "tolerance", *weighting.RAKING], "margins"
+    )
+    for option, needed in needs.items():
         if getattr(arguments, option) and not getattr(arguments, needed):
             raise InputError(f"--{option.replace('_', '-')} goes with --{needed}")
+    if not arguments.margins and (arguments.missing == "keep" or arguments.divergence != "et"):
+        raise InputError("--divergence and --missing keep go with --margins")
     if arguments.by and arguments.crosstab:
         raise InputError("--crosstab takes no --by; choose a domain with --where")
-    if output := arguments.write_replicates:
-        if Path(output).suffix.lower() != ".csv":
-            raise InputError(f"--write-replicates takes a .csv file, not {output}")
-        check_output(output, [arguments.file, arguments.margins])
+    if arguments.output:
+        if not (arguments.replicates or arguments.replicate_weights):
+            raise InputError("--write-replicates goes with --replicates or --replicate-weights")
+        check_output(arguments.output, [arguments.margins])
 
 
-def _frame(table: Any, arguments: argparse.Namespace, margins: Any) -> tuple[Any, dict[str, Any]]:
-    """Read the columns, under the table's own spelling. Also return the subpopulation's values."""
+class _Condition(NamedTuple):
+    column: str
+    sign: str
+    value: str
+
+
+def _condition(text: str, table: Any) -> _Condition:
+    name, sign, value = text.partition("=")
+    if not (sign and table.has(name)) or value.startswith("="):  # A name may hold < or >.
+        if not (found := _CONDITION.fullmatch(text)):
+            raise InputError(f"--where takes a condition such as sex=f or 'age>=18', got {text!r}")
+        name, sign, value = found.groups()
+    return _Condition(table.column(name).name, sign.replace("==", "="), value.strip())
+
+
+def _meet(frame: Any, conditions: list[_Condition]) -> Any:
+    """Say which rows meet every condition. Of one column's equations, any will do."""
     from elinfer.cli.tables.margins import speller
 
-    def named(*options: str) -> list[str]:
-        given = (getattr(arguments, option) or [] for option in options)
-        return [name for each in given for name in ([each] if isinstance(each, str) else each)]
+    met: dict[Any, Any] = {}
+    for place, (name, sign, text) in enumerate(conditions):
+        column = frame[name]
+        if sign in _ORDERS:
+            try:
+                met[place] = _ORDERS[sign](column, number(text))
+            except (argparse.ArgumentTypeError, ValueError):
+                raise InputError(f"--where: {sign} needs a number, got {text!r}") from None
+            continue
+        levels = {str(each): each for each in column.dropna().drop_duplicates().sort_values()}
+        if (key := speller(list(levels))(text) or text) not in levels:
+            raise InputError(f"--where: {name!r} has no {text!r}; it has {listed(levels)}")
+        if sign == "=":
+            met[name] = met.get(name, False) | (column == levels[key])
+        else:
+            met[place] = column.notna() & (column != levels[key])
+    return reduce(operator.and_, met.values()).rename(None)
 
+
+def _named(arguments: argparse.Namespace, *options: str) -> list[str]:
+    given = (getattr(arguments, option) or [] for option in options)
+    return [name for each in given for name in ([each] if isinstance(each, str) else each)]
+
+
+def _frame(
+    table: Any, arguments: argparse.Namespace, margins: Any, conditions: list[_Condition]
+) -> Any:
+    """Read the columns, under the table's own spelling."""
+    named = partial(_named, arguments)
     if patterns := arguments.replicate_weights:
         arguments.replicate_weights = [x for each in patterns for x in _matching(table, each)]
-    for option in (*_ESTIMATES, *_PASSED_ON, "by"):
-        if names := [table.column(name).name for name in named(option)]:
-            is_one = isinstance(getattr(arguments, option), str)
-            setattr(arguments, option, names[0] if is_one else names)
-    wanted: dict[str, list[str]] = {}
-    for name, sign, value in (each.partition("=") for each in arguments.where):
-        if not sign:
-            raise InputError(f"--where takes COLUMN=VALUE, got {name!r}")
-        wanted.setdefault(table.column(name).name, []).append(value)
+    weighting.use_own_names(arguments, table, [*_ESTIMATES, *_PASSED_ON, "by", "households"])
     weights = named("design_weights", "fpc", "replicate_weights")
-    numeric = [*margins.numbers, *weights, *named("ratio", "quantile")]
+    compared = [each.column for each in conditions if each.sign in _ORDERS]
+    numeric = [*margins.numbers, *weights, *named("ratio", "quantile"), *compared]
     text, outcomes = [*margins.categories, *named("share")], named("mean", "total")
     if both := set(numeric) & set(text):
         raise InputError(f"the column {min(both)!r} is used both as a number and as a category")
     if both := set(outcomes) & set(named("share")):
         raise InputError(f"give {min(both)!r} to --share alone, or to --mean and --total")
-    groups = [*named("strata", "clusters", "by", "crosstab"), *wanted]
+    groups = named("strata", "clusters", "households", "by", "crosstab")
+    groups += [each.column for each in conditions]
     factors = [name for name in groups if name not in outcomes]
     # Values may be missing outside a subpopulation, so the library decides on them.
-    frame = table.frame([*numeric, *text, *outcomes, *groups], numeric, text, factors, "drop")
-    for name, values in wanted.items():
-        levels = {str(each): each for each in frame[name].dropna().unique()}
-        wanted[name] = [levels.get(speller(list(levels))(x) or x, x) for x in values]
-    return frame, wanted
+    return table.frame([*numeric, *text, *outcomes, *groups], numeric, text, factors, "drop")
 
 
 def _matching(table: Any, pattern: str) -> list[str]:
@@ -184,12 +217,13 @@ def _design(frame: Any, arguments: argparse.Namespace, margins: dict[str, Any]) 
             arguments.replicates, arguments.fay, arguments.n_replicates, arguments.rng
         )
     if margins:
-        return elinfer.reweight(frame, **margins, **plan)
+        return elinfer.reweight(frame, **margins, **plan, **weighting.raking(arguments))
     return elinfer.survey_design(frame, **plan)
 
 
 def _estimates(design: Any, arguments: argparse.Namespace) -> dict[str, Any]:
-    shared = {name: getattr(arguments, name) for name in ("by", "calibration", "missing")}
+    missing = "raise" if arguments.missing == "raise" else "drop"
+    shared = {"by": arguments.by, "calibration": arguments.calibration, "missing": missing}
     probs = arguments.probs or [0.5]
     ways = {
         "mean": lambda names: design.mean(names, **shared),
@@ -199,13 +233,14 @@ def _estimates(design: Any, arguments: argparse.Namespace) -> dict[str, Any]:
         "quantile": lambda names: design.quantile(
             names, probs if probs[1:] else probs[0], **shared
         ),
-        "crosstab": lambda names: design.crosstab(*names, missing=arguments.missing),
+        "crosstab": lambda names: design.crosstab(*names, missing=missing),
     }
     return {kind: way(names) for kind, way in ways.items() if (names := getattr(arguments, kind))}
 
 
 def _shown(design: Any, results: dict[str, Any], arguments: argparse.Namespace) -> Any:
-    alpha, scale = arguments.alpha, design.replicate_scale if arguments.replicates else None
+    alpha = arguments.alpha
+    scale = design.replicate_scale if arguments.replicates or arguments.output else None
     if arguments.json:
         found = {kind: each.to_dict() for kind, each in results.items()}
         for kind in found.keys() - {"crosstab"}:
@@ -215,9 +250,9 @@ def _shown(design: Any, results: dict[str, Any], arguments: argparse.Namespace) 
         each.report() if kind == "crosstab" else _report(each, getattr(arguments, kind), alpha)
         for kind, each in results.items()
     ]
-    if arguments.write_replicates:
+    if arguments.output:
         scales = design.replicate_scale
-        text = scales if isinstance(scales, float) else " ".join(f"{x:.9g}" for x in scales)
+        text = " ".join(f"{x:.9g}" for x in ([scales] if isinstance(scales, float) else scales))
         report = design.report()
         reports.insert(0, replace(report, facts={**report.facts, "replicate scale": text}))
     return "\n\n".join(map(repr, reports))

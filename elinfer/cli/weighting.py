@@ -9,6 +9,8 @@ from elinfer.cli.estimation import level, number, number_or_name
 from elinfer.cli.output import figure_path, say
 from elinfer.errors import InputError
 
+RAKING = ("rescale", "scale_design_weights", "max_weight", "households")
+
 
 def add_method_arguments(parser: argparse.ArgumentParser) -> Any:
     """Add the options that choose the kind of weights, and return their group."""
@@ -20,6 +22,21 @@ def add_method_arguments(parser: argparse.ArgumentParser) -> Any:
     add("--ridge", type=_size, metavar="RHO", help="relax the targets by a ridge")
     add("--tolerance", type=_size, metavar="SD", help="let each miss by so many deviations")
     return group
+
+
+def add_raking_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options that choose the kind of weights, and those in `RAKING`."""
+    add = add_method_arguments(parser).add_argument
+    add("--rescale", action="store_true", help="accept percentages and rounded tables")
+    add("--scale-design-weights", action="store_true", help="to the population, before --bounds")
+    add("--max-weight", type=number, metavar="CAP", help="a cap on the weights themselves")
+    add("--households", metavar="COLUMN", help="rows with the same label share a weight")
+
+
+def raking(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return what `add_raking_arguments` added, as arguments of `reweight`."""
+    has_scale = (arguments.design_weights or arguments.fpc) and not arguments.scale_design_weights
+    return method(arguments, bool(has_scale)) | {name: getattr(arguments, name) for name in RAKING}
 
 
 def _size(text: str) -> float:
@@ -82,14 +99,23 @@ def describe(result: Any, fits: dict[str, Any], arguments: argparse.Namespace) -
 
 
 def write_weights(
-    table: Any, frame: Any, weights: Any, needed: Iterable[str], arguments: argparse.Namespace
+    table: Any,
+    frame: Any,
+    weights: Any,
+    needed: Iterable[str],
+    arguments: argparse.Namespace,
+    replicates: Any = None,
 ) -> None:
     """Write the table with the weights, which are empty where a needed column is."""
-    from elinfer.cli.tables import write_with_column
+    from elinfer.cli.tables.writing import write_with_columns
 
     name = arguments.name or ("calibrated_weight" if table.has("weight") else "weight")
+    columns = {name: weights} | (
+        {} if replicates is None else dict(replicates.add_prefix(f"{name}_"))
+    )
     is_dropped = frame[list(set(needed))].isna().any(axis=1).to_numpy()
     labels = [name for name in frame if frame[name].dtype.kind == "O"]
-    write_with_column(table, arguments.output, name, weights.mask(is_dropped), labels)
+    columns = {name: each.mask(is_dropped) for name, each in columns.items()}
+    write_with_columns(table, arguments.output, columns, labels)
     if not arguments.name and name != "weight":
         say("note", f"{table.name} has a column named weight, so the new one is {name}")

@@ -1,11 +1,11 @@
-"""Write a table back with one more column, changing none of its cells."""
+"""Write a table back with more columns, changing none of its cells."""
 
 import datetime
 import math
 import re
 import warnings
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -32,13 +32,21 @@ _FORMULA = r"(?s)^\s*(?:=.|[-+@].*(?:[A-Za-z]\(|\|.*!))"
 def write_with_column(
     file: DataFile, path: str, name: str, values: Any, text: Collection[str] = ()
 ) -> None:
-    """Write every row and column of a file, and `values`: one for each row, NaN for none.
+    """Write every row and column of a file, and `values`: one for each row, NaN for none."""
+    write_with_columns(file, path, {name: values}, text)
+
+
+def write_with_columns(
+    file: DataFile, path: str, columns: Mapping[str, Any], text: Collection[str] = ()
+) -> None:
+    """Write every row and column of a file, and more columns of numbers.
 
     The suffix of `path` gives the format. The columns in `text` are known to hold labels.
     """
-    added = pd.Series(np.asarray(values, dtype=float), file.cells.index, name=name)
+    numbers = {name: np.asarray(values, dtype=float) for name, values in columns.items()}
+    added = pd.DataFrame(numbers, file.cells.index)
     suffix, origin = Path(path).suffix.lower(), file.origin
-    if file.has(name):
+    for name in filter(file.has, columns):
         raise InputError(f"{file.name} already has a column {name!r}; choose another name")
     if path == "-" or suffix in {*NOT_TEXT, *COMPRESSED} - {*PARQUET, ".xlsx"}:
         raise InputError(f"cannot write {path}: name a .csv, .tsv, .parquet or .xlsx file")
@@ -53,7 +61,8 @@ def write_with_column(
         elif is_sheet and origin.path.suffix.lower() in (".xlsx", ".xlsm"):
             _save(_extended_workbook(file, added), scratch)
         else:
-            _save(_new_workbook(file, [*_typed_columns(file, text), added]), scratch)
+            own = [*_typed_columns(file, text), *(added[name] for name in added)]
+            _save(_new_workbook(file, own), scratch)
 
 
 def _typed_columns(file: DataFile, text: Collection[str] = ()) -> list[pd.Series]:
@@ -71,7 +80,7 @@ def _typed_columns(file: DataFile, text: Collection[str] = ()) -> list[pd.Series
     return columns
 
 
-def _write_parquet(file: DataFile, added: pd.Series, text: Collection[str], path: Path) -> None:
+def _write_parquet(file: DataFile, added: pd.DataFrame, text: Collection[str], path: Path) -> None:
     from pyarrow.parquet import write_table
 
     if isinstance(data := file.origin, pa.Table):
@@ -85,11 +94,13 @@ def _write_parquet(file: DataFile, added: pd.Series, text: Collection[str], path
             x.astype("string") if mixed else x for x, mixed in zip(columns, is_mixed, strict=True)
         ]
         data = pa.table(list(map(pa.array, arrays)), names=list(file.cells))
+    for name, column in added.items():
+        data = data.append_column(name, pa.array(column))
     with path.open("wb") as out:
-        write_table(data.append_column(added.name, pa.array(added)), out)
+        write_table(data, out)
 
 
-def _write_text(file: DataFile, added: pd.Series, path: Path) -> None:
+def _write_text(file: DataFile, added: pd.DataFrame, path: Path) -> None:
     separator = "\t" if path.suffix.lower() == ".tsv" else ","
     if file.separator is None:
         columns = _typed_columns(file)
@@ -102,7 +113,7 @@ def _write_text(file: DataFile, added: pd.Series, path: Path) -> None:
         # Semicolons with nothing but whole numbers come from a spreadsheet that expects commas.
         marks = file.decimal_marks or {"," if file.separator == ";" else "."}
         decimal = file.options.decimal or ("," if marks == {","} else ".")
-        added = added.map(repr).str.replace(".", decimal).where(added.notna(), "")
+        added = added.map(lambda x: repr(float(x)).replace(".", decimal)).where(added.notna(), "")
         is_renamed = path.suffix.lower() == ".csv" and ".csv" not in file.name.lower()
         if not (is_renamed if file.separator == "\t" else separator == "\t"):
             path.write_bytes(_extended_text(file, added))
@@ -112,29 +123,32 @@ def _write_text(file: DataFile, added: pd.Series, path: Path) -> None:
     table.to_csv(path, sep=separator, index=False, lineterminator="\r\n")
 
 
-def _extended_text(file: DataFile, added: pd.Series) -> bytes:
-    """Return the file's own bytes, with one more cell in the header and in each data row."""
+def _extended_text(file: DataFile, added: pd.DataFrame) -> bytes:
+    """Return the file's own bytes, with more cells in the header and in each data row."""
     lines, encoding, header, rows = file.origin
-    lines, separator, cells = lines.copy(), str(file.separator), added.to_dict()
+    lines, separator = lines.copy(), str(file.separator)
+    cells = dict(zip(added.index, added.to_numpy().tolist(), strict=True))
     last_lines = dict(zip(rows, [*(start - 1 for start in rows), len(lines)][1:], strict=True))
     counts = {line: max(len(rows[line]), 1) for line in cells}
     if header:  # The header of R's write.table is one cell short, and has to stay so.
-        cells[header] = added.name
+        cells[header] = list(added)
         counts[header] = len(rows[header]) + (len(file.columns) > len(rows[header]))
     width = max(counts.values())
-    for line, cell in cells.items():
-        if separator in cell or re.search(r'["\r\n]', cell):
-            cell = '"' + cell.replace('"', '""') + '"'
+    special = re.compile(f'["\r\n{re.escape(separator)}]')
+    for line, own in cells.items():
+        cell = separator.join(
+            '"' + each.replace('"', '""') + '"' if special.search(each) else each for each in own
+        )
         end = last_lines[line] - 1
         body = lines[end].rstrip("\r\n")
         lines[end] = body + separator * (width - counts[line] + 1) + cell + lines[end][len(body) :]
     try:
         return "".join(lines).encode(encoding)
     except UnicodeEncodeError:
-        raise InputError(f"the name {added.name!r} cannot be written in {encoding}") from None
+        raise InputError(f"the name {added.columns[0]!r} cannot be written in {encoding}") from None
 
 
-def _extended_workbook(file: DataFile, added: pd.Series) -> Any:
+def _extended_workbook(file: DataFile, added: pd.DataFrame) -> Any:
     from openpyxl import load_workbook
 
     path, title, header = file.origin
@@ -152,7 +166,8 @@ def _extended_workbook(file: DataFile, added: pd.Series) -> Any:
     sheet = book[title]
     taken = [cell.column for row in sheet.rows for cell in row if cell.value is not None]
     taken += [area.max_col for area in sheet.merged_cells if area.max_row >= (header or 1)]
-    _fill(file, sheet, max(taken) + 1, added, header, added.index)
+    for position, name in enumerate(added, max(taken) + 1):
+        _fill(file, sheet, position, added[name], header, added.index)
     return book
 
 
