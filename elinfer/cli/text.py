@@ -49,6 +49,7 @@ def _add_action(actions: Any, name: str, run: Any, summary: str) -> argparse.Arg
         help="texts that the reader finds plain: files, or folders of them",
     )
     add("--encoding", default="utf-8", help="of the text (default: utf-8)")
+    add("--unwrapped", action="store_true", help="in the text, each line break ends a sentence")
     add("--reference-encoding", default="utf-8", metavar="ENCODING", help="default: utf-8")
     add("--no-language-check", action="store_true", help="score a text that seems foreign")
     add("--json", action="store_true", help="print one JSON object")
@@ -63,7 +64,7 @@ def _read(paths: list[str], arguments: argparse.Namespace) -> list[Any]:
     """Return the texts, and last the model of the reference."""
     from elinfer.text import LanguageModel, read
 
-    texts = [read(path, arguments.encoding) for path in paths]
+    texts = [read(path, arguments.encoding, wrapped=not arguments.unwrapped) for path in paths]
     model = LanguageModel(
         arguments.reference,
         encoding=arguments.reference_encoding,

@@ -15,6 +15,9 @@ _BLOCKS = (
     "address article blockquote caption center dd details div dl dt fieldset figcaption figure "
     "form h1 h2 h3 h4 h5 h6 header hr legend li main ol p pre section summary table td th tr ul"
 )
+# What a page without <nav>, <aside> or <footer> calls them.
+_NOT_PROSE_ROLES = {"banner", "complementary", "contentinfo", "menu", "menubar", "navigation"}
+_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _HIDDEN_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 
 
@@ -33,10 +36,14 @@ def page_text(source: str, name: str) -> str:
     skipped, blocks = set(_NOT_PROSE.split()), set(_BLOCKS.split())
 
     def shows(element: etree._Element) -> bool:
-        is_hidden = "hidden" in element.attrib or _HIDDEN_STYLE.search(element.get("style", ""))
-        return element.tag not in skipped and not is_hidden
+        return element.tag not in skipped and not _is_hidden_or_menu(element)
 
-    mains = (each for each in root.iter("main") if all(map(shows, [each, *each.iterancestors()])))
+    # Left on the line, the number of a footnote would hide the end of its sentence.
+    for each in root.iter("sup", "a"):
+        if "sup" in (each.tag, each.getparent().tag) and (each.text or "").isdigit():
+            each.text = each.text.translate(_RAISED)
+    parts = (each for each in root.iter() if "main" in (each.tag, each.get("role")))
+    mains = (each for each in parts if all(map(shows, [each, *each.iterancestors()])))
     top = next(mains, root)
     pieces = []
     walk = etree.iterwalk(top, events=("start", "end"))
@@ -51,6 +58,16 @@ def page_text(source: str, name: str) -> str:
         else:
             pieces.append("\n" if element.tag == "br" else _flowed(element.text))
     return "".join(pieces)
+
+
+def _is_hidden_or_menu(element: etree._Element) -> bool:
+    return bool(
+        # "until-found" marks a folded section, which the reader can open.
+        element.get("hidden", "until-found").lower() != "until-found"
+        or (element.tag == "dialog" and "open" not in element.attrib)
+        or _HIDDEN_STYLE.search(element.get("style", ""))
+        or _NOT_PROSE_ROLES.intersection(element.get("role", "").lower().split())
+    )
 
 
 def _flowed(text: str | None) -> str:

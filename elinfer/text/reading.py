@@ -19,7 +19,7 @@ _OTHER_FORMATS = (".doc", ".docx", ".epub", ".mht", ".mhtml", ".odt", ".pdf", ".
 _PAGE_START = re.compile(r"\s*<(?:!doctype\s+html|!--|\?xml|html|head|body)", re.IGNORECASE)
 
 
-def read(path: str | os.PathLike[str], encoding: str = "utf-8") -> Text:
+def read(path: str | os.PathLike[str], encoding: str = "utf-8", *, wrapped: bool = True) -> Text:
     """Read a text file or a saved web page.
 
     A page is a file that ends in .html, .htm or .xhtml, or that starts as one does. Its markup,
@@ -30,6 +30,8 @@ def read(path: str | os.PathLike[str], encoding: str = "utf-8") -> Text:
     ----------
     path : str or path
     encoding : str
+    wrapped : bool
+        Whether a sentence may run on over a line break.
 
     Returns
     -------
@@ -65,7 +67,11 @@ def read(path: str | os.PathLike[str], encoding: str = "utf-8") -> Text:
     if len(content) >= MOST_CHARACTERS:
         raise TooLargeError(f"{name} is too long: the limit is {MOST_CHARACTERS:,} characters")
     is_page = suffix in _PAGES or _PAGE_START.match(content)
-    return Text(page_text(content, name) if is_page else content, name)
+    text = Text(page_text(content, name) if is_page else content, name, wrapped=wrapped)
+    if is_page and not text.sentences and "<script" in content.lower():
+        message = f"{name} shows no words, and its scripts are not run; copy its text into a file"
+        warnings.warn(message, ElinferWarning, stacklevel=2)
+    return text
 
 
 def as_text(source: Source) -> Text:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import regex
@@ -15,6 +16,14 @@ _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*(?:'\p{L}[\p{L}\p{M}]*)*")
 _INVISIBLE = regex.compile(r"\p{Cf}")  # Such as a soft hyphen, which does not part a word.
 _STRAIGHT_QUOTES = str.maketrans("‘’“”«»", '\'\'""""')
 _ABBREVIATIONS = {"dr", "e.g", "i.e", "mr", "mrs", "ms", "prof", "st", "vs"}
+_ADDRESS = regex.compile(r"\b(?:https?://|www\.)\S+|(?<![\w.+-])[\w.+-]++@[\w-]+(?:\.[\w-]+)+")
+_FOREIGN_STOP = regex.compile(r"(?![.?!])\p{Sentence_Terminal}")  # Such as the danda of Hindi.
+_FOOTNOTE = regex.compile(r"(?<=[.?!][\"']?)(?:\[[^\]]{1,20}\]|[⁰¹²³⁴-⁹])+")
+_SMALL_LETTER = regex.compile(r" *\p{Ll}")
+# The full stop of "U.S.", of "Jan. 3" or of "p. 12".
+_ABBREVIATED = regex.compile(r"(?<=\b\p{L}\.\p{L}\.)|(?<=\b(?:\p{Lu}\p{Ll}{1,3}|pp?)\.) +\d")
+_LIST_ITEM = regex.compile(r"^(?:[-*+•◦▪·–]|\(?(?:\d{1,2}|[a-z])[.)])[^\S\n]", regex.MULTILINE)
+_HEADING = regex.compile(r"^#{1,6} .*", regex.MULTILINE)
 _GAPS = (" ", "\n", "\n\n")
 
 
@@ -29,8 +38,8 @@ class Sentence(NamedTuple):
 class Text:
     """Plain text, split into sentences. `read` gives that of a file or a saved web page.
 
-    A blank line always ends a sentence, and a single line break is a space. Words are runs of
-    letters, so numbers and marks are not counted, and a paragraph with no word is left out.
+    A blank line always ends a sentence, and so does an item of a list or a Markdown heading.
+    Words are runs of letters, so numbers, marks, and web and mail addresses are not counted.
 
     Parameters
     ----------
@@ -38,6 +47,8 @@ class Text:
         The text itself.
     name : str
         What results and messages call it.
+    wrapped : bool
+        Whether a sentence may run on over a line break.
 
     Attributes
     ----------
@@ -53,14 +64,21 @@ class Text:
     [('dr', 'okafor', 'is', 'away'), ("she's", 'back', 'on', 'may')]
     """
 
-    def __init__(self, content: str, name: str = "the text") -> None:
+    def __init__(self, content: str, name: str = "the text", *, wrapped: bool = True) -> None:
         if not isinstance(content, str):
             raise TypeError(f"content must be a string, got {type(content).__name__}")
         if len(content) > MOST_CHARACTERS:
             raise TooLargeError(f"{name} has more than {MOST_CHARACTERS:,} characters")
         self.name = name
         paragraphs = regex.split(r"\n\n+", "\n".join(map(str.strip, content.splitlines())))
-        self.sentences = [each for paragraph in paragraphs for each in _sentences(paragraph)]
+        self.sentences: list[Sentence] = []
+        # Paragraphs such as a phone number or a price, by the position of the sentence before.
+        self._figures: dict[int, list[str]] = {}
+        for paragraph in paragraphs:
+            if found := list(_sentences(paragraph, wrapped)):
+                self.sentences += found
+            elif any(map(str.isalnum, paragraph)):
+                self._figures.setdefault(len(self.sentences) - 1, []).append(paragraph.strip())
         self.n_words = sum(len(each.words) for each in self.sentences)
 
     def __repr__(self) -> str:
@@ -78,13 +96,18 @@ class Text:
             )
 
     def extract(self, kept: Iterable[int]) -> str:
-        """Join the sentences at these positions, in their order and in their paragraphs."""
+        """Join the sentences at these positions, in their order and in their paragraphs.
+
+        A paragraph of figures alone goes with the sentence before it, or else with the first.
+        """
         chosen, breaks = set(kept), 0
         pieces: list[str] = []
         for position, sentence in enumerate(self.sentences):
             breaks = max(breaks, sentence.breaks)
             if position in chosen:
-                pieces += [_GAPS[breaks], sentence.text]
+                above = self._figures.get(-1, []) if position == 0 else []
+                below = self._figures.get(position, [])
+                pieces += [_GAPS[breaks], "\n\n".join([*above, sentence.text, *below])]
                 breaks = 0
         return "".join(pieces[1:])
 
@@ -100,17 +123,47 @@ def _splitter() -> Any:
 
 def _words(text: str) -> tuple[str, ...]:
     folded = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold()
-    return tuple(_WORD.findall(folded.translate(_STRAIGHT_QUOTES)))
+    return tuple(_WORD.findall(_ADDRESS.sub(" ", folded).translate(_STRAIGHT_QUOTES)))
 
 
-def _sentences(paragraph: str) -> Iterator[Sentence]:
+def _typed(text: str) -> str:
+    """Respell a text, character for character, with the spaces and marks that Punkt knows."""
+    typed = _FOREIGN_STOP.sub("!", regex.sub(r"\s", " ", text.translate(_STRAIGHT_QUOTES)))
+    # Like a closing bracket, a footnote's mark belongs to the sentence before it.
+    return _FOOTNOTE.sub(lambda mark: ")" * len(mark[0]), typed)
+
+
+def _marked_stops(text: str) -> Iterator[int]:
+    """Yield Punkt's ends of sentences, but for those that would leave a fragment."""
+    typed, has_capital = _typed(text), False
+    for start, stop in _splitter().span_tokenize(typed):
+        has_capital = has_capital or any(map(str.isupper, typed[start:stop]))
+        # In a text without capitals, a small letter after the stop shows nothing.
+        goes_on = has_capital and _SMALL_LETTER.match(typed, stop)
+        if not (goes_on or _ABBREVIATED.match(typed, stop)):
+            has_capital = False
+            yield stop
+
+
+def _line_stops(paragraph: str, wrapped: bool) -> list[int]:
+    """Return the line breaks that end a sentence."""
+    if not wrapped:
+        return [each.start() for each in regex.finditer("\n", paragraph)]
+    # One such line alone may be a dash or a number that was wrapped to the start of a line.
+    items = [max(each.start() - 1, 0) for each in _LIST_ITEM.finditer(paragraph)]
+    headings = [each.end() for each in _HEADING.finditer(paragraph)]
+    return sorted(headings + items * (len(items) > 1))
+
+
+def _sentences(paragraph: str, wrapped: bool) -> Iterator[Sentence]:
     """Split a paragraph. A piece with no word, such as the "2." of a list, joins a neighbour."""
-    # Punkt would not end a sentence at a full stop that a no-break space follows.
-    typed = regex.sub(r"[^\S\n]", " ", paragraph.translate(_STRAIGHT_QUOTES))
-    stops = [b for a, b in _splitter().span_tokenize(typed) if _WORD.search(typed, a, b)]
+    ends = [0]
+    for start, stop in pairwise([0, *_line_stops(paragraph, wrapped), len(paragraph)]):
+        ends += [*(start + each for each in _marked_stops(paragraph[start:stop])), stop]
+    stops = [stop for start, stop in pairwise(ends) if _words(paragraph[start:stop])]
     if not stops:
         return
-    for start, stop in zip([0, *stops[:-1]], [*stops[:-1], len(paragraph)], strict=True):
+    for start, stop in pairwise([0, *stops[:-1], len(paragraph)]):
         piece = paragraph[start:stop]
         breaks = int(piece.startswith("\n")) if start else 2
         yield Sentence(" ".join(piece.split()), _words(piece), breaks)

@@ -218,3 +218,47 @@ def test_shortening_writes_over_no_input_and_no_page(output):
     before = Path(output).read_text()
     assert main(["text", "shorten", "revised.txt", "-r", "plain", "-o", output]) == 2
     assert Path(output).read_text() == before
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        ["The U.S. Senate pays approx. ten dollars.", "It meets at 5 p.m. on Jan. 3.", "Come."],
+        ["“Why?” he asked.", "See No. 4 on p. 12 for more.", "We shut.", "20 people left."],
+        ["we shut.", "you may go."],
+        ["It is off.[1][2]", "He said “go.”³", "Call us."],
+        ["पानी बंद है।", "हमें फोन करें।"],
+        ["هل الماء مقطوع؟", "اتصل بنا."],
+    ],
+)
+def test_no_sentence_is_cut_into_fragments_or_run_into_the_next(expected):
+    assert sentences(Text(" ".join(expected))) == expected
+
+
+def test_lists_and_headings_keep_their_lines(model, capsys):
+    lines = ["# Your visit", "Bring these:", "- a card", "• the form", "1. Pay", "2. Go home"]
+    assert sentences(Text("\n".join(lines))) == lines
+    assert sentences(Text("We shut\n- for good.")) == ["We shut - for good."]
+    content = "Your water\nIt will be off. Call us.\nYour bill\nYou have to pay.\n"
+    Path("a.txt").write_text(content)
+    assert main(["text", "shorten", "a.txt", "-r", "plain", "--share", "1", "--unwrapped"]) == 0
+    assert capsys.readouterr().out == content
+
+
+def test_figures_and_addresses_are_kept_but_not_counted(model):
+    content = "2031\n\nCall us on:\n\n555 0100\n\nWrite to a.b@example.org now.\n\nwww.example.org"
+    text = Text(content)
+    assert [each.words for each in text.sentences] == [("call", "us", "on"), ("write", "to", "now")]
+    assert shorten(text, model, 1).text == content
+    assert text.extract([1]) == content.partition("0100\n\n")[2]
+
+
+def test_a_page_with_roles_folds_and_footnotes():
+    Path("a.html").write_text(
+        '<p>no<div role="main"><div role="navigation">no</div><dialog>no</dialog>'
+        '<div hidden="until-found">It is off.<sup><a href="#n">12</a></sup> Call us.</div></div>'
+    )
+    assert sentences(read("a.html")) == ["It is off.¹²", "Call us."]
+    Path("a.html").write_text("<main></main><script>write('We are open.')</script>")
+    with pytest.warns(ElinferWarning, match="scripts are not run"):
+        assert not read("a.html").sentences
