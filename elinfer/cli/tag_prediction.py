@@ -32,7 +32,12 @@ def predict(arguments: argparse.Namespace) -> None:
         check_output(arguments.output, [arguments.model, arguments.text])
     check_splitting(arguments, arguments.format)
     tagger = Tagger.load(arguments.model)
-    column = arguments.column or tagger.column
+    column = (arguments.column or tagger.column).lower()
+    if "feats" in (column, tagger.column) and column != tagger.column:
+        raise InputError(
+            f"{arguments.model} predicts {tagger.column}, which cannot fill the column {column}; "
+            f"train a model with --column {column}"
+        )
     if arguments.raw:
         document, format = None, _output_format(arguments, None)
         text = read_raw(arguments.text, arguments.encoding)
@@ -108,11 +113,21 @@ def _with_kept_tags(document: Any, tagger: Any, arguments: argparse.Namespace) -
         _warn(f"the model lacks the tags {listed(foreign)}: they are kept, but guide no other")
     elif len(tags) == n_words > 0 and not arguments.retag:
         _warn(f"every word of {name} has a tag, so all are replaced; --retag says that you mean it")
+    if document.format == "text" and _looks_raw(sentences, tagger):
+        _warn(f"{name} has marks attached to its words; if it is running text, pass --raw")
     if is_kept and not arguments.quiet:
         say("kept", f"the tags of {len(tags):,} of {n_words:,} words; --retag would replace them")
     for sentence in sentences:
         sentence[:] = [(word, tag if is_kept and tag != BLANK else None) for word, tag in sentence]
     return sentences
+
+
+def _looks_raw(sentences: list[Any], tagger: Any) -> bool:
+    """Return whether most stops and commas are on the ends of words that the model lacks."""
+    words = (word for sentence in sentences[:_SENTENCES_A_STEP] for word, _ in sentence)
+    marked = [word for word in words if word.endswith((".", ",", "?", "!"))]
+    attached = [word for word in marked if any(map(str.isalpha, word))]
+    return bool(2 * (~tagger.knows(attached)).sum() > len(marked))
 
 
 def _warn(message: str) -> None:

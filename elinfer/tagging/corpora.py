@@ -22,6 +22,8 @@ _BYTE_ORDER_MARK = "\ufeff"
 # Editors of right-to-left scripts put these invisible marks beside Latin tags.
 _DIRECTION_MARKS = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 _EMPTY_ELEMENT = "-NONE-"
+_NOT_PLAIN = (".doc", ".docx", ".htm", ".html", ".mhtml", ".odt", ".pdf", ".rtf", ".xhtml")
+_CONLLU_WORD = re.compile(r"^1(?:\t[^\t\n]+){9}$", re.MULTILINE)
 
 
 def read_corpus(
@@ -244,9 +246,15 @@ class Document:
 
 def read_raw(path: Any, encoding: str) -> str:
     """Return running text, with its own line endings."""
-    if is_nltk(path) or _is_named_conllu(path):
-        raise InputError(f"{path} is a corpus, and not running text: its words are already split")
-    return _decode(path, encoding)
+    if os.fspath(path).lower().endswith(_NOT_PLAIN):
+        raise InputError(
+            f"{path} is not plain text, and its markup would be tagged; save it as .txt"
+        )
+    if not (is_nltk(path) or _is_named_conllu(path)):
+        text = _decode(path, encoding)
+        if not _CONLLU_WORD.search(text):
+            return text
+    raise InputError(f"{path} is a corpus, and not running text: its words are already split")
 
 
 def _is_named_conllu(path: Any) -> bool:
@@ -256,13 +264,17 @@ def _is_named_conllu(path: Any) -> bool:
 def _decode(path: Any, encoding: str) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"source must be a path or an NLTK corpus, got {type(path).__name__}")
+    problem = f"{path} is not {encoding} text; give its encoding, such as cp1252 or utf-16"
     try:
         with open(path, encoding=encoding, newline="") as file:
-            return file.read()
+            content = file.read()
     except UnicodeError as error:
-        raise InputError(f"{path} is not {encoding} text; give its encoding ({error})") from None
+        raise InputError(f"{problem} ({error})") from None
     except LookupError:
         raise InputError(f"the encoding {encoding!r} is unknown") from None
+    if "\0" in content:
+        raise InputError(f"{problem} (it holds a null byte)")
+    return content
 
 
 def _pieces(word: str) -> list[str]:

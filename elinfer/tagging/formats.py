@@ -17,6 +17,7 @@ _CONLLU_START = re.compile(r"[0-9]+([-.][0-9]+)?(\t[^\t]*){4}|[0-9]+( +\S+){9}$"
 _CSV_LINE = re.compile(r'("[^"]*"|[^\s,;]*)[,;] ?\S*|".*"\t".*"')
 _HEADER = re.compile(r"(word|token|form)s?\t(tag|pos|upos|xpos|label|pos.tag)s?", re.IGNORECASE)
 _SAMPLE_LINES = 500
+_TITLE_LINES = 5
 
 
 class Word(NamedTuple):
@@ -167,9 +168,19 @@ def separator_of(lines: Sequence[str], format: str) -> str:
     return "\t" if sum("\t" in line for line in sample) >= spaced else " "
 
 
+def _header_line(lines: Sequence[str], separator: str) -> int:
+    """Return the line of a header that has only a title above it, or else 0."""
+    for number, line in enumerate(lines[:_TITLE_LINES]):
+        cells = [cell for each in line.split(separator) if (cell := each.strip('" '))]
+        if len(cells) > 1:
+            return number if _HEADER.fullmatch("\t".join(cells)) else 0
+    return 0
+
+
 def _two_columns(lines: Sequence[str], format: str) -> Iterator[Word | None]:
     separator, is_first = separator_of(lines, format), True
-    for number, line in enumerate(lines):
+    start = _header_line(lines, separator)
+    for number, line in enumerate(lines[start:], start):
         if format == "csv":
             fields = _csv_fields(line, separator, number)
         else:

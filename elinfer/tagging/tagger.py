@@ -237,9 +237,13 @@ class Tagger(TaggerI):
     def _annotate(
         self, sentences: Sequence[TaggedSentence], is_raw: bool = False
     ) -> tuple[list[Sentence], list[Prediction]]:
-        """Fill in the tags that are None. Raw text may have other quotes than the corpus."""
+        """Fill in the tags that are None. Running text may have other quotes than the corpus."""
         written, words = list(map(tokens_of, sentences)), untag(sentences)
-        read = familiar_words(written, self.knows) if is_raw else words
+        read = words
+        # CoNLL-U that was made from raw text must be read as that text was.
+        if is_raw or self._written or self._learned:
+            familiar = familiar_words(written, self.knows)
+            read = [respelled or own for respelled, own in zip(familiar, words, strict=True)]
         answers = self._predict(read, (tag for sentence in sentences for _, tag in sentence))
         answers = [each._replace(words=own) for each, own in zip(answers, words, strict=True)]
         tagged = [

@@ -1,4 +1,4 @@
-"""Quotes and brackets, which a text and a corpus often write in different ways."""
+"""Quotes, brackets and invisible marks, in which a text and a corpus often differ."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,7 +7,10 @@ from elinfer.tagging.sentences import Token
 
 _STRAIGHT = str.maketrans("‘’“”„\u2010\u2011", '\'\'"""--')
 _BRACKETS = {"(": "-LRB-", ")": "-RRB-", "{": "-LCB-", "}": "-RCB-"}
-_MARKS = frozenset("'‘’\"“”„\u2010\u2011(){}")
+# Soft hyphens, spaces of no width and direction marks. Not the joiners, which some scripts spell.
+_INVISIBLE = "\xad\u200b\u200e\u200f\u2060"
+_VISIBLE = str.maketrans("", "", _INVISIBLE)
+_MARKS = frozenset("'‘’\"“”„\u2010\u2011(){}" + _INVISIBLE)
 
 
 def straightened(words: Sequence[str]) -> list[str]:
@@ -31,8 +34,10 @@ def familiar_words(
 
     def familiar(word: str, is_opening: bool) -> str:
         if (word, is_opening) not in chosen:
-            spellings = _spellings(word, is_opening)
-            chosen[word, is_opening] = spellings[knows(spellings).argmax()]
+            visible = word.translate(_VISIBLE) or word
+            spellings = [word, *_spellings(visible, is_opening)]
+            known = knows(spellings)
+            chosen[word, is_opening] = spellings[known.argmax()] if known.any() else visible
         return chosen[word, is_opening]
 
     def is_opening(tokens: Sequence[Token], i: int) -> bool:

@@ -66,6 +66,8 @@ def write_corpus(
     >>> read_corpus("song.conllu")
     [[('we', 'PRON'), ('sing', 'VERB')]]
     """
+    if not format and Path(path).suffix.lower() == ".json":
+        raise InputError(f"cannot write {path}: only `elinfer tag predict` writes JSON")
     format = format.lower() if format else format_of(path) or "word/tag"
     content = render(as_partly_tagged(sentences), format, column)
     with atomic_path(path) as scratch:

@@ -107,6 +107,8 @@ def test_bad_input_exits_with_one_line(tag):
         "predict model empty.txt --raw -o new": "no words",
         "predict model test.conllu --raw": "not running text",
         "predict model text.txt --raw --format csv": "--raw reads running text",
+        "predict model page.html --raw": "save it as .txt",
+        "predict model test.conllu --column feats": "cannot fill the column feats",
         "predict model text.txt --unwrapped": "needs --raw",
         "predict model text.txt --confidences": "no place for confidences",
         "predict model text.txt --json -o new.conllu": "does not go with",
@@ -220,3 +222,14 @@ def test_raw_text_becomes_conllu_and_then_gets_its_features(tag):
 
 def test_folds_take_no_model(tag):
     assert "leave out the model" in tag("evaluate model test.conllu --folds 2", 2).err
+
+
+def test_running_text_and_split_text_are_not_mistaken_for_each_other(tag):
+    Path("story.txt").write_text(" ".join(map(toy.as_text, TEST)), encoding="utf-8")
+    assert "pass --raw" in tag("predict model story.txt").err
+    assert not tag("predict model story.txt --split-punctuation").err
+    assert not tag("predict model text.txt").err
+    Path("test.conllu").rename("treebank.txt")
+    assert "not running text" in tag("predict model treebank.txt --raw", 2).err
+    Path("story.txt").write_text("ta dun.", encoding="utf-16-le")
+    assert "utf-16" in tag("predict model story.txt --raw", 2).err

@@ -190,3 +190,11 @@ def test_conllu_that_lost_its_tabs_is_not_plain_text(tmp_path):
         read_text(path)
     path.write_text("1 we sing in the morning and in the night\n")
     assert len(read_text(path)[0]) == 10
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("title", ["Field notes|\n|\n", "sep=|\n"])
+def test_a_title_above_the_header_is_no_word(tmp_path, separator, title):
+    path = tmp_path / "sheet.csv"
+    path.write_text(f"{title}Word|Tag\nwe|PRON\nsing|VERB\n!|PUNCT\n".replace("|", separator))
+    assert read_corpus(path) == [[("we", "PRON"), ("sing", "VERB"), ("!", "PUNCT")]]

@@ -158,6 +158,19 @@ def test_quotes_are_tagged_as_the_corpus_spells_them():
     assert tagged == [[('"', "OPEN"), ("ta", "NOUN"), ('"', "CLOSE"), ("(", "(")]]
 
 
+def test_typography_changes_no_tag_in_raw_text_or_in_its_conllu(tmp_path):
+    tags = {"ta'": "OF", "ta": "NOUN", "tab": "VERB", "tabs": "NOUN", ".": "STOP"}
+    corpus = [written(word + "~", ".") for word in tags] + [written("ta", "ta", "ta'", "tab")]
+    for sentence in corpus:
+        sentence[:] = [(word, tags[word]) for word, _ in sentence]
+    tagger = Tagger().fit(corpus * 5)
+    write_corpus([written("ta’", "t\xadab~", ".")], tmp_path / "story.conllu")
+    (story,) = read_corpus(tmp_path / "story.conllu")
+    story[:] = [(word, None) for word, _ in story]
+    assert tagger.complete([story]) == [[("ta’", "OF"), ("t\xadab", "VERB"), (".", "STOP")]]
+    assert tagger.tag_text("ta’ t\xadab")[0] == [("ta’", "OF"), ("t\xadab", "VERB")]
+
+
 def test_a_sentence_that_was_edited_forgets_its_text(writer):
     (sentence,) = writer.tag_text("ta bakat.")
     del sentence[0]
@@ -189,6 +202,7 @@ def test_running_text_is_not_measured_without_text_or_training(writer):
     ("word", "name", "message"),
     [
         ("=1+1", "a.csv", "formula"),
+        ("a", "a.json", "writes JSON"),
         ("a b", "a.txt", "cannot be written"),
         ("a\tb", "a.conllu", "cannot be written"),
     ],
