@@ -69,8 +69,9 @@ def read(path: str | os.PathLike[str], encoding: str = "utf-8", *, wrapped: bool
     is_page = suffix in _PAGES or _PAGE_START.match(content)
     text = Text(page_text(content, name) if is_page else content, name, wrapped=wrapped)
     if is_page and not text.sentences and "<script" in content.lower():
-        message = f"{name} shows no words, and its scripts are not run; copy its text into a file"
-        warnings.warn(message, ElinferWarning, stacklevel=2)
+        raise InputError(
+            f"{name} is empty without its scripts, which are not run; copy its text into a file"
+        )
     return text
 
 

@@ -158,17 +158,16 @@ def test_quotes_are_tagged_as_the_corpus_spells_them():
     assert tagged == [[('"', "OPEN"), ("ta", "NOUN"), ('"', "CLOSE"), ("(", "(")]]
 
 
-def test_typography_changes_no_tag_in_raw_text_or_in_its_conllu(tmp_path):
-    tags = {"ta'": "OF", "ta": "NOUN", "tab": "VERB", "tabs": "NOUN", ".": "STOP"}
-    corpus = [written(word + "~", ".") for word in tags] + [written("ta", "ta", "ta'", "tab")]
-    for sentence in corpus:
-        sentence[:] = [(word, tags[word]) for word, _ in sentence]
+@pytest.mark.parametrize(("word", "tag"), [("’", "QUOTE"), ("a\xadb", "VERB")])
+def test_typography_changes_no_tag_in_raw_text_or_in_its_conllu(tmp_path, word, tag):
+    tags = {"'": "QUOTE", "ab": "VERB"} | dict.fromkeys([*"!+…§", "a\xadcb", "a\xaddb"], "X")
+    corpus = [Sentence([pair], [Token(pair[0], pair[:1], "")]) for pair in tags.items()]
     tagger = Tagger().fit(corpus * 5)
-    write_corpus([written("ta’", "t\xadab~", ".")], tmp_path / "story.conllu")
+    write_corpus(tagger.tag_text(word), tmp_path / "story.conllu")
     (story,) = read_corpus(tmp_path / "story.conllu")
-    story[:] = [(word, None) for word, _ in story]
-    assert tagger.complete([story]) == [[("ta’", "OF"), ("t\xadab", "VERB"), (".", "STOP")]]
-    assert tagger.tag_text("ta’ t\xadab")[0] == [("ta’", "OF"), ("t\xadab", "VERB")]
+    assert story == [(word, tag)] != tagger.tag([word])
+    story[0] = (word, None)
+    assert tagger.complete([story]) == [[(word, tag)]]
 
 
 def test_a_sentence_that_was_edited_forgets_its_text(writer):

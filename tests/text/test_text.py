@@ -260,5 +260,5 @@ def test_a_page_with_roles_folds_and_footnotes():
     )
     assert sentences(read("a.html")) == ["It is off.¹²", "Call us."]
     Path("a.html").write_text("<main></main><script>write('We are open.')</script>")
-    with pytest.warns(ElinferWarning, match="scripts are not run"):
-        assert not read("a.html").sentences
+    with pytest.raises(InputError, match="empty without its scripts"):
+        read("a.html")
