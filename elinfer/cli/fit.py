@@ -74,6 +74,7 @@ def add_parser(subparsers: Any) -> None:
 
     add = parser.add_argument_group("censored times, with --event").add_argument
     add("--aft", action="store_true", default=None, help="fit accelerated failure times instead")
+    add("--horizon", type=number, metavar="TIME", help="for --aft: later times count as this one")
     add("--baselines", nargs="+", metavar="COLUMN", help="Cox's strata, each with its own hazard")
     add("--entry", metavar="TERM", help="the time after which each row was at risk")
 
@@ -167,7 +168,7 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _check_censoring(arguments: argparse.Namespace, given: Callable[..., list[str]]) -> None:
-    cox, aft = given("baselines", "entry", "hazard_ratios"), given("aft", "time_ratios")
+    cox, aft = given("baselines", "entry", "hazard_ratios"), given("aft", "time_ratios", "horizon")
     if not arguments.event:
         if cox or aft:
             raise InputError(f"{(cox + aft)[0]} needs --event")
@@ -177,8 +178,8 @@ def _check_censoring(arguments: argparse.Namespace, given: Callable[..., list[st
     others += ["--odds-ratios"] * arguments.odds_ratios + ["--rate-ratios"] * arguments.rate_ratios
     if others:
         raise InputError(f"{others[0]} cannot be combined with --event")
-    if arguments.time_ratios and not arguments.aft:
-        raise InputError("--time-ratios needs --aft")
+    if aft and not arguments.aft:
+        raise InputError(f"{aft[0]} needs --aft")
     if cox and aft:
         raise InputError(f"{cox[0]} is for Cox's model, and cannot be combined with --aft")
     if given(*_DESIGN) == ["--strata"]:
@@ -201,7 +202,7 @@ def _fit(formula: str, data: Any, arguments: argparse.Namespace) -> Any:
     elif len(arguments.clusters or ()) == 1:
         options["clusters"] = arguments.clusters[0]
     if arguments.aft:
-        return elinfer.aft(formula, data, arguments.event, **options)
+        return elinfer.aft(formula, data, arguments.event, horizon=arguments.horizon, **options)
     if arguments.event:
         return elinfer.cox(formula, data, arguments.event, strata=arguments.baselines, **options)
     if arguments.instruments is not None:

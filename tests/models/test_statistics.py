@@ -222,8 +222,18 @@ def test_values_that_no_weights_give_are_rejected_or_unknown():
     test = elinfer.functional(variance, X[:15], gradient=lambda x, w: (x - w @ x) ** 2).test(-1)
     assert test.status is elinfer.Status.NO_FEASIBLE_POINT_FOUND
     assert np.isnan(test.statistic) and test.lower_bound > 20
+
+
+def test_a_perfect_area_is_bounded_by_its_independent_pairs():
+    exact = elinfer.mean(np.ones(len(Z))).conf_int()
+    np.testing.assert_allclose(elinfer.auc(X + 10, Z).conf_int(), exact)
+    np.testing.assert_allclose(elinfer.auc(Z, X + 10).conf_int(), 1 - exact[:, ::-1])
+    both = elinfer.auc(np.c_[X + 10, X], np.c_[Z, Z])
+    np.testing.assert_allclose(both.conf_int()[1:], elinfer.auc(X, Z).conf_int(), 1e-6)
+    gain = both.pairwise()
+    assert -1 < gain.lower[0] < gain.estimate[0] < gain.upper[0] < 0.1
     with pytest.warns(elinfer.ElinferWarning, match="cannot show"):
-        assert np.isnan(elinfer.auc(X + 10, Z).conf_int()).all()
+        assert np.isnan(elinfer.auc(np.ones(9), np.ones(7)).conf_int()).all()
 
 
 @pytest.mark.parametrize(

@@ -45,3 +45,10 @@ class Functional(ABC):
     def leverage(self, weights: Array, value: Array) -> Array | None:
         """Return the share of each row's influence that fitting hides; None for that of a mean."""
         return None
+
+    def trials(self, mass: Array) -> tuple[Array, Array] | None:
+        """For values between 0 and a bound: how many independent trials each is worth at either.
+
+        Also return a label for each, which values of the same rows share.
+        """
+        return None

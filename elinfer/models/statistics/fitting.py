@@ -9,6 +9,7 @@ from elinfer.arrays import Array, to_dense
 from elinfer.data.sample import Labels, Sample
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.functional.base import Functional
+from elinfer.inference.functional.edges import with_edges
 from elinfer.inference.functional.profile import Fitted, FunctionalProfile
 from elinfer.inference.functional.weighting import Weighting
 from elinfer.inference.survey_profile import under_design
@@ -42,6 +43,6 @@ def fit_functional(
     fitted = Fitted.of(Weighting(functional, mass, design), keys)
     if check is not None:
         check(fitted)
-    profile = under_design(FunctionalProfile(fitted, call.options), design)
+    profile = under_design(with_edges(FunctionalProfile(fitted, call.options)), design)
     labels = Labels(None if names is None else tuple(names), sample.labels.index)
     return Fit(profile, describe(title, sample, float(mass.sum()), design, labels))

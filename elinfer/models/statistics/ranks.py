@@ -64,6 +64,11 @@ class Areas(Functional):
             [np.where(self.is_first, r.below(weights - first), -r.below(first)) for r in self.ranks]
         )
 
+    def trials(self, mass: Array) -> tuple[Array, Array]:
+        # Only pairs that share no row are independent. All the others may merely repeat them.
+        pairs, count = min(mass @ self.is_first, mass @ ~self.is_first), len(self.ranks)
+        return np.full(count, pairs), np.zeros(count)
+
 
 class TrimmedMean(Functional):
     """The mean of the quantile function between a share and one minus that share."""

@@ -216,7 +216,7 @@ def cox(
     {'age': 1.056}
     """
     call = checked_call(options, "cox")
-    rows, matrix = read_formula(formula, data, event, entry, strata, call, is_time=True)
+    rows, matrix, _ = read_formula(formula, data, event, entry, strata, call, is_time=True)
     matrix.whitening(matrix.regressors, "regressors")
     x, names = rows.sample.matrix[:, matrix.regressors][:, 1:], matrix.encoding.names[1:]
     root = np.sqrt(rows.mass / rows.mass.sum())

@@ -14,7 +14,7 @@ from elinfer.inference.results import Frozen
 from elinfer.models.calls import Keywords
 from elinfer.models.survival import drawing
 from elinfer.models.survival.band import SurvivalBand, band_of
-from elinfer.models.survival.fits import ProbabilityFit, QuantileFit, SurvivalFit, described
+from elinfer.models.survival.fits import QuantileFit, SurvivalFit, described
 from elinfer.models.survival.product_limit import Curves
 from elinfer.models.survival.quantiles import Quantile, QuantilesProfile
 from elinfer.models.survival.reading import checked_call, read_columns
@@ -70,8 +70,8 @@ class SurvivalCurve(Frozen):
         if np.ndim(time):
             title, suffixes = "Survival", [f" at {each:g}" for each in times]
             names = [f"{name}{suffix}" for name in names for suffix in suffixes]
-        fit = curves.probabilities(title, places, names)
-        return self._as(ProbabilityFit, fit, _suffixes=suffixes, _times=times)
+        fit = curves.probabilities(title, places, names, curves.trials(times))
+        return self._as(fit, _suffixes=suffixes)
 
     def restricted_mean(self, horizon: float) -> SurvivalFit:
         """Return the fit of the mean time without an event, up to a horizon within follow-up."""
@@ -79,7 +79,7 @@ class SurvivalCurve(Frozen):
             raise InputError(f"the horizon must be positive, got {end:g}")
         self._curves.check_followed(end, "the horizon")
         names = self._curves.names or ["mean"]
-        return self._as(SurvivalFit, self._curves.areas(f"Restricted mean to {end:g}", end, names))
+        return self._as(self._curves.areas(f"Restricted mean to {end:g}", end, names))
 
     def quantile(self, prob: float = 0.5) -> SurvivalFit:
         """Return the fit of the first time by which a share `prob` has had the event.
@@ -101,9 +101,9 @@ class SurvivalCurve(Frozen):
         profile = QuantilesProfile.of(quantiles, fit._profile)
         return QuantileFit(profile, description, _curves=curves)
 
-    def _as(self, kind: type[Any], fit: Fit, **own: Any) -> Any:
+    def _as(self, fit: Fit, **own: Any) -> SurvivalFit:
         description = described(fit, self._curves.rows, notes=self._notes)
-        return kind(fit._profile, description, _curves=self._curves, **own)
+        return SurvivalFit(fit._profile, description, _curves=self._curves, **own)
 
     @staticmethod
     def _checked(times: Any) -> Array:

@@ -12,17 +12,13 @@ from elinfer.inference import contrasts
 from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.functional.base import Functional
-from elinfer.inference.laws import chi2_pvalue
-from elinfer.inference.profile import Evaluation
-from elinfer.inference.results import Test
 from elinfer.inference.transformed import TransformedFit
 from elinfer.models.formula_fit import FormulaFit
 from elinfer.models.model_matrix import ModelMatrix
 from elinfer.models.statistics.fitting import fit_functional
-from elinfer.models.survival.product_limit import Curves, Group
+from elinfer.models.survival.product_limit import Curves
 from elinfer.models.survival.quantiles import QuantilesProfile
 from elinfer.models.survival.reading import FollowUp
-from elinfer.program.status import Status
 
 
 @dataclass(eq=False)
@@ -99,51 +95,8 @@ class Compared(TransformedFit):
     def _blind_note(self) -> str:
         names = listed(self.names[j] for j in np.flatnonzero(self._is_blind()))
         return (
-            f"The data cannot show the error of {names}: a group has no events by then, or no "
-            "survivors. Its error, p-value and interval are NaN."
-        )
-
-
-class ProbabilityFit(SurvivalFit):
-    """A curve at 1 or 0 shows no error, but its rows still bound it on the other side."""
-
-    _times: Array
-
-    def _edge(self, row: Array) -> tuple[Group, Array] | None:
-        """Return the group and the time of a single parameter that is at an edge."""
-        if not self._curves.is_closed or np.count_nonzero(row) != 1 or row.sum() != 1:
-            return None
-        number, place = divmod(j := int(row.argmax()), len(self._times))
-        return (self._curves.groups[number], self._times[[place]]) if self._is_blind()[j] else None
-
-    def _checked_intervals(self, rows: Array, alpha: float) -> Array:
-        ends = super()._checked_intervals(rows, alpha)
-        for k, row in enumerate(rows):
-            if edge := self._edge(row):
-                ends[k] = edge[0].intervals(edge[1], alpha)[0]
-        return ends
-
-    def _checked_test(self, lhs: Array | None, value: Array) -> Test:
-        if len(value) > 1 or not (edge := self._edge(np.ones(1) if lhs is None else lhs[0])):
-            return super()._checked_test(lhs, value)
-        (group, time), share = edge, float(value[0])
-        if step := int(group.step_at(time)[0]):
-            statistic, name = group.statistic(step, share), "chi2"
-            pvalue = chi2_pvalue(statistic, 1)
-        else:
-            count, name = group.followed(time)[0], "exact"
-            statistic = -2 * count * np.log(share) if 0 < share <= 1 else np.inf
-            pvalue = min(2 * float(np.exp(-statistic / 2)), 1.0)
-        evaluation = Evaluation(statistic + 0.0, Status.OPTIMAL, 1)
-        return Test(pvalue=pvalue, calibration=name, notes=self._notes(), _evaluation=evaluation)
-
-    def _blind_note(self) -> str:
-        if not self._curves.is_closed:
-            return super()._blind_note()
-        names = listed(self.names[j] for j in np.flatnonzero(self._is_blind()))
-        return (
-            f"There are no events by then, or no survivors, for {names}. Such an estimate has an "
-            "interval, but no standard error, and cannot be compared with another."
+            f"The data cannot show the error of {names}: a group's rows do not differ by then, as "
+            "when none has had the event. Its error, p-value and interval are NaN."
         )
 
 

@@ -10,6 +10,7 @@ from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.fit import Fit
 from elinfer.inference.functional.base import Functional
+from elinfer.inference.proportions.exact import Count
 from elinfer.models.statistics.fitting import fit_functional
 from elinfer.models.survival import hazards
 from elinfer.models.survival.reading import FollowUp
@@ -17,12 +18,16 @@ from elinfer.models.survival.risk_sets import RiskSets
 from elinfer.program.divergences import EL
 from elinfer.resources import require_memory
 
+Trials = tuple[Array, Array] | None
+
 
 class SumsOfSurvival(Functional):
     """Linear functions of the curves, with one row of coefficients for each slot."""
 
-    def __init__(self, sets: RiskSets, coefficients: Array, groups: Array) -> None:
-        self.sets, self.coefficients = sets, coefficients
+    def __init__(
+        self, sets: RiskSets, coefficients: Array, groups: Array, trials: Trials = None
+    ) -> None:
+        self.sets, self.coefficients, self._trials = sets, coefficients, trials
         self.samples = groups if groups.any() else None
         self.bounds = (0.0, coefficients.sum(axis=0))
 
@@ -35,6 +40,9 @@ class SumsOfSurvival(Functional):
     def projected_gradient(self, weights: Array, value: Array, rows: Array) -> Array:
         steps = self.sets.product_limit(weights)
         return self.sets.log_gradient(steps, steps.survival[:, None] * (self.coefficients @ rows.T))
+
+    def trials(self, mass: Array) -> Trials:
+        return self._trials
 
 
 class Group:
@@ -62,10 +70,16 @@ class Group:
         entered = self.count_before(self.entry, np.maximum(times, np.nextafter(0, 1)))
         return entered - self.count_before(self.time, times)
 
-    def followed(self, times: Any) -> Array:
-        """Count those who were seen from the first entry up to each of some times."""
-        is_early = self.entry == self.entry.min()
-        return self.counts @ is_early - self.count_before(self.time, times, of=is_early)
+    def trials(self, times: Array) -> Array:
+        """Return how many uncensored rows a survival of 1 or 0 at each of some times is worth.
+
+        At 1, they are those who were seen from the first entry up to the time. At 0, they are as
+        many as would have left the last risk set without any censoring.
+        """
+        is_early, last = self.entry == self.entry.min(), int(self.survival.argmin())
+        followed = self.counts @ is_early - self.count_before(self.time, times, of=is_early)
+        emptied = np.floor(self.at_risk[last] / self.survival[max(last - 1, 0)] * (1 + 1e-9))
+        return np.where(self.survival[self.step_at(times)] == 0, emptied, followed)
 
     def statistic(self, step: int, value: float) -> float:
         """Return the closed-form statistic for survival on a step after the origin."""
@@ -81,11 +95,13 @@ class Group:
         return np.column_stack([hazards.limits(*own, critical, side) for side in (-1.0, 1.0)])
 
     def intervals(self, times: Array, alpha: float) -> Array:
-        """Return closed-form limits. Before the first event they are Clopper and Pearson's."""
+        """Return closed-form limits or, where the curve is at 1 or 0, those of a proportion."""
         ends = np.vstack([np.ones(2), self.limits(float(special.chdtri(1, alpha)))])
         ends = ends[steps := self.step_at(times)]
-        if (is_early := steps == 0).any():
-            ends[is_early, 0] = (alpha / 2) ** (1 / self.followed(times[is_early]).clip(1e-300))
+        if len(edges := np.flatnonzero((steps == 0) | (self.survival[steps] == 0))):
+            for row, count in zip(edges, self.trials(times[edges]), strict=True):
+                lower = Count(round(count), round(count)).lower_end(alpha)
+                ends[row] = (0.0, 1 - lower) if steps[row] else (lower, 1.0)
         return ends
 
 
@@ -117,12 +133,19 @@ class Curves:
                     "unknown from there on"
                 )
 
-    def probabilities(self, title: str, places: Sequence[tuple[int, Any]], names: Any) -> Fit:
+    def trials(self, times: Array) -> Trials:
+        """Return those of each group at each time, and the groups' numbers."""
+        counts = np.concatenate([group.trials(times) for group in self.groups])
+        return counts, np.repeat(np.arange(len(self.groups)), len(times))
+
+    def probabilities(
+        self, title: str, places: Sequence[tuple[int, Any]], names: Any, trials: Trials = None
+    ) -> Fit:
         """Fit survival on some steps, each given by its group's number and its own."""
         coefficients = self._zeros(len(places))
         for column, (number, step) in enumerate(places):
             coefficients[self.groups[number].slots.start + step, column] = 1.0
-        return self._fit(title, coefficients, names, "chi2" if self.is_plain else None)
+        return self._fit(title, coefficients, names, "chi2" if self.is_plain else None, trials)
 
     def areas(self, title: str, horizon: float, names: Any) -> Fit:
         coefficients = self._zeros(len(self.groups))
@@ -130,15 +153,19 @@ class Curves:
             coefficients[group.slots, column] = np.diff(
                 group.times.clip(max=horizon), append=horizon
             )
-        return self._fit(title, coefficients, names, None)
+        # An area is at its bound if nobody has had the event just before the horizon.
+        trials = self.trials(np.array([np.nextafter(horizon, 0)]))
+        return self._fit(title, coefficients, names, None, trials)
 
     def _zeros(self, count: int) -> Array:
         require_memory(len(self.rows.time), count, "the curves' influence values", copies=6)
         return np.zeros((len(self.sets.times), count))
 
-    def _fit(self, title: str, coefficients: Array, names: Any, calibration: str | None) -> Fit:
+    def _fit(
+        self, title: str, coefficients: Array, names: Any, calibration: str | None, trials: Trials
+    ) -> Fit:
         rows, call = self.rows, self.rows.call
         if calibration:
             call = call._replace(options=call.options._replace(calibration=calibration))
-        functional = SumsOfSurvival(self.sets, coefficients, rows.strata)
+        functional = SumsOfSurvival(self.sets, coefficients, rows.strata, trials)
         return fit_functional(title, functional, rows.sample, call, names)

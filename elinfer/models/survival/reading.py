@@ -1,5 +1,6 @@
 """Times, events and entries, checked: as columns of their own, or beside a formula."""
 
+import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,6 +18,11 @@ from elinfer.models.model_matrix import Encoding, ModelMatrix
 from elinfer.models.survival.risk_sets import RiskSets
 
 MOST_GROUPS = 100
+_FOR_R = {
+    "Surv": "the time alone before the ~, and pass event='died', and any start as entry='start'",
+    "strata": "strata='site' among the arguments of cox",
+    "cluster": "clusters='family' among the arguments",
+}
 
 
 class FollowUp(NamedTuple):
@@ -62,7 +68,7 @@ def checked_call(options: Any, what: str) -> Call:
 def _check_events(event: Array, labels: Labels) -> None:
     if (is_odd := (event != 0) & (event != 1)).any():
         found, row = np.unique(event), int(is_odd.argmax())
-        advice = "Say which value is the event, as in status == 2, or I(status == 2) by a formula"
+        advice = "Say which value is the event, as in status == 2, or in quotes 'I(status == 2)'"
         if set(found) <= {1, 2}:
             advice = f"R's survival package codes censored as 1 and an event as 2. {advice}"
         raise InputError(
@@ -139,12 +145,34 @@ def read_columns(
     return rows, names
 
 
+class Response(NamedTuple):
+    """A regression's response, as an increasing function of the time."""
+
+    encoder: Encoder
+    #: The columns that it is made from. If there are several, the response is itself the time.
+    columns: Any
+
+    def at(self, time: float) -> float:
+        if self.columns.shape[1] > 1:
+            return time
+        return float(self.encoder.matrix(self.columns.iloc[:1] * 0 + time)[0, 0])
+
+    def time_of(self, value: float) -> float:
+        """Return the time of a row with this response."""
+        if self.columns.shape[1] > 1:
+            return value
+        row = np.abs(self.encoder.matrix(self.columns)[:, 0] - value).argmin()
+        return float(self.columns.iloc[row, 0])
+
+
 def read_formula(
     formula: Any, data: Any, event: Any, entry: Any, strata: Any, call: Call, is_time: bool
-) -> tuple[FollowUp, ModelMatrix]:
+) -> tuple[FollowUp, ModelMatrix, Response]:
     """Read a regression. Unless `is_time`, the response may be any increasing function of it."""
     if not isinstance(formula, str):
         raise TypeError("give a formula such as 'time ~ age + sex', and a table")
+    if found := re.search(r"(?<![\w.`])(Surv|strata|cluster)\(", formula):
+        raise InputError(f"a formula has no {found[1]}(); write {_FOR_R[found[1]]}")
     if split_effects(formula)[1]:
         raise InputError(
             "nothing is absorbed after a bar here; in cox, name such factors as strata"
@@ -195,4 +223,5 @@ def read_formula(
         raise InputError("the model has no regressors; for a curve alone, use elinfer.survival")
     names, columns = [*left.names, "event", "entry", "strata", *right.names], slice(4, None)
     encoding = Encoding(right.names, True, False, right)
-    return rows, ModelMatrix(rows.sample, call, names, columns, columns, encoding)
+    matrix = ModelMatrix(rows.sample, call, names, columns, columns, encoding)
+    return rows, matrix, Response(left, complete[columns_of(response)])

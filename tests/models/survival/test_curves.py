@@ -146,15 +146,44 @@ def test_counts_and_order_do_not_matter_and_results_can_be_pickled():
 def test_a_curve_at_one_or_zero_is_bounded_on_its_other_side():
     flat = elinfer.survival(np.arange(1, 21), np.zeros(20))
     fit = flat.at(10.5)
-    exact = stats.binomtest(10, 10).proportion_ci()
-    np.testing.assert_allclose(fit.conf_int(), [exact])
-    assert fit.test(exact.low).pvalue == pytest.approx(0.05)
+    exact = elinfer.mean([1] * 10).conf_int()
+    np.testing.assert_allclose(fit.conf_int(), exact)
+    np.testing.assert_allclose(flat.table([10.5])[["lower", "upper"]], exact)
+    np.testing.assert_allclose(flat.restricted_mean(10.5).conf_int(), 10.5 * exact)
+    assert fit.test(exact[0, 0] - 1e-9).pvalue <= 0.05 < fit.test(exact[0, 0] + 1e-6).pvalue
     assert np.isnan(fit.bse.iloc[0]) and "no events" in flat.summary()
     assert flat.quantile().conf_int().to_numpy().tolist() == [[0, np.inf]]
-    gone = elinfer.survival(np.arange(1, 21), np.ones(20)).at(99)
-    np.testing.assert_allclose(gone.conf_int(), [[0, 1 - np.exp(-CRITICAL / 40)]])
-    mixed = elinfer.survival(TIME, EVENT & (GROUP == "a"), GROUP).at(20).difference()
-    assert np.isnan(mixed.pvalues.iloc[0]) and "no events" in mixed.summary()
+    gone, exact = elinfer.survival(np.arange(1, 21), np.ones(20)), elinfer.mean([0] * 20).conf_int()
+    np.testing.assert_allclose(gone.at(99).conf_int(), exact)
+    np.testing.assert_allclose(gone.table()[["lower", "upper"]][-1:], exact)
+    clustered = elinfer.survival(TIME, EVENT & (GROUP == "a"), GROUP, clusters=np.arange(N) // 3)
+    assert np.isnan(clustered.at(20).difference().pvalues.iloc[0])
+
+
+@pytest.mark.parametrize("events", [0, 1, 5, 50])
+def test_without_censoring_a_group_without_events_compares_as_a_proportion(events):
+    died = np.r_[np.arange(50) < events, np.zeros(40, bool)]
+    curve = elinfer.survival(np.where(died, 1, 9), died, ["b"] * 50 + ["a"] * 40)
+    fit, shares = curve.at(5), elinfer.two_sample(1 - died[:50], 1 - died[50:])
+    np.testing.assert_allclose(fit.difference().conf_int(), shares.conf_int(), atol=1e-7)
+    assert fit.difference().pvalues.iloc[0] == pytest.approx(shares.pvalues[0])
+    ours = fit.transform(lambda alive: (1 - alive["b"]) / (1 - alive["a"]))
+    theirs = shares.means.transform(lambda alive: (1 - alive["x"]) / (1 - alive["y"]))
+    np.testing.assert_allclose(ours.conf_int(), theirs.conf_int(), 1e-5)
+    if events < 50:  # Rows that all end at one time show no error of their mean.
+        lower, upper = curve.restricted_mean(5).difference().conf_int().iloc[0]
+        assert lower < -4 * events / 50 < upper
+
+
+def test_a_group_without_events_leaves_the_others_alone_and_counts_once():
+    is_a = GROUP == "a"
+    curve, alone = (
+        elinfer.survival(TIME, EVENT & is_a, GROUP),
+        elinfer.survival(TIME[is_a], EVENT[is_a]),
+    )
+    np.testing.assert_allclose(curve.at(20).conf_int(params="a"), alone.at(20).conf_int(), 1e-6)
+    flat = elinfer.survival(np.full(60, 30), np.zeros(60))
+    assert flat.at([10, 20]).test([0.95, 0.95]).pvalue > flat.at(20).test(0.95).pvalue
 
 
 def test_the_band_holds_the_pointwise_intervals_and_narrows_with_its_stretch():
