@@ -224,6 +224,12 @@ def test_values_that_no_weights_give_are_rejected_or_unknown():
     assert np.isnan(test.statistic) and test.lower_bound > 20
 
 
+def test_gini_finds_an_end_beside_its_largest_value():
+    x = np.array([408, 420, 541, 654, 830, 998, 1018, 1095, 1399, 4958])
+    largest = (np.sqrt(x[-1]) - np.sqrt(x[0])) / (np.sqrt(x[-1]) + np.sqrt(x[0]))
+    assert largest - 0.002 < elinfer.gini(x).conf_int()[0, 1] < largest
+
+
 def test_a_perfect_area_is_bounded_by_its_independent_pairs():
     exact = elinfer.mean(np.ones(len(Z))).conf_int()
     np.testing.assert_allclose(elinfer.auc(X + 10, Z).conf_int(), exact)

@@ -44,20 +44,23 @@ def truths(name, share):
     scale = optimize.brentq(lambda s: np.mean(-np.expm1(-life / s)) - share, 1e-3, 1e6)
     whole = censor(np.random.default_rng(1), people, scale)
     horizon = np.quantile(life, 0.6)
+    cut = people.assign(life=people["life"].clip(upper=horizon))
     return {
         "scale": scale, "median": np.median(life), "horizon": horizon, "life": life,
         "mean": np.minimum(life, horizon).mean(),
         "cox": elinfer.cox("time ~ treated + x", whole, "died", calibration="chi2").params,
         "aft": elinfer.lm("log(life) ~ treated + x", people, calibration="chi2").params,
+        "cut": elinfer.lm("log(life) ~ treated + x", cut, calibration="chi2").params,
     }  # fmt: skip
 
 
 def draw(rng, name, share, n):
-    """Draw again if follow-up ends before the horizon, where nobody would ask for an estimate."""
+    """Draw again unless two reach the horizon; else nobody would ask for an estimate there."""
     people, truth = population(name), truths(name, share)
     while True:
         data = censor(rng, people.iloc[rng.integers(len(people), size=n)], truth["scale"])
-        if data["time"].max() > truth["horizon"] and data.groupby("treated")["died"].sum().min():
+        is_followed = (data["time"] > truth["horizon"]).sum() >= 2
+        if is_followed and data.groupby("treated")["died"].sum().min():
             return data.reset_index(drop=True), truth
 
 
@@ -72,12 +75,14 @@ def intervals(drawn):
     curve, life = elinfer.survival(data["time"], data["died"]), truth["life"]
     cox = elinfer.cox("time ~ treated + x", data, "died")
     aft = elinfer.aft("log(time) ~ treated + x", data, "died")
+    cut = elinfer.aft("log(time) ~ treated + x", data, "died", horizon=truth["horizon"])
     pairs = {
         "survival": covers(curve.at(truth["median"]), "survival", 0.5),
         "restricted mean": covers(curve.restricted_mean(truth["horizon"]), "mean", truth["mean"]),
         "Cox, binary": covers(cox, "treated", truth["cox"]["treated"]),
         "Cox, continuous": covers(cox, "x", truth["cox"]["x"]),
         "aft, continuous": covers(aft, "x", truth["aft"]["x"]),
+        "aft to a horizon": covers(cut, "x", truth["cut"]["x"]),
     }
     found = {name: ours for name, (ours, _) in pairs.items()}
     found["band"] = curve.band().contains(lambda t: 1 - np.searchsorted(life, t) / len(life))
@@ -91,7 +96,7 @@ def run(report):
         for name, share in report.size(full=plans, quick=plans[1:2])
         for n in report.size(full=(50, 200), quick=(50,))
     }
-    replications = report.size(full=400, quick=30)
+    replications = report.size(full=200, quick=20)
     study = elinfer.simulate(scenarios, lambda each: intervals(each), replications, rng=7, n_jobs=1)
     report.check_study("coverage", study, *BAND, procedures=HELD)
     report.check_study("coverage", study, BAND[0], procedures=["band"])

@@ -24,6 +24,8 @@ class Functional(ABC):
     step: float | None = None
     #: Whether to find the leverage of a few hundred units by leaving each out in turn.
     is_jackknifed = False
+    #: Whether that should also allow for the estimate's bias, as the root of an equation needs.
+    counts_bias = False
     #: False if users' own code runs inside.
     is_thread_safe = True
 

@@ -34,6 +34,8 @@ _DEPENDENT = 1e-5
 _MOST_JACKKNIFED = 300
 # Outside a regression a leverage is rough, so no unit gets more than this.
 _ROUGH_LEVERAGE = 0.75
+# The jackknife's bias is itself noisy, and is believed up to so many standard errors.
+_MOST_BIAS = 1.0
 _FAILURES = (InputError, ConvergenceError, np.linalg.LinAlgError)
 
 
@@ -60,16 +62,19 @@ class Fitted:
 
     @cached_property
     def jackknife(self) -> Array | None:
-        """The influence values that leaving each unit out shows, where they are wanted."""
+        """The influence values that leaving each unit out shows, where they are wanted.
+
+        They are NaN for a unit without which the statistic does not exist.
+        """
         weighting, mass = self.weighting, self.weighting.mass
         is_wanted = weighting.functional.is_jackknifed and weighting.design.calibrations is None
         if not is_wanted or mass.sum() > _MOST_JACKKNIFED:
             return None
-        values = np.tile(self.value, (len(mass), 1))
+        values = np.where(mass[:, None] > 0, np.nan, self.value)
         for unit in np.flatnonzero(mass):
             with suppress(*_FAILURES), np.errstate(all="ignore"):
                 values[unit] = weighting.value(mass - (np.arange(len(mass)) == unit), self.value)
-        return mass.sum() * np.nan_to_num(self.value - values, posinf=0.0, neginf=0.0)
+        return mass.sum() * np.where(np.isfinite(values), self.value - values, np.nan)
 
 
 class FunctionalProfile(Profile):
@@ -243,7 +248,13 @@ class FunctionalProfile(Profile):
             # In a regression, this ratio is one minus the hat matrix's diagonal.
             shown = jackknife @ self._slopes.T
             kept = np.divide(self._influence, shown, out=np.ones_like(shown), where=shown != 0)
-            return np.clip(1 - kept, 0.0, _ROUGH_LEVERAGE) * self.mass[:, None]
+            kept = np.clip(np.nan_to_num(kept), 1 - _ROUGH_LEVERAGE, 1.0)
+            if self.weighting.functional.counts_bias:
+                # The statistic's mean grows by the squared bias over the variance.
+                bias = self.mass @ np.nan_to_num(shown) / self.n
+                variance = self.mass @ (self._influence**2 / kept) / self.n**2
+                kept /= 1 + np.minimum(bias**2 / np.maximum(variance, 1e-300), _MOST_BIAS**2)
+            return (1 - kept) * self.mass[:, None]
         functional, weights = self.weighting.functional, self.weighting.weights(self.mass)
         if (own := functional.leverage(weights, self.fitted.value)) is None:
             if functional.samples is None:

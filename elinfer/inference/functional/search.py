@@ -25,6 +25,10 @@ _PATIENCE, _SHORTEST_STAGE = 20, 3e-3
 _FAST = 0.05
 _MEMORY = 5
 _SLOW, _FEW = 12, 100
+# A step with the functional's curvature costs a tangent for each unit, of at most so many.
+_MOST_CURVED = 40
+# In standard errors.
+_INVISIBLE = 1e-4
 
 
 class Tangent(NamedTuple):
@@ -97,17 +101,23 @@ class Search:
 
     def in_stages(self, goal: float) -> Outcome:
         """Go straight for the goal or, if that fails, in stages that each start from the last."""
-        settled, done, stride = None, 0.0, goal
+        settled, done, stride, is_hard = None, 0.0, goal, False
         while self._steps_left > 0 and stride > _SHORTEST_STAGE * min(goal, max(done, 1.0)):
             stage = min(done + stride, goal)
             tolerance = self.tolerance if stage == goal else max(self.tolerance, 1e-4)
-            if (found := self._settle(stage, settled, tolerance)) is None:
-                stride = (stage - done) / 3
-            elif stage == goal:
+            start = (is_hard and settled and self._curved(stage, settled)) or settled
+            if (found := self._settle(stage, start, tolerance)) is None:
+                stride, is_hard = (stage - done) / 3, True
+            elif stage == goal or (is_hard and self._has_levelled(found, goal)):
                 return Outcome(found, True)
             else:
                 settled, done, stride = found, stage, 1.5 * stride
         return Outcome(settled, False)
+
+    def _has_levelled(self, trial: Trial, goal: float) -> bool:
+        """Whether the statistic rises so steeply that the end lies no visible distance further."""
+        slope = 2 * trial.multiplier @ self.direction * trial.mass.sum()
+        return self.seeks_end and goal**2 - trial.statistic < _INVISIBLE * slope
 
     def _settle(self, goal: float, start: Trial | None, tolerance: float) -> Trial | None:
         """Iterate to the fixed point. Return None unless it is reached."""
@@ -151,6 +161,43 @@ class Search:
                 )
             trial = following
         return None
+
+    def _curved(self, goal: float, start: Trial) -> Trial | None:
+        """Propose a start for `_settle`, by Newton's method on all conditions of optimality.
+
+        With few units, a search can come near the functional's largest value. The tangent is
+        almost flat there, and plain steps leap from one extreme weighting to another.
+        """
+        from scipy.optimize import root
+
+        divergence, n = self.options.divergence, len(self.mass)
+        if n > _MOST_CURVED:
+            return None
+
+        def tangent_at(tilts: Array) -> Tangent | None:
+            mass = self.mass * divergence.weight(tilts)
+            is_valid = np.isfinite(mass + divergence.phi(tilts)).all()
+            return self.touch(mass, self._near) if is_valid else None
+
+        def misses(point: Array) -> Array:
+            tilts, multiplier, shift = point[:n], point[n:-1], point[-1] * self.direction
+            if (tangent := tangent_at(tilts)) is None:
+                return np.full(len(point), 1e6)
+            statistic = -2 * self.mass @ (tilts + divergence.phi(tilts))
+            own = (tangent.rows - shift) @ multiplier * (self.mass > 0)
+            last = statistic - goal**2 if self.seeks_end else point[-1] - goal
+            return np.r_[tilts - own, n * (tangent.position - shift), last]
+
+        tilts = (start.rows - start.distance * self.direction) @ start.multiplier * (self.mass > 0)
+        with np.errstate(all="ignore"):
+            found = root(
+                misses, np.r_[tilts, start.multiplier, start.distance], tol=1e-13,
+                options={"factor": 0.1, "maxfev": 20 * n + 100},
+            )  # fmt: skip
+            is_further = np.abs(found.fun).max() < 1e-6 and found.x[-1] > start.distance
+            if not is_further or (tangent := tangent_at(found.x[:n])) is None:
+                return None
+        return start._replace(rows=tangent.rows, distance=found.x[-1], multiplier=found.x[n:-1])
 
     def _on_edge(
         self, tangents: list[Array], here: Trial, following: Trial, goal: float

@@ -53,6 +53,7 @@ class Areas(Functional):
     def __init__(self, scores: Array, samples: Array) -> None:
         self.samples, self.is_first = samples, samples == 0
         self.ranks = [Ranks(column) for column in scores.T]
+        self._leaders = np.where(self.is_first, self.is_first.argmax(), self.is_first.argmin())
 
     def value(self, weights: Array, start: Array | None = None) -> Array:
         first = weights * self.is_first
@@ -60,9 +61,11 @@ class Areas(Functional):
 
     def gradient(self, weights: Array, value: Array) -> Array:
         first = weights * self.is_first
-        return np.column_stack(
+        slopes = np.column_stack(
             [np.where(self.is_first, r.below(weights - first), -r.below(first)) for r in self.ranks]
         )
+        # Measured from one row of its sample, the slopes of a perfect score are exactly zero.
+        return slopes - slopes[self._leaders]
 
     def trials(self, mass: Array) -> tuple[Array, Array]:
         # Only pairs that share no row are independent. All the others may merely repeat them.

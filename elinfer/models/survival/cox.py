@@ -7,9 +7,8 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError, listed
-from elinfer.inference.functional.base import Functional
 from elinfer.models.calls import Keywords
-from elinfer.models.survival.fits import CoxFit, censored_regression
+from elinfer.models.survival.fits import CoxFit, Regression, censored_regression
 from elinfer.models.survival.reading import FollowUp, checked_call, read_formula
 from elinfer.models.survival.risk_sets import reciprocal
 from elinfer.resources import require_memory
@@ -33,7 +32,7 @@ class _Point(NamedTuple):
     score: Array
 
 
-class PartialLikelihood(Functional):
+class PartialLikelihood(Regression):
     """Efron gives k tied events k terms, and takes a share l/k of their risk out of the l-th.
 
     Weights change what each term counts, but not k, as in R's ``coxph``.
@@ -43,7 +42,10 @@ class PartialLikelihood(Functional):
         from scipy.sparse import csr_array
 
         self.sets, self.basis, self.names = rows.risk_sets(), basis, names
-        self.x, self.event = x @ basis, rows.event
+        # Centring in each stratum changes no estimate, and keeps the relative hazards in range.
+        sums = np.array([np.bincount(rows.strata, rows.mass * column) for column in x.T])
+        self.centres = (sums * reciprocal(np.bincount(rows.strata, rows.mass))).T
+        self.x, self.event = (x - self.centres[rows.strata]) @ basis, rows.event
         ties = np.rint(self.sets.at_events(rows.counts)).astype(int)
         require_memory(int(ties.sum()), len(names), "Efron's terms", copies=4)
         self.slots = np.repeat(np.arange(len(ties)), ties)
@@ -55,7 +57,7 @@ class PartialLikelihood(Functional):
         )
         self._has_ties = bool(self.removed.any())
         weights = rows.mass / rows.mass.sum()
-        start = self._point(weights, np.zeros(len(names)))
+        start = self.point(weights, np.zeros(len(names)))
         sizes, axes = np.linalg.eigh(self._information(start))
         if sizes[0] < _FLAT:
             raise InputError(
@@ -63,7 +65,7 @@ class PartialLikelihood(Functional):
                 "vary within any risk set, as when it is constant in each stratum"
             )
         self.estimate = self._maximum(weights, np.zeros(len(names)), None)
-        self._fitted = self._point(weights, self.estimate)
+        self._fitted = self.point(weights, self.estimate)
         self._inverse = np.linalg.inv(self._information(self._fitted))
 
     def _involved(self, direction: Array) -> str:
@@ -77,36 +79,40 @@ class PartialLikelihood(Functional):
             sums -= (self.sets.at_events(values)[self.slots].T * self.removed).T
         return sums
 
-    def _in_rows(self, values: Array) -> Array:
+    def in_rows(self, values: Array) -> Array:
         """Apply the transpose: sum the terms' values over those in which each row is at risk."""
         sums = self.sets.while_at_risk(self._by_slot @ values)
         if self._has_ties:
             sums -= self.sets.at_own_event(self._by_slot @ (values.T * self.removed).T)
         return sums
 
-    def _point(self, weights: Array, coefficients: Array) -> _Point:
+    def in_events(self, columns: Array) -> Array:
+        """Give each event the mean of some columns over the terms of its time."""
+        return self.sets.at_own_event(self._by_slot @ (columns / self.ties[:, None]))
+
+    def point(self, weights: Array, coefficients: Array) -> _Point:
         index, ended = self.x @ coefficients, weights * self.event
         shares = self.sets.at_events(weights)[self.slots] / self.ties
         with np.errstate(all="ignore"):
             risk = np.exp(index)
             totals = np.where(shares == 0, 1.0, self._in_terms(weights * risk))
-            exposure = self._in_rows(shares / totals)
+            exposure = self.in_rows(shares / totals)
             likelihood = float(ended @ index - shares @ np.log(totals))
             score = (ended - weights * risk * exposure) @ self.x
             return _Point(weights, risk, exposure, shares, 1 / totals, likelihood, score)
 
-    def _means(self, point: _Point, columns: Array) -> Array:
+    def means(self, point: _Point, columns: Array) -> Array:
         """Return the mean of some columns in each term's risk set, weighted by risk."""
         weighted = (point.weights * point.risk)[:, None] * columns
         return self._in_terms(weighted) * point.inverse[:, None]
 
     def _information(self, point: _Point) -> Array:
-        means, expected = self._means(point, self.x), point.weights * point.risk * point.exposure
+        means, expected = self.means(point, self.x), point.weights * point.risk * point.exposure
         return (self.x.T * expected) @ self.x - (means.T * point.shares) @ means
 
     def _maximum(self, weights: Array, coefficients: Array, inverse: Array | None) -> Array:
         """Run Newton's method, with the same information matrix for as long as that is quick."""
-        point, last = self._point(weights, coefficients), np.inf
+        point, last = self.point(weights, coefficients), np.inf
         direction = coefficients
         for _ in range(_MOST_STEPS):
             if inverse is None or np.abs(inverse @ point.score).max() > 0.1 * last:
@@ -126,7 +132,7 @@ class PartialLikelihood(Functional):
             ):
                 return coefficients + step
             for _ in range(30):
-                trial = self._point(weights, coefficients + step)
+                trial = self.point(weights, coefficients + step)
                 if (
                     np.isfinite(trial.score).all()
                     and np.inf > trial.likelihood >= point.likelihood - 1e-12
@@ -152,11 +158,11 @@ class PartialLikelihood(Functional):
 
     def projected_gradient(self, weights: Array, value: Array, rows: Array) -> Array:
         """Return the score residuals, which allow for each row's part in the risk sets."""
-        point = self._point(weights, np.linalg.solve(self.basis, value))
+        point = self.point(weights, np.linalg.solve(self.basis, value))
         columns = self.x @ np.linalg.solve(self._information(point), (rows @ self.basis).T)
-        means = self._means(point, columns)
-        own = self.sets.at_own_event(self._by_slot @ (means / self.ties[:, None]))
-        faced = self._in_rows(means * (point.shares * point.inverse)[:, None])
+        means = self.means(point, columns)
+        own = self.in_events(means)
+        faced = self.in_rows(means * (point.shares * point.inverse)[:, None])
         residuals = self.event - point.risk * point.exposure
         return residuals[:, None] * columns - own + point.risk[:, None] * faced
 
@@ -167,10 +173,10 @@ class PartialLikelihood(Functional):
     def _leverage(self) -> Array:
         """Each row's share of the information, as in the equivalent Poisson regression."""
         point, white = self._fitted, self.x @ np.linalg.cholesky(self._inverse)
-        means, hazards = self._means(point, white), point.shares * point.inverse
+        means, hazards = self.means(point, white), point.shares * point.inverse
         squares = point.exposure * np.sum(white**2, axis=1)
-        squares -= 2 * np.sum(white * self._in_rows(hazards[:, None] * means), axis=1)
-        squares += self._in_rows(hazards * np.sum(means**2, axis=1))
+        squares -= 2 * np.sum(white * self.in_rows(hazards[:, None] * means), axis=1)
+        squares += self.in_rows(hazards * np.sum(means**2, axis=1))
         return point.weights * (1 + point.risk * squares)
 
 
@@ -221,9 +227,6 @@ def cox(
     x, names = rows.sample.matrix[:, matrix.regressors][:, 1:], matrix.encoding.names[1:]
     root = np.sqrt(rows.mass / rows.mass.sum())
     basis = np.linalg.inv(np.linalg.qr(root[:, None] * (x - root**2 @ x), mode="r"))
-    # Centring in each stratum changes no estimate, and keeps the relative hazards in range.
-    sums = np.array([np.bincount(rows.strata, rows.mass * column) for column in x.T])
-    x = x - (sums * reciprocal(np.bincount(rows.strata, rows.mass))).T[rows.strata]
     facts = {} if strata is None else {"baseline hazards": f"{rows.strata.max() + 1:,}"}
     functional = PartialLikelihood(rows, x, basis, names)
     return censored_regression(CoxFit, "Cox regression", functional, rows, matrix, names, facts)

@@ -16,9 +16,13 @@ from elinfer.inference.transformed import TransformedFit
 from elinfer.models.formula_fit import FormulaFit
 from elinfer.models.model_matrix import ModelMatrix
 from elinfer.models.statistics.fitting import fit_functional
+from elinfer.models.survival.predicted import predicted
 from elinfer.models.survival.product_limit import Curves
 from elinfer.models.survival.quantiles import QuantilesProfile
 from elinfer.models.survival.reading import FollowUp
+
+# Past so many rows, a refit without each cluster takes too long.
+_MOST_REFITTED = 5000
 
 
 @dataclass(eq=False)
@@ -134,7 +138,12 @@ class _QuantileRatio(QuantileFit):
     _null = 1.0
 
 
-class CoxFit(FormulaFit):
+class _CensoredFit(FormulaFit):
+    _model: Any
+    _rows: FollowUp
+
+
+class CoxFit(_CensoredFit):
     """The `Fit` of `cox`. The name of a column, factor or term stands for all its coefficients.
 
     Examples
@@ -146,6 +155,26 @@ class CoxFit(FormulaFit):
         """Return the fit of the hazard ratios, with p-values against one."""
         return self._exponentiated("Hazard ratios", params)
 
+    def predict_survival(self, new_rows: Any, times: Any) -> Fit:
+        """Return the fit of the chance that each of some new rows survives past each time.
+
+        Parameters
+        ----------
+        new_rows : data frame
+            The columns of the formula's right side, and those of the strata.
+        times : float or array_like
+            Within the follow-up.
+
+        Returns
+        -------
+        Fit
+            A parameter is named by its row's label and its time, as ``"0 at 365"``.
+        """
+        rows = self._rows
+        own, names = predicted(self._model, rows, self.model_matrix(new_rows), new_rows, times)
+        fit = fit_functional("Predicted survival", own, rows.sample, rows.call, names)
+        return Fit(fit._profile, described(fit, rows))
+
     def model_matrix(self, new_rows: Any) -> Any:
         """Return the regressors of new rows, with one column for each parameter."""
         return super().model_matrix(new_rows).iloc[:, 1:]
@@ -154,7 +183,7 @@ class CoxFit(FormulaFit):
         return super()._restrictions(name)[:, 1:]
 
 
-class AftFit(FormulaFit):
+class AftFit(_CensoredFit):
     """The `Fit` of `aft`. The name of a column, factor or term stands for all its coefficients.
 
     Examples
@@ -169,18 +198,26 @@ class AftFit(FormulaFit):
         return self._exponentiated("Time ratios", params)
 
 
+class Regression(Functional):
+    """A row also acts through the risk sets, which the jackknife sees and a hat matrix does not."""
+
+    counts_bias = True
+
+
 def censored_regression(
     kind: type[Any],
     title: str,
-    functional: Functional,
+    functional: Regression,
     rows: FollowUp,
     matrix: ModelMatrix,
     names: Sequence[Any],
     facts: Mapping[str, Any] | None = None,
     notes: tuple[str, ...] = (),
 ) -> Any:
+    functional.is_jackknifed = len(rows.time) <= _MOST_REFITTED
     fit = fit_functional(title, functional, rows.sample, rows.call, names)
-    return kind(fit._profile, described(fit, rows, facts, notes), _matrix=matrix)
+    description = described(fit, rows, facts, notes)
+    return kind(fit._profile, description, _matrix=matrix, _model=functional, _rows=rows)
 
 
 def described(

@@ -36,6 +36,8 @@ class FollowUp(NamedTuple):
     entry: Array
     strata: Array
     mass: Array
+    #: In a regression with strata: their columns, and the number of each tuple of labels.
+    layers: tuple[list[Any], dict[Any, int]] | None = None
 
     @classmethod
     def of(cls, sample: Sample, call: Call, has_entry: bool) -> "FollowUp":
@@ -217,6 +219,11 @@ def read_formula(
     if is_time:
         _check_times(own[:, 0], None if entry is None else own[:, 2], sample.labels)
     rows = FollowUp.of(replace(sample, matrix=np.hstack([own, x])), call, entry is not None)
+    if layers:
+        codes, firsts = np.unique(own[:, 3].astype(int), return_index=True)
+        labels = complete[given[len(roles) :]].iloc[firsts].itertuples(index=False, name=None)
+        numbers = dict(zip(labels, codes.tolist(), strict=True))
+        rows = rows._replace(layers=(given[len(roles) :], numbers))
     if not rows.event.any():
         raise InputError("there are no events: every row is censored, so nothing can be estimated")
     if len(right.names) <= is_time:
