@@ -102,7 +102,7 @@ def coefficients(names: Sequence[Any], bands: Array, null: float, label: str, ax
     is_new, ax, places = ax is None, axes(ax), np.arange(len(names))
     if is_new:
         ax.figure.set_figheight(1.3 + 0.3 * len(names))
-    if null:
+    if null == 1:
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter("{x:g}")
     ax.axvline(null, color=MUTED, lw=1)

@@ -77,6 +77,8 @@ def test_fit_gives_cox_and_aft(run, event):
     ("words", "message"),
     [
         ("--aft", "needs --event"),
+        ("--event died --horizon 50", "needs --aft"),
+        ("--event died --aft --horizon 1", "after the first event"),
         ("--event status", "I(status == 2)"),
         ("--event died --strata site", "--baselines"),
         ("--event died --aft --entry start", "for Cox's model"),

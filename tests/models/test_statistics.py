@@ -230,6 +230,19 @@ def test_gini_finds_an_end_beside_its_largest_value():
     assert largest - 0.002 < elinfer.gini(x).conf_int()[0, 1] < largest
 
 
+def test_an_area_is_tested_against_chance_and_labels_are_no_scores():
+    fit = elinfer.auc(Y[:25] - 1, Z)
+    assert fit.pvalues[0] == pytest.approx(fit.test(0.5).pvalue) and fit.pvalues[0] > 0.05
+    assert fit.plot_coefficients().get_xscale() == "linear"
+    with pytest.warns(elinfer.ElinferWarning, match="x holds only 0 and 1"):
+        elinfer.auc(X > 1, Y)
+
+
+def test_a_statistic_without_a_place_for_weights_is_told_so():
+    with pytest.raises(TypeError, match=r"statistic\(data, weights\)"):
+        elinfer.functional(lambda x: x.mean(), X)
+
+
 def test_a_perfect_area_is_bounded_by_its_independent_pairs():
     exact = elinfer.mean(np.ones(len(Z))).conf_int()
     np.testing.assert_allclose(elinfer.auc(X + 10, Z).conf_int(), exact)

@@ -1,6 +1,7 @@
 """Gini's index, areas under ROC curves, trimmed means and Spearman's correlation."""
 
 import math
+import warnings
 from numbers import Real
 from typing import Any, Unpack
 
@@ -10,7 +11,7 @@ from elinfer.arrays import Array, to_dense
 from elinfer.data.columns import as_frame, check_aligned, column_of
 from elinfer.data.sample import Sample, as_matrix
 from elinfer.data.sources import source_of
-from elinfer.errors import InputError, listed
+from elinfer.errors import ElinferWarning, InputError, listed
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.difference import matched
@@ -135,6 +136,13 @@ def spearman(x: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
     return fit_functional("Spearman's correlation", functional, sample, call, names)
 
 
+class _AreaFit(Fit):
+    _null = 0.5
+
+    def _remarks(self) -> tuple[str, ...]:
+        return ("The p-values test an area of 0.5.",)
+
+
 def auc(x: Any, y: Any = None, *, positive: Any = None, **options: Unpack[Keywords]) -> Fit:
     """Estimate the area under the ROC curve: Mann and Whitney's P(X > Y) + P(X = Y)/2.
 
@@ -175,7 +183,8 @@ def auc(x: Any, y: Any = None, *, positive: Any = None, **options: Unpack[Keywor
     names = sample.labels.columns
     names = ("auc",) if names is not None and len(names) == 1 else names
     functional = Areas(sample.matrix, classes)
-    return fit_functional("Area under the ROC curve", functional, sample, call, names)
+    fit = fit_functional("Area under the ROC curve", functional, sample, call, names)
+    return _AreaFit(fit._profile, fit._description)
 
 
 def _two_classes(x: Any, y: Any, call: Call) -> tuple[Sample, Array]:
@@ -185,7 +194,15 @@ def _two_classes(x: Any, y: Any, call: Call) -> tuple[Sample, Array]:
     one, other = calls_by_sample(call, 2)
     first, second = one.sample(x, "x"), other.sample(y, "y")
     second = matched(first, second)
-    sample, classes = stacked([first, second], [_in_memory(first), _in_memory(second)])
+    parts = [_in_memory(first), _in_memory(second)]
+    are_marks = [np.isin(each, (0, 1)).all() and np.ptp(each) == 1 for each in parts]
+    if sum(are_marks) == 1 and len(parts[0]) == len(parts[1]):
+        warnings.warn(
+            f"{'xy'[are_marks[1] * 1]} holds only 0 and 1, but is read as one class's scores. If "
+            "it says which rows are positive, call auc(scores, positive=marks)",
+            ElinferWarning, stacklevel=3,
+        )  # fmt: skip
+    sample, classes = stacked([first, second], parts)
     sample.labels = sample.labels._replace(columns=first.labels.columns)
     return sample, classes
 

@@ -213,6 +213,11 @@ def _first_value(rows: Weighting) -> Array:
         with np.errstate(all="ignore"):
             value = rows.value(rows.mass)
     except (TypeError, ValueError) as error:
+        if isinstance(error, TypeError):
+            error.add_note(
+                "The statistic is called as statistic(data, weights), and must use the weights, as "
+                "in lambda x, weights: np.average(x, weights=weights)."
+            )
         if rows.functional.samples is not None:
             error.add_note(
                 "A tuple holds independent samples, and the weights are then a tuple too. Pass "
