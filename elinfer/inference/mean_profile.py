@@ -167,17 +167,17 @@ class MeanProfile(Profile):
     def restrict(self, contrast: Contrast) -> Profile:
         if not isinstance(contrast, Linear):
             return self._as_equations().restrict(contrast)
-        matrix = contrast.matrix
+        matrix, offset = contrast.matrix, contrast.offset
 
         def project(block: Matrix, mass: Array | None) -> tuple[Array, Array | None]:
             used = np.flatnonzero(matrix.any(axis=0))
-            return as_floats(to_dense(block[:, used])) @ matrix[:, used].T, mass
+            return as_floats(to_dense(block[:, used])) @ matrix[:, used].T + offset, mass
 
         data: Source = Mapped(self.data, project, len(matrix))
         data.is_sparse = False
         if self.data.moments is not None:
             mean, covariance = self.data.moments
-            data.moments = matrix @ mean, matrix @ covariance @ matrix.T
+            data.moments = matrix @ mean + offset, matrix @ covariance @ matrix.T
         if data.is_local and data.n_rows * len(matrix) <= 2**24:
             data = InMemory(*data.whole())
         return MeanProfile(data, self.options, self.design)

@@ -122,10 +122,10 @@ def shares_of_groups(
 
 
 def shares_of_ratios(
-    survey: Survey, profile: SurveyProfile, terms: Callable[[Chunk], Any]
+    survey: Survey, profile: SurveyProfile, terms: Callable[[Chunk], Any], are_events: Array
 ) -> Shares | None:
     """Return the shares among a survey's ratios, whose tops and bottoms `terms` reads."""
-    if not counts_events(profile.options) or not _any_is_a_chance(profile.estimate):
+    if not counts_events(profile.options) or not are_events.any():
         return None
     weights = survey.shares
 
@@ -135,7 +135,7 @@ def shares_of_ratios(
         return counts @ tops, counts @ is_other, counts @ bottoms
 
     ones, others, rows = survey.table.fold(tally)
-    is_binary = others == 0
+    is_binary = are_events & (others == 0)
     estimate = _exact(profile.estimate, is_binary, ones, rows)
     shares = _under_survey(survey, profile, estimate, is_binary, lambda chunk: chunk[terms][1])
     if shares is None or shares.df is None or profile.domains is None:
@@ -144,6 +144,24 @@ def shares_of_ratios(
     alone = domain_trials(estimate, variance, rows, shares.trials, np.minimum(shares.df, survey.df))
     is_domain = shares.is_binary & (rows < survey.sums[0])
     return replace(shares, trials_alone=np.where(is_domain, alone, np.nan))
+
+
+def shares_of_totals(
+    survey: Survey, profile: SurveyProfile, members: Callable[[Chunk], Any], are_events: Array
+) -> Shares | None:
+    """Return totals without events as shares of the population, and the others as they are.
+
+    A domain's size is itself uncertain, so each row of the population counts as a possible event,
+    with the weight that the domain's rows have.
+    """
+    is_empty = are_events & (profile.estimate == 0) & (profile.errors == 0)
+    if not counts_events(profile.options) or not is_empty.any():
+        return None
+    if (shares := _under_survey(survey, profile, profile.estimate, is_empty, members)) is None:
+        return None
+    (parts,) = survey.table.fold(lambda chunk: (chunk[survey.shares] @ members(chunk),))
+    trials = np.where(shares.is_binary, shares.trials * survey.counted_sums[1] / parts, 1.0)
+    return replace(shares, trials=trials)
 
 
 def _on_all_rows(survey: Survey, kept: Any, values: Array) -> Callable[[Chunk], Array]:

@@ -15,7 +15,7 @@ from elinfer.inference.profile import Profile
 from elinfer.inference.proportions.profile import with_shares
 from elinfer.inference.ratio_profile import RatioProfile
 from elinfer.inference.survey_profile import SurveyProfile
-from elinfer.models.proportions import shares_of_ratios
+from elinfer.models.proportions import shares_of_ratios, shares_of_totals
 from elinfer.models.survey_variables import Variables
 from elinfer.program.divergences import EL
 from elinfer.sampling.domains import SmallDomains
@@ -94,17 +94,18 @@ def ratios(
     influence = _Influence(variables, estimate, bottoms)
     terms = partial(_ratio_terms, influence, total)
     lone = survey.is_lone(influence, lambda chunk: denominators(chunk) != 0)
-    is_scant = _is_scant(survey, variables) if in_domains else None
+    are_events = variables.are_events(survey.table)
+    is_scant = _is_scant(survey, variables, are_events) if in_domains else None
     estimator = Estimator(estimate, influence, refit)
     profile = _profile(survey, estimator, terms, options, lone, is_scant=is_scant)
     lone |= was_emptied & (profile.errors == 0)
     if in_domains:
         domains = SmallDomains.of(survey, denominators, profile.errors**2)
         profile = replace(profile, domains=domains)
-    return with_shares(profile, shares_of_ratios(survey, profile, variables))
+    return with_shares(profile, shares_of_ratios(survey, profile, variables, are_events))
 
 
-def _is_scant(survey: Survey, variables: Variables) -> Array:
+def _is_scant(survey: Survey, variables: Variables, are_events: Array) -> Array:
     """Say which ratios have very few rows. Shares have their own route, and stay in range."""
 
     def counts(chunk: Chunk) -> tuple[Array, Array]:
@@ -112,7 +113,7 @@ def _is_scant(survey: Survey, variables: Variables) -> Array:
         return (bottoms != 0).sum(axis=0), ((tops != 0) * (tops != bottoms)).sum(axis=0)
 
     rows, others = survey.table.fold(counts)
-    return (rows < min(_FEWEST_ROWS, survey.sums[0])) & (others > 0)
+    return (rows < min(_FEWEST_ROWS, survey.sums[0])) & ((others > 0) | ~are_events)
 
 
 def _ratio_terms(influence: _Influence, total: float, chunk: Chunk, used: Array) -> Array:
@@ -120,9 +121,7 @@ def _ratio_terms(influence: _Influence, total: float, chunk: Chunk, used: Array)
     return (total * np.vstack([to_dense(chunk[influence][:, used]).T, slopes.T])).T
 
 
-def totals(
-    survey: Survey, variables: Variables, options: Options, knows_size: bool
-) -> SurveyProfile:
+def totals(survey: Survey, variables: Variables, options: Options, knows_size: bool) -> Profile:
     """Return the profile of the variables' weighted sums."""
     size, share = survey.size, 1.0 if knows_size else _SAMPLED_SHARE
     estimate, total = size * _sums(survey, variables, survey.shares)[0], survey.sums[1]
@@ -133,7 +132,14 @@ def totals(
         return size * _sums(survey, variables, shares)[0]
 
     estimator = Estimator(estimate, influence, refit, is_total=True)
-    return _profile(survey, estimator, terms, options, survey.is_lone(influence), share)
+    profile = _profile(survey, estimator, terms, options, survey.is_lone(influence), share)
+    events = shares_of_totals(
+        survey, profile, variables.members, variables.are_events(survey.table)
+    )
+    if events is None:
+        return profile
+    scales = np.where(events.is_binary, size * survey.counted_sums[1], 1.0)
+    return with_shares(profile, events, np.diag(scales))
 
 
 def _expanded(variables: Variables, size: float, chunk: Chunk) -> Matrix:

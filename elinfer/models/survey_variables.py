@@ -172,6 +172,17 @@ class Variables:
             return chunk[self].denominators
         return self._by_domain(chunk, 1.0 * self._outcomes(chunk)[1])[0]
 
+    def are_events(self, table: Dataset) -> Array:
+        """Say which estimates have an outcome of 0 and 1 in every domain, and not by chance."""
+
+        def others(chunk: Chunk) -> tuple[Array]:
+            values = self._outcomes(chunk)[0]
+            return (np.count_nonzero((values != 0) & (values != 1), axis=0),)
+
+        copies = 1 if self.domains is None else len(self.domains.labels)
+        found = np.repeat(table.fold(others)[0] == 0, copies)
+        return found if self.kept is None else found[self.kept]
+
     def _outcomes(self, chunk: Chunk) -> tuple[Array, Array]:
         """Return the outcomes' columns, and where each has a value that counts."""
         width = sum(len(each.labels) for each in self.columns)

@@ -31,11 +31,12 @@ def with_bounds_restated(problem: Problem, size: float) -> Problem:
         return problem if is_same else replace(problem, divergence=scaled)
     nearest = float(np.clip(size, bounds.low * total, bounds.high * total))
     advice = ". If they are on another scale than the targets, pass scale_design_weights=True"
+    if not bounds.is_centred:
+        way = "grow" if bounds.low >= 1 else "shrink"
+        advice = f". These bounds let weights only {way}; to allow both ways, let them enclose 1"
     raise MarginError(
         f"no weights meet the 'population' of {size:.10g} strictly within the bounds: the design "
-        f"weights sum to {total:.10g}, so the nearest that they get is {nearest:.10g}"
-        + advice
-        * bounds.is_centred,
+        f"weights sum to {total:.10g}, so the nearest that they get is {nearest:.10g}{advice}",
         ["population"],
         {"population": nearest},
     )
@@ -137,7 +138,7 @@ def _check_room(weighting: Weighting, cap: float, size: float, copies: Array) ->
     if total > cap * count * (1 + 1e-12):
         raise MarginError(
             f"no weights meet the margin {name!r} under max_weight={cap:.10g}: {label} has "
-            f"{count:,.10g} rows for a total of {total:.10g}, an average of {total / count:.6g}",
+            f"{count:,.0f} rows for a total of {total:.10g}, an average of {total / count:.6g}",
             [name],
             {name if name == "population" else label: cap * count},
         )

@@ -312,8 +312,8 @@ class Stages:
         is_single = (first.sizes == 1) & ~self.takes_all
         if is_single.any() and self._single_unit in ("centre", "adjust"):
             raise InputError(
-                f"replicates cannot show the error of {listed(first.names[is_single])}, which has "
-                f"one {self._unit}; merge strata, or pass single_unit='average'"
+                f"replicates cannot show the error of a stratum with one {self._unit}: "
+                f"{listed(first.names[is_single])}; merge strata, or pass single_unit='average'"
             )
         if not (varies := (first.sizes > 1) & ~self.takes_all).any():
             raise InputError("no stratum has units to replicate: each has one, or takes all")

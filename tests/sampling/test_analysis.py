@@ -11,6 +11,7 @@ from scipy import stats
 import elinfer
 from elinfer import ReplicateScheme, survey_design
 from elinfer.errors import ElinferWarning, InputError
+from elinfer.inference.contrasts import Linear
 
 PLAN = {"design_weights": "w", "strata": "h", "clusters": "psu"}
 RAKED = {"totals": {"sex": {"f": 700, "m": 600}}}
@@ -183,3 +184,52 @@ def test_a_domain_in_one_replicated_cluster_spoils_no_other(data):
     columns = {"replicate_weights": design.replicate_weights, "replicate_scale": 0.5}
     errors = survey_design(data, "w", **columns).mean("y", by=data.psu == 0).bse
     assert np.isnan(errors[True]) and errors[False] > 0
+
+
+@pytest.mark.parametrize("weight", [0.1, 15.1, 1 / 3, 7.3])
+def test_equal_weights_give_the_plain_quantiles(weight):
+    y, probs = np.arange(1.0, 101), [0.1, 0.25, 0.3, 0.5, 0.7, 0.9]
+    design = survey_design({"y": y, "w": np.full(100, weight)}, "w")
+    assert design.quantile("y", probs).params.tolist() == [10, 25, 30, 50, 70, 90]
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_a_share_in_two_clusters_has_ends_that_can_be_published(data, flip):
+    cases = (data.index < 3) != flip
+    fit = survey_design(data, **PLAN).mean(cases, by=np.where(data.psu < 2, "few", "rest"))
+    seen, ends = fit.params["few"], fit.conf_int().loc["few"]
+    seen, end = (1 - seen, 1 - ends.upper) if flip else (seen, ends.lower)
+    # One event among very many trials has the same ratio in Clopper and Pearson's interval.
+    assert end / seen == pytest.approx(
+        stats.binomtest(1, 1000).proportion_ci().low * 1000, rel=0.02
+    )
+    assert fit.test({"few": ends.upper if flip else ends.lower}).pvalue == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize("margins", [{}, RAKED])
+def test_a_total_without_events_has_an_upper_end(data, margins):
+    make = elinfer.reweight if margins else survey_design
+    design = make(data.assign(case=(data.y > 6) & (data.age != "a")), **margins, **PLAN)
+    fit, weights = design.total("case", by="age"), design.weights[data.age == "a"]
+    lower, upper = fit.conf_int().loc["a"]
+    # Poisson's exact bound is 3.7 events, each of which stands for a row's weight.
+    assert lower == 0 and 3.7 < upper / np.average(weights, weights=weights) < 5
+    plain = design.total("case", by="age", calibration="satterthwaite")
+    assert_allclose(fit.tidy(params=["b", "c"]), plain.tidy(params=["b", "c"]))
+    alone, part = design.subset({"age": "a"}), weights.sum()
+    upper = alone.total("case").conf_int().upper["case"]
+    assert upper == pytest.approx(alone.mean("case").conf_int().upper["case"] * part, rel=0.1)
+
+
+def test_amounts_that_are_zero_in_one_domain_are_no_share_there(data):
+    design = survey_design(data.assign(cost=1000 * data.y * (data.age != "a")), **PLAN)
+    for estimate in (design.mean, design.total):
+        with pytest.warns(ElinferWarning, match="cannot show the error of 'a'"):
+            assert estimate("cost", by="age").conf_int().loc["a"].isna().all()
+
+
+def test_a_linear_function_of_means_keeps_its_offset(data):
+    profile = elinfer.mean(data[["y", "w"]], calibration="chi2")._profile
+    plain, moved = (profile.restrict(Linear(np.array([[1.0, -1.0]]), x)) for x in (0.0, 5.0))
+    assert moved.estimate[0] == pytest.approx((data.y - data.w).mean() + 5)
+    assert moved.at(np.array([5.0])).statistic == pytest.approx(plain.at(np.zeros(1)).statistic)

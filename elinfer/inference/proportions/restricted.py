@@ -135,7 +135,8 @@ class Restricted:
             return float(special.chdtrc(q, statistic * (1 - 1 / max(shares.trials.sum(), 2))))
         parts = np.sum(loads**2, axis=0)
         welch = parts.sum() ** 2 / np.sum(parts**2 / shares.df) if parts.any() else np.inf
-        return float(special.fdtrc(q, min(welch, shares.most_df), statistic / q))
+        pvalue = float(special.fdtrc(q, min(welch, shares.most_df), statistic / q))
+        return min(pvalue, _markov(shares.estimate[0], risks[0])) if len(risks) == 1 else pvalue
 
     def _follow(self, side: float, miss: Callable[[Array, Array], float]) -> tuple[Array, bool]:
         """Tilt along the function's slopes until `miss` is zero, and renew the slopes there.
@@ -235,6 +236,14 @@ def _climb_dual(shares: Shares, rows: Array, goals: Array, start: Array, toleran
         step = -np.linalg.solve(hessian, miss)
         multiplier = multiplier + step * root_between(partial(slope, multiplier, step), 0.0, 1.0)
     return multiplier
+
+
+def _markov(seen: float, risk: float) -> float:
+    """Return the two-sided p-value that Markov's inequality gives under any dependence.
+
+    It decides where the cases are worth less than one event, whose likelihood is nearly flat.
+    """
+    return float(2 * risk / seen if risk < seen else 2 * (1 - risk) / max(1 - seen, 1e-300))
 
 
 def _wald(offset: Array, covariance: Array) -> float:
