@@ -91,6 +91,8 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.plot:
         save_figure(result.plot(new_axes()), arguments.plot)
     if arguments.output:
+        if result.nobs > frame[list(set(needed))].notna().all(axis=1).sum():
+            needed = [name for name in needed if name not in arguments.outcome]  # Each has its own.
         weighting.write_weights(table, frame, result.weights, needed, arguments)
     (print_json if arguments.json else print)(shown)
 

@@ -159,9 +159,18 @@ def shares_of_totals(
         return None
     if (shares := _under_survey(survey, profile, profile.estimate, is_empty, members)) is None:
         return None
-    (parts,) = survey.table.fold(lambda chunk: (chunk[survey.shares] @ members(chunk),))
-    trials = np.where(shares.is_binary, shares.trials * survey.counted_sums[1] / parts, 1.0)
-    return replace(shares, trials=trials)
+    weights, is_empty = survey.shares, shares.is_binary
+    parts, rows = survey.table.fold(
+        lambda c: tuple(w @ members(c) for w in (c[weights], 1.0 * (c[weights] != 0)))
+    )
+    assert shares.df is not None
+    zeros, df = np.zeros(len(rows)), np.minimum(shares.df, survey.df)
+    alone = domain_trials(zeros, zeros, rows, np.where(is_empty, shares.trials, 1.0), df)
+    factors = survey.counted_sums[1] / parts
+    return replace(
+        shares, trials=np.where(is_empty, shares.trials * factors, 1.0),
+        trials_alone=np.where(is_empty & (rows < survey.sums[0]), alone * factors, np.nan),
+    )  # fmt: skip
 
 
 def _on_all_rows(survey: Survey, kept: Any, values: Array) -> Callable[[Chunk], Array]:

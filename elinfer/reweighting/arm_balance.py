@@ -31,6 +31,8 @@ class _Summary(NamedTuple):
     variances: Array
     #: The distribution functions, along a third axis.
     below: Array
+    #: What the means are measured from.
+    centre: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +48,18 @@ class _ByArm:
 
 def arm_balance(
     table: Dataset, arms: Arms, before: Reader, after: Reader, keys: dict[Key, bool]
-) -> Any:
-    """Compare the arms in each covariate. `keys` says which of them the weights balance."""
-    weights = _ByArm((before, after), arms.assignment)
+) -> tuple[Any, Any]:
+    """Compare the arms in each covariate. `keys` says which of them the weights balance.
+
+    Also return the arms' means.
+    """
+    weights, means = _ByArm((before, after), arms.assignment), {}
     rows: dict[str, dict[str, list[Any]]] = {name: {} for name in arms.comparisons()}
     with np.errstate(divide="ignore", invalid="ignore"):  # An arm may have no value at all.
         for key, is_balanced in keys.items():
             summarize = _categories if key.is_categorical else _number
             for each in summarize(table, key, weights):
+                means[each.label] = (each.means + each.centre).ravel()
                 for own, pair in zip(rows.values(), arms.pairs, strict=True):
                     own[each.label] = [*_compared(each, pair, arms.target), is_balanced]
     tables = {
@@ -62,7 +68,9 @@ def arm_balance(
         .rename_axis("covariate")
         for name, own in rows.items()
     }
-    return pd.concat(tables, names=["comparison"]) if len(arms.names) > 2 else tables.popitem()[1]
+    balance = pd.concat(tables, names=["comparison"]) if len(tables) > 1 else tables.popitem()[1]
+    header = pd.MultiIndex.from_product([_STAGES, arms.names])
+    return balance, pd.DataFrame(list(means.values()), balance.index.unique("covariate"), header)
 
 
 def _tally(weights: Array, codes: Array, count: int) -> Array:
@@ -108,7 +116,7 @@ def _number(table: Dataset, key: Key, weights: _ByArm) -> Iterator[_Summary]:
     if len(cuts) > 2:
         variances /= 1 - squares / total**2
     below = np.cumsum(counts, axis=2)[..., : max(len(cuts) - 1, 1)] / total[..., None]
-    yield _Summary(str(field.label), first / total, variances, below)
+    yield _Summary(str(field.label), first / total, variances, below, centre)
 
 
 def _thinned(points: Array, is_needed: bool) -> Array:

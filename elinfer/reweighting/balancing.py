@@ -79,11 +79,20 @@ class Balancing(SurveyDesign):
         return self._sizes["rows"] / self._sizes["effective"]
 
     @cached_property
-    def _balance(self) -> Any:
+    def _tables(self) -> tuple[Any, Any]:
         survey = self._survey
         return arm_balance(
             survey.table, self._arms, survey.stages.weights, survey.shares, self._keys
         )
+
+    @property
+    def _balance(self) -> Any:
+        return self._tables[0]
+
+    @property
+    def covariate_means(self) -> Any:
+        """A data frame of each covariate's mean in each arm, before and after weighting."""
+        return self._tables[1].copy()
 
     @property
     def balance(self) -> Any:
@@ -128,6 +137,9 @@ class Balancing(SurveyDesign):
         return super().to_dict() | {
             "effective_sample_size": self.effective_sample_size.to_dict(),
             "balance": plain_data(self._balance.reset_index().to_dict("records")),
+            "covariate_means": {
+                stage: plain_data(self._tables[1][stage].to_dict()) for stage in ("before", "after")
+            },
         }
 
 

@@ -2,22 +2,22 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.data.columns import is_category
-from elinfer.data.dataset import Chunk, Complete, Dataset, Field
+from elinfer.data.dataset import Complete, Dataset, Field
 from elinfer.data.sample import Labels
 from elinfer.display import Report
 from elinfer.errors import InputError, listed
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import check_options
+from elinfer.inference.stacked import StackedProfile
 from elinfer.inference.transformed import TransformedFit
-from elinfer.models.survey_ratios import ratios
-from elinfer.models.survey_variables import Columns, Variables
+from elinfer.models.survey_variables import Columns
 from elinfer.program.divergences import ET, DivergenceLike
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.reweighting.arm_balance import printable
@@ -25,11 +25,10 @@ from elinfer.reweighting.arms import Arms, arms_of
 from elinfer.reweighting.balancing import Balancing, balanced_survey
 from elinfer.reweighting.covariates import read_covariates
 from elinfer.reweighting.kernel_balance import kernel_survey, with_features
+from elinfer.reweighting.outcomes import MeanOutcomes, by_rows, mean_outcomes, own_weights
 from elinfer.reweighting.overlap import LOGISTIC
 from elinfer.reweighting.weighting import survey_divergence
 from elinfer.sampling.stages import Stages
-
-MAX_OUTCOME_LEVELS = 20
 
 
 class _RatioFit(TransformedFit):
@@ -81,6 +80,11 @@ class TreatmentEffect(Fit):
         """A data frame that compares the arms in each covariate; see `Balancing.balance`."""
         return self.design.balance
 
+    @property
+    def covariate_means(self) -> Any:
+        """A data frame of each covariate's mean in each arm, before and after weighting."""
+        return self.design.covariate_means
+
     def plot(self, ax: Any = None) -> Any:
         """Plot each covariate's difference before and after, and return the Matplotlib axes."""
         return self.design.plot(ax)
@@ -108,7 +112,16 @@ class TreatmentEffect(Fit):
         arms = self.design._arms
         firsts, seconds = _places(arms, self._outcomes)
         function = partial(_ratios, firsts, seconds, as_odds)
-        found = self.means.transform(function, _names(arms, self._outcomes, kind, "/"))
+        names = _names(arms, self._outcomes, kind, "/")
+        if isinstance(self.means._profile, StackedProfile):
+            with np.errstate(all="ignore"):
+                is_infinite = ~np.isfinite(function(self.means.params))
+            if infinite := list(compress(names, is_infinite)):
+                raise InputError(
+                    f"the {kind} of {listed(infinite)} divides by 0; for its interval, pass that "
+                    "outcome alone"
+                )
+        found = self.means.transform(function, names)
         assert isinstance(found, TransformedFit)
         title = f"{kind.capitalize()} among {arms.target_group}"
         return _RatioFit(
@@ -187,7 +200,7 @@ def treatment_effect(
     penalty : Penalty, optional
         Relaxes the balance, which is measured in the target group's standard deviations.
     design_weights, clusters, strata, missing, solver, subsample, rng : optional
-        As in `reweight`.
+        As in `reweight`. With ``missing="drop"``, each outcome is balanced among its own rows.
     calibration : {"auto", "satterthwaite", "f", "chi2"}
         As in `Reweighting.mean`.
 
@@ -220,27 +233,34 @@ def treatment_effect(
         if field.label in (each.label for each in needed):
             raise InputError(f"the {field.role} {field.label!r} cannot be a covariate as well")
     table, monitored, _ = read_covariates(table, monitor, "monitor", taken)
-    if kernel is not None:
-        table, axes = with_features(table, keys, [*responses, assigned, *needed], kernel)
-    design = Stages(
-        table, [*responses, assigned, *needed], missing,
-        design_weights=design_weights, clusters=clusters, strata=strata,
-    )  # fmt: skip
-    arms = arms_of(design, assigned, estimand, treated, control)
-    if arms.estimand == "ato":
-        if options.divergence != ET:
-            raise InputError("overlap weights are logistic, so leave out divergence=")
-        options = options._replace(divergence=LOGISTIC)
-    outcomes = [_outcome_columns(design, field) for field in responses]
-    if kernel is None:
-        survey = balanced_survey(design, arms, keys, options)
-    else:
-        survey = kernel_survey(design, arms, keys, axes, options)
-    balancing = Balancing(
-        _survey=survey, _options=options, _arms=arms,
-        _keys={key: key in keys for key in (*keys, *monitored)},
-    )  # fmt: skip
-    return _effects(balancing, outcomes) if outcomes else balancing
+    plan = {"design_weights": design_weights, "clusters": clusters, "strata": strata}
+
+    def balanced(present: list[Field]) -> Balancing:
+        """Balance the rows that have these outcomes."""
+        own, fields, chosen = table, [*present, assigned, *needed], options
+        if kernel is not None:
+            own, axes = with_features(table, keys, fields, kernel)
+        design = Stages(own, fields, missing, **plan)
+        arms = arms_of(design, assigned, estimand, treated, control)
+        if arms.estimand == "ato":
+            if options.divergence != ET:
+                raise InputError("overlap weights are logistic, so leave out divergence=")
+            chosen = options._replace(divergence=LOGISTIC)
+        if kernel is None:
+            survey = balanced_survey(design, arms, keys, chosen)
+        else:
+            survey = kernel_survey(design, arms, keys, axes, chosen)
+        return Balancing(
+            _survey=survey, _options=chosen, _arms=arms,
+            _keys={key: key in keys for key in (*keys, *monitored)},
+        )  # fmt: skip
+
+    if not responses:
+        return balanced([])
+    groups = by_rows(table, responses, Complete((assigned, *needed), missing))
+    whole = balanced(responses if len(groups) == 1 else [])
+    parts = [whole] if len(groups) == 1 else [own_weights(x, whole, balanced) for x in groups]
+    return _effects(whole, mean_outcomes(responses, groups, parts, whole))
 
 
 def _outcome_fields(table: Dataset, outcome: Any) -> list[Field]:
@@ -251,17 +271,6 @@ def _outcome_fields(table: Dataset, outcome: Any) -> list[Field]:
     return [
         table.field(x, "outcome") for x in (dict.fromkeys(outcome) if is_several else [outcome])
     ]
-
-
-def _outcome_columns(design: Stages, field: Field) -> Columns:
-    as_category = is_category(field.series(Chunk(design.table.head)))
-    columns = Columns.of(design.table, field, design.weights, as_category)
-    if len(columns.labels) > MAX_OUTCOME_LEVELS:
-        raise InputError(
-            f"the outcome {field.label!r} is not numeric, and has more than {MAX_OUTCOME_LEVELS} "
-            f"categories: {listed(columns.margin.levels)}"
-        )
-    return columns
 
 
 def _places(arms: Arms, outcomes: list[Columns]) -> Array:
@@ -282,15 +291,13 @@ def _crossed(outcomes: list[Any], names: list[str]) -> list[str]:
     return [f"{y} | {name}" for y in outcomes for name in names] if len(outcomes) > 1 else names
 
 
-def _effects(balancing: Balancing, outcomes: list[Columns]) -> TreatmentEffect:
-    survey, arms = balancing._survey, balancing._arms
+def _effects(balancing: Balancing, found: MeanOutcomes) -> TreatmentEffect:
+    survey, arms, (means, outcomes, notes) = balancing._survey, balancing._arms, found
     design, index = survey.stages, survey.table.index
-    variables = Variables(outcomes, Complete((), "raise", design.weights), domains=arms.assignment)
-    means = ratios(survey, variables, balancing._options)
     description = Description(
         f"Average treatment effect on {arms.target_group}", design.n_rows,
         Labels(tuple(_names(arms, outcomes, arms.estimand, "-")), index), design.n_dropped,
-        balancing._facts, survey.notes,
+        balancing._facts, notes,
     )  # fmt: skip
     of_means = _crossed([label for each in outcomes for label in each.labels], arms.names)
     firsts, seconds = np.eye(len(of_means))[_places(arms, outcomes)]

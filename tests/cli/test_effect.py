@@ -49,6 +49,12 @@ def test_effects_and_ratios_are_the_librarys(run, study):
     assert [row["covariate"] for row in output["balance"] if not row["balanced"]] == ["body mass"]
 
 
+@pytest.mark.parametrize(("outcomes", "n_empty"), [("'body mass'", 1), ("ill 'body mass'", 0)])
+def test_a_row_keeps_its_weight_if_only_one_outcome_lacks_it(run, outcomes, n_empty):
+    run(f"--treatment took --outcome {outcomes} --covariates age --missing drop -o out.csv")
+    assert pd.read_csv("out.csv")["weight"].isna().sum() == n_empty
+
+
 def test_weights_for_three_arms_without_an_outcome(run, study):
     line = "--treatment arm --control placebo --covariates 'body mass' --missing drop -o out.csv"
     assert "Drug - Placebo: body mass" in run(f"{line} --plot balance.png").out

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import ks_2samp
 
 import elinfer
-from elinfer import treatment_effect
+from elinfer import InputError, treatment_effect
 
 COVARIATES = ["age", "region"]
 
@@ -229,3 +229,76 @@ def test_the_balance_table_shows_what_the_means_hide(people):
     gaps = np.cumsum((weights * (2 * t - 1))[x.sort_values().index]) / t.sum()
     assert balance.loc["spread", "ks_after"] == pytest.approx(gaps.abs().max())
     assert "gappy *" in repr(design)
+
+
+@pytest.fixture
+def gaps(people):
+    """Outcomes that lack different rows, which depends on age."""
+    is_lost = (np.arange(len(people)) % 3 == 0) & (people.age > 50)
+    return people.assign(
+        lost=people.y.mask(is_lost), high=(people.y > 7).mask(people.village == 3).astype(float),
+        more=people.y + people.w,
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "options", [{"clusters": "village"}, {"estimand": "ato"}, {"kernel": "gaussian"}]
+)
+def test_a_missing_value_changes_only_its_own_outcome(gaps, options):
+    def effect(outcome):
+        return treatment_effect(gaps, outcome, "t", ["age", "sex"], missing="drop", **options)
+
+    together = effect(names := ["y", "lost", "high", "more"])
+    table, ratios = together.tidy(), together.risk_ratio().tidy(params=["lost", "high"])
+    for name in names:
+        assert_allclose(table.loc[[name]], (alone := effect(name)).tidy(), rtol=1e-6)
+        if name in ratios.index:
+            assert_allclose(ratios.loc[[name]], alone.risk_ratio().tidy(), rtol=1e-4)
+    assert_allclose(together.weights, effect(None).weights)
+    assert "232 for 'high'" in together.summary()
+
+
+def test_outcomes_with_their_own_rows_are_still_correlated(gaps):
+    gaps = gaps.assign(nearly=(gaps.y + gaps.w).mask(gaps.index == 1000), other=gaps.y + gaps.w)
+    split, shared = (
+        treatment_effect(gaps, ["y", name], "t", ["age"], missing="drop")
+        for name in ("nearly", "other")
+    )
+    assert_allclose(split.cov_params(), shared.cov_params(), rtol=0.03)
+    assert_allclose(np.diagonal(split.cov_params()), split.bse**2)
+    assert split.test("y = nearly").pvalue == pytest.approx(
+        shared.test("y = other").pvalue, abs=0.1
+    )
+
+
+def test_a_refusal_names_the_outcome_whose_rows_cause_it(gaps):
+    data = gaps.assign(south=gaps.y.where(gaps.region != "south"), none=np.nan)
+    with pytest.raises(InputError, match="rows that have 'south': none is in the arm 'south'"):
+        treatment_effect(data, ["y", "south"], "region", ["age"], missing="drop")
+    with pytest.raises(InputError, match="a value in the outcome 'none'"):
+        treatment_effect(data, ["y", "none"], "t", ["age"], missing="drop")
+    data["rare"] = data.high * data.t
+    with pytest.raises(InputError, match="'rare' divides by 0"):
+        treatment_effect(data, ["y", "rare"], "t", ["age"], missing="drop").risk_ratio()
+
+
+def test_each_arms_means_are_shown(people):
+    effect = treatment_effect(people, "y", "t", ["age", "sex"], design_weights="w")
+    means, control = effect.covariate_means, people[~people.t]
+    before = np.average(control.age, weights=control.w)
+    assert means.loc["age", ("before", "control")] == pytest.approx(before)
+    assert_allclose(means["after"]["control"], means["before"]["treated"])
+    share = np.average(control.sex == "m", weights=effect.weights[~people.t])
+    assert effect.design.to_dict()["covariate_means"]["after"]["control"][
+        "sex = m"
+    ] == pytest.approx(share)
+
+
+def test_the_odds_of_yes_and_no_beside_an_outcome_with_other_rows(gaps):
+    data = gaps.assign(west=np.where(gaps.region == "west", "yes", "no"))
+    both, alone = (
+        treatment_effect(data, names, "t", ["age"], missing="drop").odds_ratio()
+        for names in (["west", "high"], "west")
+    )
+    assert_allclose(both.bse[:2], alone.bse, rtol=1e-5)
+    assert both.params["west = yes"] * both.params["west = no"] == pytest.approx(1)

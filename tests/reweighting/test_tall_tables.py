@@ -61,6 +61,15 @@ def test_a_treatment_effect_with_arms_in_different_partitions(people, partitione
     assert_allclose(effect.balance.astype(float), expected.balance.astype(float), atol=1e-8)
 
 
+def test_outcomes_that_lack_different_rows(people, partitioned):
+    people = people.assign(z=people.w.mask(people.village == 3))
+    effect, expected = (
+        elinfer.treatment_effect(data, ["z", "y"], "t", ["age"], missing="drop")
+        for data in (partitioned(people), people)
+    )
+    assert_allclose(effect.cov_params(), expected.cov_params())
+
+
 def test_refusals_reach_the_caller(people, partitioned):
     with pytest.raises(elinfer.MarginError, match="'age'"):
         reweight(partitioned(people), means={"age": 75})
