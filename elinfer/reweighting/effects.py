@@ -140,7 +140,7 @@ def _is_negative(values: Array) -> Array:
 
 
 def _is_not_binary(values: Array) -> Array:
-    return (values != 0) & (values != 1)
+    return (values != 0) & (values != 1) & ~np.isnan(values)
 
 
 def _ratios(firsts: Array, seconds: Array, as_odds: bool, means: Any) -> Array:
