@@ -1,7 +1,7 @@
 """The arms' mean outcomes. Outcomes that lack different rows have weights of their own."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,8 @@ def mean_outcomes(
     outcomes: list[Field], groups: list[list[Field]], parts: list[Balancing], whole: Balancing
 ) -> MeanOutcomes:
     """Estimate each group of outcomes under its own part's weights."""
-    profiles, found = [], {}
+    profiles: list[Profile] = []
+    found: dict[Any, tuple[int, Columns]] = {}
     for k, (group, part) in enumerate(zip(groups, parts, strict=True)):
         stages = part._survey.stages
         columns = [_columns(stages, field) for field in group]
