@@ -68,7 +68,7 @@ def _end(rows: FollowUp, response: Response, horizon: Any) -> tuple[float, dict[
     at_risk = np.bincount(codes, rows.counts[rows.mass > 0])[::-1].cumsum()[::-1]
     before = survival[np.searchsorted(times, ends) - 1]
     loads, last = before / at_risk * np.sqrt(at_risk[0]), response.time_of(ends[-1])
-    light = ends[max(np.count_nonzero(loads <= _LIGHT) - 1, 0)]
+    light = ends[max(int(np.count_nonzero(loads <= _LIGHT)) - 1, 0)]
     if horizon is None and loads[-1] <= _HEAVY:
         note = (
             f"The survival curve ends at {survival[-1]:.0%}, and that share is placed at the "
