@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, as_floats, is_sparse, to_dense
-from elinfer.data.sources import SUBSAMPLE_SIZE, InMemory, Mapped, Source
+from elinfer.data.sources import SUBSAMPLE_SIZE, InMemory, Mapped, Source, take_rows
 from elinfer.errors import InputError
 from elinfer.inference.augmentation import augment, extended_masses
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.crossings import RayStatistics
 from elinfer.inference.options import Options
-from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.inference.profile import Evaluation, Profile, Units, involves
 from elinfer.program.basis import Whitening, whiten
 from elinfer.program.batch import Batch, solve_batch
 from elinfer.program.dispatch import solve_program
@@ -26,6 +26,7 @@ from elinfer.sampling.order import Distinct, canonical_ranks
 
 _POINTS_DRAWN = 5000
 _MANY_ROWS = 1e9
+_ROWS_GLANCED_AT = 16
 
 
 class MeanProfile(Profile):
@@ -81,6 +82,26 @@ class MeanProfile(Profile):
         if self.size < self.source.n_rows and not self.source.is_sparse:
             return super().errors
         return np.sqrt(self._centred.mean_squares() / self.n) / self._typical_size
+
+    def is_blind(self, rows: Array | None = None) -> Array:
+        return involves(rows, np.zeros(self.size, bool) if self._all_vary() else self.errors == 0)
+
+    def _all_vary(self) -> bool:
+        """Say if the first rows show spread in every column. The errors cost more than a test."""
+        source = self.source
+        if not isinstance(source, InMemory) or source.is_sparse:
+            return False
+        if source.mass is not None or self.sizes is not None:
+            return False
+        rows = as_floats(take_rows(source.matrix, slice(_ROWS_GLANCED_AT)))
+        first, varies = rows[0], None
+        rounding = 1e-9 * abs(first) + 1e-140
+        for row in rows[1:]:
+            is_apart = abs(row - first) > rounding
+            varies = is_apart if varies is None else varies | is_apart
+            if np.count_nonzero(varies) == self.size:
+                return True
+        return False
 
     def at(self, value: Array) -> Evaluation:
         if self._is_shift:

@@ -136,3 +136,18 @@ def test_a_column_of_zeros_has_no_error_among_others():
     x = np.random.default_rng(0).normal(size=(50, 5))
     x[:, 2] = 0
     assert np.isnan(elinfer.mean(x, calibration="chi2").bse).tolist() == [0, 0, 1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("column", "lacks_spread"),
+    [(np.full(60, 0.3), True), (np.append(np.full(59, 0.3), 2), False),
+     (1e9 + np.arange(60) / 100, False)],
+)  # fmt: skip
+def test_a_joint_test_names_a_column_without_spread_wherever_its_rows_stand(column, lacks_spread):
+    for x in (rows := np.column_stack([SKEWED, column])), rows[::-1]:
+        notes = elinfer.mean(x, **CHI2).test([1, 1, column.mean()]).notes
+        assert any("error of 'x2'" in note for note in notes) == lacks_spread
+
+
+def test_rounding_is_not_spread():
+    assert np.isnan(elinfer.mean(np.resize([0.3, 0.1 + 0.2], 60)).bse[0])

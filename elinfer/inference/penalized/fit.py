@@ -79,7 +79,7 @@ class PenalizedFit(Fit):
     @cached_property
     def _lacks_spread(self) -> Array:
         plain = self._profile.plain
-        return ~plain.has_interval | (plain.errors == 0)
+        return ~plain.has_interval | plain.is_blind()
 
     def _calibrate(self, profile: Profile) -> Calibrated:
         is_plain_column = profile.size == 1 and not (profile.is_penalized or profile.has_shares)
