@@ -27,10 +27,18 @@ class Pairs:
             raise InputError(
                 f"rho = {rho:.3g} is too small for these data: some rows are fitted exactly"
             )
-        self._only_gram = self.metric.gram(blocks[0]) if len(blocks) == 1 else None
+        self._latest = blocks[0], self.metric.gram(blocks[0])
+
+    def _gram(self, block: Array) -> Array:
+        """Keep the last block's inner products, which several sums need in a row."""
+        known, gram = self._latest
+        if known is not block:
+            gram = self.metric.gram(block)
+            self._latest = block, gram
+        return gram
 
     def _matrix(self, block: Array, products: Array, length: float) -> Array:
-        gram = self.metric.gram(block) if self._only_gram is None else self._only_gram
+        gram = self._gram(block)
         by_row = products, self.axes.loadings, self.slack, self._own, self._pooled, self.axes.group
         return _pair_products(gram, self.metric.strength, length, *(v[block] for v in by_row))
 
@@ -92,7 +100,7 @@ class Pairs:
         mean is zero for symmetric rows, and large if rows have near copies or share rare features.
         """
         axes, metric = self.axes, self.metric
-        gram = metric.gram(block) if self._only_gram is None else self._only_gram
+        gram = self._gram(block)
         by_row = self.slack, self._own, axes.group
         total = _sum_by_correlations(noise, gram, metric.strength, *(v[block] for v in by_row))
         # `noise` is scaled for sums of squares, and this is a plain sum over a block's pairs.

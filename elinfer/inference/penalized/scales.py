@@ -119,9 +119,15 @@ def _means_lie_in_tails(rows: Observations) -> bool:
     A sample that misses them in a column has a tiny scale there, and seems far from the truth.
     """
     residuals = rows.residuals(slice(None, None, rows.n_columns // _COLUMNS_SEEN + 1))[rows.origin]
-    bulk = np.median(np.abs(residuals - np.median(residuals, axis=0)), axis=0)
+    bulk = _medians(np.abs(residuals - _medians(residuals)))
     is_in_tail = (np.abs(residuals).mean(axis=0) > _TAIL_OVER_BULK * bulk) & (bulk > 0)
     return bool(is_in_tail.mean() > _SHARE_IN_TAILS)
+
+
+def _medians(columns: Array) -> Array:
+    """Sort, which is vectorized, and so is several times quicker here than `np.median`."""
+    ordered, n = np.sort(columns, axis=0), len(columns)
+    return (ordered[(n - 1) // 2] + ordered[n // 2]) / 2
 
 
 def _halves_log_ratios(rows: Observations) -> Array:
