@@ -218,29 +218,33 @@ def _distinct(rows: Array) -> tuple[Array, Array]:
     """Return the different rows and each row's place among them, by hashing and not by sorting."""
     import pandas as pd
 
+    first = rows[: 2 * MOST_SEARCHED]
+    if len(first) < len(rows) and len(_distinct(first)[0]) > MOST_SEARCHED + 1:
+        return rows, np.arange(len(rows))  # None will be searched, so merging saves nothing.
     places = pd.DataFrame(rows).groupby(list(range(rows.shape[1])), sort=False).ngroup().to_numpy()
     return rows[np.unique(places, return_index=True)[1]], places
 
 
 def _errors(source: Fit, rows: Array) -> Array:
-    errors = np.linalg.norm(rows @ source._profile.root.T, axis=1)
-    return np.where(source._is_blind(rows), np.nan, errors)
+    spread = source._profile.root @ rows.T
+    return np.where(source._is_blind(rows), np.nan, np.sqrt(np.einsum("ij,ij->j", spread, spread)))
 
 
 class _Wald:
     """Wald's statistic for many combinations, each under the law of the nearest among a few."""
 
     def __init__(self, source: Fit, rows: Array) -> None:
-        spread = rows @ source._profile.root.T
         self.estimate = rows @ source._profile.estimate
         self.errors = _errors(source, rows)
-        directions = spread / self.errors[:, None]
+        directions = source._profile.root @ rows.T
+        directions /= self.errors
         self.nearest, self.laws = np.zeros(len(rows), dtype=int), list[Law | None]()
         closeness, probe = 0 * self.errors, int(np.nanargmax(self.errors))
         for k in range(_PROBES):
             self.laws.append(source._part(rows[[probe]]).law)
-            own = np.abs(directions @ directions[probe])
-            self.nearest[own > closeness], closeness = k, np.maximum(own, closeness)
+            own = np.abs(directions[:, probe] @ directions)
+            np.putmask(self.nearest, own > closeness, k)
+            np.maximum(own, closeness, out=closeness)
             probe = int(np.nanargmin(closeness))
 
     def intervals(self, alpha: float) -> Array:

@@ -48,6 +48,13 @@ def test_many_predictions_are_close_to_the_profiled_ones():
         LOGIT.predict(DATA[:20]).test(np.full(20, 0.5))
 
 
+def test_repeated_new_rows_get_the_intervals_of_single_ones():
+    for count in 3, 300:
+        rows = pd.DataFrame({"x": np.linspace(-1, 1, count), "t": 1, "u": 0, "g": "b"})
+        repeated = LOGIT.predict(pd.concat([rows] * 150, ignore_index=True)).conf_int()
+        assert_allclose(repeated[-count:], LOGIT.predict(rows).conf_int(), atol=1e-3)
+
+
 def test_values_that_are_known_or_tied_have_their_tests():
     through_zero = elinfer.lm("v ~ 0 + x", DATA)
     assert through_zero.predict({"x": 0}).tidy().iloc[0].tolist() == [0, 0, 1, 0, 0]
