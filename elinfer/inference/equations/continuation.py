@@ -28,9 +28,12 @@ class Hypotheses(NamedTuple):
     contrast: Contrast
     rows: Array
     values: Array
+    #: What `Continuation._frames` gives, while one continuation searches linear hypotheses.
+    frames: tuple[Array, ...] = ()
 
     def take(self, chosen: Any) -> "Hypotheses":
-        return Hypotheses(self.contrast, self.rows[chosen], self.values[chosen])
+        frames = tuple([each[chosen] for each in self.frames])
+        return Hypotheses(self.contrast, self.rows[chosen], self.values[chosen], frames)
 
     def misses(self, thetas: Array) -> Array:
         return self.values - (self.rows @ self.contrast.value(thetas)[..., None])[..., 0]
@@ -62,17 +65,27 @@ class Continuation:
 
     def split(self, thetas: Array, hypotheses: Hypotheses) -> tuple[Array, Array]:
         """Return the shortest move onto each hypothesis, and a basis of the moves along it."""
-        count, restrictions = hypotheses.values.shape
-        if restrictions == 0:
-            free = np.broadcast_to(np.eye(len(self.basis)), (count, *self.basis.shape))
-            return np.zeros_like(thetas), free
+        inverse, free = hypotheses.frames or self._frames(thetas, hypotheses)
         with np.errstate(all="ignore"):
-            normals = hypotheses.rows @ hypotheses.contrast.jacobian(thetas) @ self.basis
-            lengths = np.linalg.norm(normals, axis=2)
-            normals = np.nan_to_num(normals / lengths[..., None], posinf=0, neginf=0)
-            left, values, right = np.linalg.svd(normals)
-            misses = ((hypotheses.misses(thetas) / lengths)[:, None] @ left) / values[:, None]
-            return (misses @ right[:, :restrictions])[:, 0], right[:, restrictions:].mT
+            return (hypotheses.misses(thetas)[:, None] @ inverse)[:, 0], free
+
+    @np.errstate(all="ignore")
+    def _frames(self, thetas: Array, hypotheses: Hypotheses) -> tuple[Array, Array]:
+        """Return the matrices that take misses to the shortest moves, and the free directions."""
+        (count, restrictions), size = hypotheses.values.shape, len(self.basis)
+        if restrictions == 0:
+            return np.empty((count, 0, size)), np.broadcast_to(np.eye(size), (count, size, size))
+        normals = hypotheses.rows @ hypotheses.contrast.jacobian(thetas) @ self.basis
+        lengths = np.linalg.norm(normals, axis=2, keepdims=True)
+        left, values, right = np.linalg.svd(np.nan_to_num(normals / lengths, posinf=0, neginf=0))
+        inverse = (left / lengths / values[:, None]) @ right[:, :restrictions]
+        return inverse, right[:, restrictions:].mT
+
+    def _framed(self, thetas: Array, hypotheses: Hypotheses) -> Hypotheses:
+        """Factor linear hypotheses once for a whole search: they are the same everywhere."""
+        if hypotheses.frames or not isinstance(hypotheses.contrast, Linear):
+            return hypotheses
+        return hypotheses._replace(frames=self._frames(thetas, hypotheses))
 
     def restore(self, thetas: Array, hypotheses: Hypotheses) -> tuple[Array, Array]:
         """Move points onto their hypotheses, within the bounds. Also say which got there."""
@@ -90,15 +103,17 @@ class Continuation:
     def _newton_moves(self, state: State, hypotheses: Hypotheses) -> tuple[Array, Array]:
         """Return the move in θ to the model's minimum on the hypothesis, and the fall along it."""
         onto, free = self.split(state.thetas, hypotheses)
-        onto = np.nan_to_num(onto, posinf=0, neginf=0)
+        onto = np.where(np.isfinite(onto), onto, 0.0)
         hessians = self.basis.T @ state.hessians @ self.basis
         gradients, reach = (
             state.gradients @ self.basis,
             _FIRST_STRIDE + self.distances(state.thetas),
         )
         moves, falls = _constrained_minimum(gradients, hessians, onto, free, reach)
+        if not self.has_bounds:
+            return moves @ self.basis.T, falls
         is_frozen = np.zeros(state.thetas.shape, dtype=bool)
-        for _ in range(len(self.basis) if self.has_bounds else 0):
+        for _ in range(len(self.basis)):
             change = moves @ self.basis.T
             is_blocked = (state.thetas <= self._lower) & (change < 0)
             is_blocked |= (state.thetas >= self._upper) & (change > 0)
@@ -135,6 +150,7 @@ class Continuation:
         """Minimize on the hypotheses, in place, from points on them. Return the minima, or NaN."""
         minima = np.where(np.isfinite(state.statistics), np.nan, np.inf)
         tolerance = np.broadcast_to(tolerance, minima.shape)
+        hypotheses = self._framed(state.thetas, hypotheses)
         active = np.flatnonzero(np.isfinite(state.statistics))
         for _ in range(steps):
             if not active.size:
@@ -189,6 +205,7 @@ class Continuation:
         count = len(state.thetas)
         minima, active = np.full(count, np.nan), np.arange(count)
         give_up = np.broadcast_to(give_up, count)
+        hypotheses = self._framed(state.thetas, hypotheses)
         strides = np.maximum(_FIRST_STRIDE, self.distances(state.thetas))
         for _ in range(_MAX_STRIDES):
             if not active.size:
