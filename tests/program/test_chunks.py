@@ -119,6 +119,15 @@ def test_a_far_hypothesis_on_long_tails_needs_few_passes_too(weights, monkeypatc
     assert len(passes) <= 8
 
 
+def test_a_regression_finds_its_conditions_moments_in_one_pass(monkeypatch):
+    passes, compute = [], DaskSource._compute
+    monkeypatch.setattr(DaskSource, "_compute", lambda *args: passes.append(1) or compute(*args))
+    y = FRAME.y.to_numpy()
+    errors = elinfer.lm(y, da.from_array(X, chunks=(N // 2, 2), name=False)).bse
+    assert errors == pytest.approx(elinfer.lm(y, X).bse, rel=1e-9)
+    assert len(passes) <= 6
+
+
 def test_a_subsample_rules_out_separation_but_a_rare_dummy_does_not_hide(monkeypatch):
     passes, compute = [], DaskSource._compute
     monkeypatch.setattr(DaskSource, "_compute", lambda *args: passes.append(1) or compute(*args))

@@ -194,8 +194,8 @@ def estimate(
     basis = covariance_basis(plain, theta, zero, names)
     if is_exact:
         # Where the conditions have a root, every divergence has the same estimate.
-        theta = _root(plain, theta, basis)
-        basis = basis if theta is starts[0] else covariance_basis(plain, theta, zero, names)
+        if (root := _root(plain, theta, basis)) is not theta:
+            theta, basis = root, covariance_basis(plain, root, zero, names)
         state = plain.varied(solver="auto").evaluate(theta[None])
         is_on_bound = np.any(
             (theta <= objective.stencil.lower) | (theta >= objective.stencil.upper)

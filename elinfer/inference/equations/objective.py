@@ -40,7 +40,7 @@ class State(NamedTuple):
     sensitivities: Array
 
     def take(self, chosen: Any) -> "State":
-        return State(*(values[chosen] for values in self))
+        return State(*[values[chosen] for values in self])
 
     def put(self, chosen: Any, other: "State") -> None:
         for values, new in zip(self, other, strict=True):
@@ -78,6 +78,10 @@ class Objective(ABC):
     @abstractmethod
     def local(self) -> "MemoryObjective":
         """Return the objective of some rows, or of all, in memory."""
+
+    def recall(self, key: tuple[Any, ...], task: ModelTask, masses: Array | None) -> Any:
+        """Fold a task that `key` identifies. Rows in chunks are not read twice for the same."""
+        return self.fold(task, masses)
 
     def varied(self, **options: Any) -> Self:
         other = copy(self)
@@ -252,8 +256,9 @@ def implied(
             model.derivatives(thetas, 0 * multipliers, weights, stencil).jacobian,
         )
 
+    key = divergence, thetas.tolist(), multipliers.tolist(), stencil.steps.tolist()
     with np.errstate(all="ignore"):
-        count, total, first, second, jacobian = objective.fold(sums, masses)
+        count, total, first, second, jacobian = objective.recall(key, sums, masses)
         return Implied(first / count, second / total, jacobian / total)
 
 
@@ -322,6 +327,15 @@ class ChunkedObjective(Objective):
         block, mass = source.subsample(SUBSAMPLE_SIZE).whole()
         self._local = MemoryObjective(build(block), mass, theta, options, stencil)
         self.n_conditions = self._local.n_conditions
+        #: The last key and its sums. Copies with other options share them.
+        self._latest: list[Any] = [None, None]
+
+    def recall(self, key: tuple[Any, ...], task: ModelTask, masses: Array | None) -> Any:
+        known, sums = self._latest
+        if known != key:
+            sums = self.fold(task, masses)
+            self._latest[:] = key, sums
+        return sums
 
     def fold(self, task: ModelTask, masses: Array | None = None) -> tuple[Any, ...]:
         build = self.build
@@ -357,7 +371,7 @@ class ChunkedObjective(Objective):
     def wrapped(self, wrap: Callable[[Model], Model], n_conditions: int) -> Self:
         other, build = copy(self), self.build
         other.build, other.n_conditions = lambda block: wrap(build(block)), n_conditions
-        other._local = self._local.wrapped(wrap, n_conditions)
+        other._local, other._latest = self._local.wrapped(wrap, n_conditions), [None, None]
         return other
 
     def local(self) -> MemoryObjective:

@@ -121,7 +121,11 @@ class ModelMatrix(NamedTuple):
             own = block[:, columns]
             return own * np.sqrt(block[:, -1:]) if self.is_weighted else own, mass
 
-        return Rows(Mapped(source_of(self.sample), scaled, len(self.names[columns])))
+        source = source_of(self.sample)
+        part = Mapped(source, scaled, len(self.names[columns]))
+        if source.moments is not None and not self.is_weighted:
+            part.moments = source.moments[0][columns], source.moments[1][columns, columns]
+        return Rows(part)
 
     def whitening(self, columns: slice, role: str) -> Whitening:
         """Whiten some columns, or name those that are collinear."""
