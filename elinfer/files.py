@@ -1,13 +1,29 @@
-"""Writing files so that a failure leaves the old content in place."""
+"""Reading text files, and writing files so that a failure leaves the old content in place."""
 
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from elinfer.errors import InputError
+
+
+def decoded(path: Any, encoding: str, *, limit: int = -1, newline: str | None = None) -> str:
+    """Return at most `limit` characters of a text file, or say why it is not one."""
+    problem = f"{path} is not {encoding} text; give its encoding, such as cp1252 or utf-16"
+    try:
+        with open(path, encoding=encoding, newline=newline) as file:
+            content = file.read(limit)
+    except UnicodeError as error:
+        raise InputError(f"{problem} ({error})") from None
+    except LookupError:
+        raise InputError(f"the encoding {encoding!r} is unknown") from None
+    if "\0" in content:
+        raise InputError(f"{problem} (it holds a null byte)")
+    return content
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import elinfer
+from elinfer.cli.design import add_design_arguments, find_replicate_weights, plan_of
 from elinfer.cli.estimation import (
     add_estimation_arguments,
     check_counts,
@@ -16,7 +17,6 @@ from elinfer.cli.estimation import (
     number,
 )
 from elinfer.cli.options import (
-    SINGLE_UNIT_RULES,
     TABLE_HELP,
     TableOptions,
     add_table_arguments,
@@ -37,7 +37,8 @@ _TOKEN = re.compile(
 _ALL_OTHERS = re.compile(r"(?:^|[~+(])\s*\.\s*(?:$|[-+)*:^])")
 _CATEGORICAL = re.compile(r"\bC\(\s*$")
 _NOT_COLUMNS = re.compile(r"(?:np|numpy|contr)\..*|True|False|None|Treatment|Sum|Poly|Helmert|Diff")
-_TERMS, _DESIGN = ("offset", "weights", "trials", "entry"), ("design_weights", "strata", "fpc")
+_TERMS = ("offset", "weights", "trials", "entry")
+_DESIGN = ("design_weights", "strata", "fpc", "replicate_weights", "replicates")
 
 
 def add_parser(subparsers: Any) -> None:
@@ -78,13 +79,7 @@ def add_parser(subparsers: Any) -> None:
     add("--baselines", nargs="+", metavar="COLUMN", help="Cox's strata, each with its own hazard")
     add("--entry", metavar="TERM", help="the time after which each row was at risk")
 
-    add = parser.add_argument_group(
-        "survey design, with one --clusters for each stage"
-    ).add_argument
-    add("--design-weights", metavar="COLUMN", help="the sampling weights")
-    add("--strata", metavar="COLUMN", help="the strata in which the first stage was drawn")
-    add("--fpc", nargs="+", metavar="COLUMN", help="each stage's units, or the share sampled")
-    add("--single-unit", choices=SINGLE_UNIT_RULES, default="raise", help="in a stratum")
+    add_design_arguments(parser)
 
     group = parser.add_argument_group("in place of the coefficients")
     add = group.add_mutually_exclusive_group().add_argument
@@ -117,6 +112,7 @@ def run(arguments: argparse.Namespace) -> None:
     table = read_table(arguments.file, TableOptions.of(arguments))
     hint = "For a survey's weights, use --design-weights; for weighted least squares, --weights"
     check_counts(table, arguments, hint)
+    find_replicate_weights(table, arguments)
     if arguments.predict:
         _predict(table, arguments)
         return
@@ -196,9 +192,8 @@ def _fit(formula: str, data: Any, arguments: argparse.Namespace) -> Any:
     if arguments.controls:
         options["controls"] = data[arguments.controls]
     if any(getattr(arguments, name) for name in _DESIGN):
-        plan = {name: getattr(arguments, name) for name in (*_DESIGN, "single_unit", "missing")}
-        stages = options.pop("clusters", None)
-        options["design"] = elinfer.survey_design(data, clusters=stages, **plan)
+        options.pop("clusters", None)
+        options["design"] = elinfer.survey_design(data, **plan_of(arguments))
     elif len(arguments.clusters or ()) == 1:
         options["clusters"] = arguments.clusters[0]
     if arguments.aft:
@@ -263,6 +258,7 @@ def _frame(table: "DataFile", formula: str, arguments: argparse.Namespace) -> An
     used, categorical = _variables(" + ".join(formulas), table)
     numeric, text = design_columns(arguments)
     numeric = [*numeric, *filter(None, [arguments.design_weights, *(arguments.fpc or ())])]
+    numeric += arguments.replicate_weights or ()
     text = [*text, *filter(None, [arguments.strata]), *(arguments.baselines or ())]
     for term in filter(None, (getattr(arguments, name) for name in _TERMS)):
         numeric += [term] if table.has(term) else _variables(term, table)[0]

@@ -4,15 +4,14 @@ import argparse
 import operator
 import re
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import elinfer
 from elinfer.cli import weighting
+from elinfer.cli.design import COLUMNS, add_design_arguments, find_replicate_weights, plan_of
 from elinfer.cli.estimation import level, number
 from elinfer.cli.options import (
-    SINGLE_UNIT_RULES,
     TABLE_HELP,
     TableOptions,
     add_table_arguments,
@@ -23,7 +22,6 @@ from elinfer.cli.wording import with_own_options
 from elinfer.errors import InputError, listed
 
 _ESTIMATES = ("mean", "share", "total", "ratio", "quantile", "crosstab")
-_PASSED_ON = ("design_weights", "strata", "clusters", "fpc", "replicate_weights")
 _CONDITION = re.compile(r"(.+?)(<=|>=|!=|==?|<|>)(.*)", re.DOTALL)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _PAGE = 40
@@ -56,29 +54,14 @@ def add_parser(subparsers: Any) -> None:
     add("--alpha", type=level, default=0.05, help="one minus the confidence level (default: 0.05)")
     add("--json", action="store_true", help="print one JSON object")
 
-    add = parser.add_argument_group("design").add_argument
-    add("--design-weights", metavar="COLUMN", help="the sampling weights")
-    add("--strata", metavar="COLUMN", help="the strata of the first stage")
+    add = add_design_arguments(parser).add_argument
     add("--clusters", action="append", metavar="COLUMN", help="the units; once for each stage")
-    add("--fpc", **several, help="each stage's units in the population, or the share sampled")
-    add("--single-unit", choices=SINGLE_UNIT_RULES, default="raise", help="in a stratum")
+    add("--rng", type=count, default=0, metavar="SEED", help="of the replicates (default: 0)")
+    add("--write-replicates", dest="output", metavar="FILE", help="the table, with all weights")
+    add("--name", metavar="COLUMN", help="of the new weight; its replicates add _rep1, _rep2, ...")
     add("--margins", metavar="FILE", help="first rake to these, as elinfer reweight does")
     add("--population", type=float, metavar="N", help="the sum of the raked weights")
     weighting.add_raking_arguments(parser)
-
-    add = parser.add_argument_group("replicate weights").add_argument
-    add("--replicate-weights", **several, help="their columns, or a pattern such as 'rep*'")
-    add("--replicate-scale", nargs="+", type=float, metavar="S", help="one, or one for each")
-    add(
-        "--replicates",
-        metavar="SCHEME",
-        help="jackknife, jk2, brr, sdr or bootstrap: that of those columns, or the one to make",
-    )
-    add("--fay", type=float, default=0.0, metavar="RHO", help="Fay's factor for brr")
-    add("--n-replicates", type=count, metavar="R", help="to make, for sdr and bootstrap")
-    add("--rng", type=count, default=0, metavar="SEED", help="their seed (default: 0)")
-    add("--write-replicates", dest="output", metavar="FILE", help="the table, with all weights")
-    add("--name", metavar="COLUMN", help="of the new weight; its replicates add _rep1, _rep2, ...")
     add_table_arguments(parser)
 
 
@@ -102,7 +85,7 @@ def _run(arguments: argparse.Namespace) -> None:
     )
     shown = _shown(design, results, arguments)
     if arguments.output:
-        needed = _named(arguments, *_PASSED_ON, "households")
+        needed = _named(arguments, *COLUMNS, "households")
         needed += [*margins.numbers, *margins.categories] * (arguments.missing != "keep")
         weighting.write_weights(
             table, frame, design.weights, needed, arguments, design.replicate_weights
@@ -114,7 +97,7 @@ def _check(arguments: argparse.Namespace) -> None:
     asked = [name for name in _ESTIMATES if getattr(arguments, name)]
     if not (asked or arguments.output):
         raise InputError(f"say what to estimate: --{', --'.join(_ESTIMATES)}")
-    needs = {"probs": "quantile", "fay": "replicates", "n_replicates": "replicates"}
+    needs = {"probs": "quantile"}
     needs |= dict.fromkeys(
         ["population", "bounds", "ridge", "tolerance", *weighting.RAKING], "margins"
     )
@@ -179,9 +162,8 @@ def _frame(
 ) -> Any:
     """Read the columns, under the table's own spelling."""
     named = partial(_named, arguments)
-    if patterns := arguments.replicate_weights:
-        arguments.replicate_weights = [x for each in patterns for x in _matching(table, each)]
-    weighting.use_own_names(arguments, table, [*_ESTIMATES, *_PASSED_ON, "by", "households"])
+    find_replicate_weights(table, arguments)
+    weighting.use_own_names(arguments, table, [*_ESTIMATES, *COLUMNS, "by", "households"])
     weights = named("design_weights", "fpc", "replicate_weights")
     compared = [each.column for each in conditions if each.sign in _ORDERS]
     numeric = [*margins.numbers, *weights, *named("ratio", "quantile"), *compared]
@@ -197,25 +179,8 @@ def _frame(
     return table.frame([*numeric, *text, *outcomes, *groups], numeric, text, factors, "drop")
 
 
-def _matching(table: Any, pattern: str) -> list[str]:
-    if table.has(pattern):
-        return [pattern]
-    names = [each.name for each in table.columns]
-    if not (found := [x for x in names if fnmatchcase(str(x).lower(), pattern.lower())]):
-        raise InputError(f"--replicate-weights: no column of {table.name} matches {pattern!r}")
-    return found
-
-
 def _design(frame: Any, arguments: argparse.Namespace, margins: dict[str, Any]) -> Any:
-    plan = {name: getattr(arguments, name) for name in (*_PASSED_ON, "single_unit", "missing")}
-    if plan["design_weights"] in (plan["replicate_weights"] or ()):
-        plan["replicate_weights"].remove(plan["design_weights"])  # As 'pwgtp*' matches pwgtp.
-    if scales := arguments.replicate_scale:
-        plan["replicate_scale"] = scales if len(scales) > 1 else scales[0]
-    if arguments.replicates:
-        plan["replicates"] = elinfer.ReplicateScheme(
-            arguments.replicates, arguments.fay, arguments.n_replicates, arguments.rng
-        )
+    plan = plan_of(arguments)
     if margins:
         return elinfer.reweight(frame, **margins, **plan, **weighting.raking(arguments))
     return elinfer.survey_design(frame, **plan)

@@ -33,6 +33,11 @@ _MOST_ROWS_FOR_EXACT = 20_000
 _MOST_PROBS = 100
 
 
+def weighted_quantile(x: Array, prob: Any, weights: Array | None) -> Array:
+    """Where equal weights reach a share exactly, their sum's rounding must not skip a value."""
+    return np.quantile(x, prob * (1 - 1e-11), method="inverted_cdf", weights=weights)
+
+
 class QuantileProfile(Profile):
     """θ is a p-quantile if F(θ−) ≤ p ≤ F(θ). Only the side that the sample breaks is tested."""
 
@@ -51,7 +56,7 @@ class QuantileProfile(Profile):
 
     @cached_property
     def estimate(self) -> Array:
-        return np.quantile(self.x, [self.prob], method="inverted_cdf", weights=self.mass)
+        return weighted_quantile(self.x, np.array([self.prob]), self.mass)
 
     @property
     def df(self) -> int:

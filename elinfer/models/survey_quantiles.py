@@ -17,7 +17,7 @@ from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile, involves
 from elinfer.inference.survey_profile import SurveyProfile
-from elinfer.models.quantiles import as_probs, quantile
+from elinfer.models.quantiles import as_probs, quantile, weighted_quantile
 from elinfer.models.survey_ratios import Sizes
 from elinfer.models.survey_variables import MAX_ESTIMATES, Variables
 from elinfer.resources import require_memory
@@ -87,7 +87,7 @@ def quantiles(
     if np.any(weights < 0):
         raise InputError("a quantile cannot take negative weights; rake, or bound them")
     estimate = np.array([
-        _quantile(x[own], p, weights[own])
+        weighted_quantile(x[own], p, weights[own])
         for x, own, p in zip(values.T, members.T != 0, chances, strict=True)
     ])  # fmt: skip
     joint, simple = _woodruff(survey, values, members, estimate, options)
@@ -101,11 +101,6 @@ def quantiles(
     ]
     sizes = Sizes(members.sum(axis=0).astype(int), simple)
     return DomainQuantiles(each, joint, estimate), _names(variables, probs), sizes
-
-
-def _quantile(x: Array, prob: Any, weights: Array) -> Array:
-    """Where equal weights reach a share exactly, their sum's rounding must not skip a value."""
-    return np.quantile(x, prob * (1 - 1e-11), method="inverted_cdf", weights=weights)
 
 
 def _woodruff(
@@ -132,7 +127,7 @@ def _woodruff(
     steps = special.stdtrit(survey.df if survey.replicates else df, 0.975) * profile.errors
     for j, is_inside in enumerate(members.T != 0):
         x, ends = values[is_inside, j], np.clip(shares[j] + np.array([-1, 1]) * steps[j], 0, 1)
-        low, high = _quantile(x, ends, weights[is_inside])
+        low, high = weighted_quantile(x, ends, weights[is_inside])
         is_lone[j] = steps[j] == 0 and not survey.stages.is_census
         slopes[j] = (high - low) / (2 * steps[j]) if steps[j] else 0.0
     simple = slopes**2 * shares * (1 - shares) / np.maximum(members.sum(axis=0) - 1, 1)

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any
 
 from elinfer.errors import ElinferWarning, InputError
+from elinfer.files import decoded
 from elinfer.tagging import conllu, formats
 from elinfer.tagging.conllu import BLANK, COLUMNS
 from elinfer.tagging.formats import FORMATS, LineError, Word
@@ -264,17 +265,7 @@ def _is_named_conllu(path: Any) -> bool:
 def _decode(path: Any, encoding: str) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"source must be a path or an NLTK corpus, got {type(path).__name__}")
-    problem = f"{path} is not {encoding} text; give its encoding, such as cp1252 or utf-16"
-    try:
-        with open(path, encoding=encoding, newline="") as file:
-            content = file.read()
-    except UnicodeError as error:
-        raise InputError(f"{problem} ({error})") from None
-    except LookupError:
-        raise InputError(f"the encoding {encoding!r} is unknown") from None
-    if "\0" in content:
-        raise InputError(f"{problem} (it holds a null byte)")
-    return content
+    return decoded(path, encoding, newline="")
 
 
 def _pieces(word: str) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from elinfer.errors import ElinferWarning, InputError, TooLargeError, listed
+from elinfer.files import decoded
 from elinfer.text.pages import page_text
 from elinfer.text.sentences import MOST_CHARACTERS, Text
 
@@ -54,16 +55,7 @@ def read(path: str | os.PathLike[str], encoding: str = "utf-8", *, wrapped: bool
         raise InputError(f"{name} is a folder; give one file")
     if suffix in _OTHER_FORMATS:
         raise InputError(f"{name}: {suffix} files are not read; save it as plain text or as HTML")
-    advice = "give its encoding, such as cp1252 or utf-16"
-    try:
-        with open(name, encoding=encoding) as file:
-            content = file.read(MOST_CHARACTERS + 1).removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise InputError(f"{name} is not {encoding} text; {advice} ({error})") from None
-    except LookupError:
-        raise InputError(f"the encoding {encoding!r} is unknown") from None
-    if "\0" in content:
-        raise InputError(f"{name} is not {encoding} text; {advice} (it holds a null byte)")
+    content = decoded(name, encoding, limit=MOST_CHARACTERS + 1).removeprefix("\ufeff")
     if len(content) >= MOST_CHARACTERS:
         raise TooLargeError(f"{name} is too long: the limit is {MOST_CHARACTERS:,} characters")
     is_page = suffix in _PAGES or _PAGE_START.match(content)

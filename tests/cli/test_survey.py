@@ -61,6 +61,16 @@ def test_raked_replicates_are_written_beside_the_columns_and_read_back(run, tmp_
     assert back["mean"]["bse"] == pytest.approx(made["mean"]["bse"])
 
 
+def test_a_regression_takes_a_files_replicates(run, capsys):
+    run(f"{PLAN} --replicates brr --write-replicates r.csv")
+    capsys.readouterr()
+    words = "--design-weights WEIGHT --replicate-weights weight* --replicates brr --json"
+    assert main(["fit", "r.csv", "y ~ sex", *words.split()]) == 0
+    halves = elinfer.survey_design(DATA, "w", strata="h", clusters="psu", replicates="brr")
+    expected = elinfer.lm("y ~ sex", DATA, design=halves).bse
+    assert json.loads(capsys.readouterr().out)["bse"] == pytest.approx(list(expected))
+
+
 def test_repeated_options_add_up_and_conditions_compare(run):
     words = "--mean y --mean w --where y>=1 --where code!=2 --where sex==F --json"
     part = DESIGN.subset((DATA.y >= 1) & (DATA.code != 2) & (DATA.sex == "f"))

@@ -261,3 +261,11 @@ def test_what_has_no_answer_is_refused(formula, given, cause):
 def test_a_test_of_the_mean_is_not_run_on_a_quantile():
     with pytest.raises(InputError, match="model of the mean"):
         quantile_regression("y ~ x", DATA).specification_test()
+
+
+@pytest.mark.parametrize("weight", [0.1, 1 / 3, 15.1, 44.21])
+def test_rounding_in_equal_weights_does_not_move_a_quantile(weight):
+    x = np.arange(1.0, 51)
+    design = elinfer.survey_design({"x": x, "w": np.full(50, weight)}, "w")
+    for prob in (0.1, 0.5, 0.7):
+        assert elinfer.quantile(x, prob, design=design).params[0] == round(50 * prob)
