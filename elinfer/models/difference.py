@@ -44,7 +44,7 @@ class TwoSample(Fit):
         names = ["x", "y"]
         if len(self.names) > 1:
             names = [f"{side}: {column}" for side in names for column in self.names]
-        both, groups = _stacked(*self._samples, may_share=True)
+        both, groups = stacked(*self._samples, may_share=True)
         call = Call(self._profile.options)
         return fit_groups("Means of x and y", both, groups, _SAMPLES, np.eye(2), call, names)
 
@@ -89,7 +89,7 @@ def two_sample(
     if support is not None:
         check_call(call, scale)
     first, second = (
-        _side(call, side).sample(data, name)
+        side_of(call, side).sample(data, name)
         for side, (data, name) in enumerate([(x, "x"), (y, "y")])
     )
     second = matched(first, second)
@@ -113,7 +113,7 @@ def two_sample(
     return TwoSample(fit._profile, fit._description, _samples=(first, second))
 
 
-def _side(call: Call, side: int) -> Call:
+def side_of(call: Call, side: int) -> Call:
     chosen = {}
     for role in ("freq_weights", "clusters"):
         if (value := getattr(call, role)) is not None and not isinstance(value, str):
@@ -143,7 +143,7 @@ def matched(first: Sample, second: Sample) -> Sample:
     return replace(second, matrix=matrix, labels=second.labels._replace(columns=ours))
 
 
-def _stacked(first: Sample, second: Sample, may_share: bool) -> tuple[Sample, Array]:
+def stacked(first: Sample, second: Sample, may_share: bool) -> tuple[Sample, Array]:
     """Return the rows of both samples as one, and the sample that each came from."""
     sizes = first.matrix.shape[0], second.matrix.shape[0]
     both = Sample(
@@ -170,14 +170,14 @@ def _stacked(first: Sample, second: Sample, may_share: bool) -> tuple[Sample, Ar
 def _difference(first: Sample, second: Sample, options: Options) -> Fit:
     """Fit the difference of two independent samples' means."""
     return fit_groups(
-        "Mean of x minus mean of y", *_stacked(first, second, may_share=False), _SAMPLES,
+        "Mean of x minus mean of y", *stacked(first, second, may_share=False), _SAMPLES,
         np.array([[1.0, -1.0]]), Call(options), first.labels.columns,
     )  # fmt: skip
 
 
 def _shared_difference(first: Sample, second: Sample, shared: MeanProfile) -> Fit:
     """Fit the difference of two samples' means that have clusters in common."""
-    both, groups = _stacked(first, second, may_share=True)
+    both, groups = stacked(first, second, may_share=True)
     shares = shares_of_groups(both, groups, binary_columns(both, shared.options))
     profile = with_shares(shared, shares, np.kron([[1.0, -1.0]], np.eye(shared.size)))
     return Fit(profile, describe_difference(first, second, shared))

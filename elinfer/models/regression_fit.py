@@ -222,7 +222,7 @@ class RegressionFit(FormulaFit):
     def specification_test(self, kernel: Any = "gaussian", n_resamples: int = 1999) -> KernelTest:
         """Test that the residuals have mean zero given the regressors, or given the instruments.
 
-        It allows for unequal variances, the estimated coefficients and the fit's clusters.
+        It allows for unequal variances, the estimated coefficients and effects, and for clusters.
 
         Parameters
         ----------

@@ -7,7 +7,8 @@ from scipy import stats
 from scipy.spatial.distance import cdist, pdist
 
 import elinfer
-from elinfer import InputError, Kernel, Ridge, same_distribution
+from elinfer import InputError, Kernel, Ridge, TooLargeError, resources, same_distribution
+from elinfer.inference.calibrations import resampling
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def test_a_matrix_stands_in_for_the_inner_products_of_the_rows(samples):
         (1 - np.eye(70), "positive semi-definite"),
         (np.eye(5), "has 5 rows, and the data 70"),
         (np.ones((70, 3)), "square"),
-        (np.full((70, 70), np.nan), "kernel matrix"),
+        (np.full((70, 70), np.nan), r"finite, and entry \(0, 0\) is nan"),
         (np.ones((70, 70)), "cannot tell any two rows apart"),
         ("cubic", "'gaussian', 'laplace' or a matrix"),
     ],
@@ -96,12 +97,79 @@ def test_long_samples_are_permuted_in_groups():
     assert stats.kstest([each.pvalue for each in pvalues], "uniform").pvalue > 0.01
 
 
+def test_resamples_do_not_depend_on_threads_and_are_limited(samples, monkeypatch):
+    found = []
+    for threads in (1, 3):
+        for module in (resources, resampling):
+            monkeypatch.setattr(module, "thread_count", lambda threads=threads: threads)
+        found.append(same_distribution(*samples, kernel=Kernel(rank=5), n_resamples=3999))
+    assert found[0].components == found[1].components
+    with pytest.raises(TooLargeError, match="limited to 10,000,000"):
+        same_distribution(*samples, n_resamples=10**8)
+
+
+def test_counts_stand_for_repeated_rows(samples):
+    x, y = samples
+    counts = np.arange(30) % 3
+    counted = same_distribution(x, y, freq_weights=(counts, None), n_resamples=199)
+    repeated = same_distribution(np.repeat(x, counts, axis=0), y, n_resamples=199)
+    assert counted.components == repeated.components
+    assert len(counted.weights) == len(counted.witness) == 60
+    assert counted.weights.sum() == pytest.approx(repeated.weights.sum())
+
+
+def test_a_matrix_covers_the_rows_that_are_dropped_too():
+    both = np.random.default_rng(0).exponential(size=30)
+    matrix, is_kept = np.minimum.outer(both, both), np.arange(30) % 10 != 3
+    gaps = np.split(np.where(is_kept, both, np.nan), [10])
+    dropped = same_distribution(*gaps, kernel=matrix, missing="drop")
+    whole = same_distribution(*np.split(both[is_kept], [9]), kernel=matrix[is_kept][:, is_kept])
+    assert dropped.pvalue == whole.pvalue
+
+
+def test_categories_give_the_exact_test_of_a_table():
+    x, y = ["no"] * 9 + ["yes"] * 3, ["yes"] * 8 + ["no"] * 4
+    test = same_distribution(x, y, n_resamples=4999)
+    assert test.pvalue == pytest.approx(stats.fisher_exact([[9, 3], [4, 8]]).pvalue, abs=0.015)
+    assert [each.get_text() for each in test.plot().get_xticklabels()] == ["no", "yes"]
+    with pytest.raises(InputError, match="numbers in y, but text or categories in x: '1', 'n/a'"):
+        same_distribution(["1", "n/a"], [1, 2])
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "laplace"])
+def test_categories_have_no_order_and_two_of_them_are_a_dummy(table, kernel):
+    def statistic(column):
+        x, y = (table[["a"]].assign(kind=column)[part] for part in (slice(30), slice(30, 60)))
+        return same_distribution(x, y[["kind", "a"]], kernel=kernel, n_resamples=19).statistic
+
+    is_high, codes = table["b"] > 0, np.digitize(table["b"], [-1, 0, 1])
+    assert statistic(is_high.map({True: "u", False: "v"})) == pytest.approx(statistic(is_high))
+    shuffled = pd.Categorical(np.array([*"cadb"])[codes])
+    assert statistic(np.array([*"abcd"])[codes]) == pytest.approx(statistic(shuffled))
+
+
+def test_clusters_in_two_samples(table):
+    def test(x, y, **options):
+        return same_distribution(x, y, n_resamples=199, **options)
+
+    copies = table.loc[table.index[:30].repeat(5), ["a"]].reset_index().astype({"index": str})
+    x, y = copies[:75], copies[75:]
+    assert test(x["a"], y["a"]).pvalue <= 0.05 < test(x, y, clusters="index").pvalue
+    with pytest.raises(InputError, match="needs 8 clusters; y has 7"):
+        test(x, y[:35], clusters="index")
+    # A shift that the spread between people hides is plain in their pairs.
+    before, people = table["a"][:30], np.arange(30)
+    after = before + 0.2 + 0.05 * table["b"][:30]
+    assert test(before, after, clusters=(people, people)).pvalue < 0.01 < test(before, after).pvalue
+
+
 def test_the_plot_finds_the_columns_that_differ():
     x, y = np.random.default_rng(3).normal(size=(2, 200, 4))
     y[:, 3] = 0.95 * y[:, 1] + 0.31 * y[:, 3]
     test = same_distribution(*(pd.DataFrame(each, columns=list("abcd")) for each in (x, y)))
     ax = test.plot()
-    assert (test.pvalue, ax.get_xlabel(), ax.get_ylabel()) == (0.0005, "b", "d")
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("b", "d")
+    assert test.pvalue < 0.005
     with pytest.raises(InputError, match="one or two of"):
         test.plot("e")
 
@@ -120,6 +188,7 @@ def test_coefficients_order_and_counts_do_not_matter(table):
     counted = elinfer.lm("y ~ a + b", table, freq_weights="count").specification_test()
     repeated = table.loc[table.index.repeat(table["count"])][::-1]
     assert elinfer.lm("y ~ a + b", repeated).specification_test().pvalue == counted.pvalue
+    assert len(elinfer.lm("y ~ a", table, subsample=40).specification_test().witness) == 40
     plain = elinfer.lm("y ~ a", table).specification_test()
     moved = elinfer.lm("y ~ a", table.assign(y=3 * table["y"] + 7 * table["a"] + 1))
     assert moved.specification_test().statistic == pytest.approx(plain.statistic, rel=1e-6)
@@ -132,6 +201,46 @@ def test_copies_within_clusters_add_no_evidence(table):
     assert clustered.pvalue == pytest.approx(once.pvalue, abs=0.15)
     assert len(clustered.weights) == 40
     assert elinfer.lm("y ~ a + b", copies).specification_test().pvalue < 0.01
+
+
+def test_equal_rows_in_different_clusters_may_come_in_any_order(table):
+    table = table.assign(a=table["a"].round(), y=table["y"] > 0)
+    shuffled = table.sample(frac=1, random_state=0)
+    one, other = (
+        elinfer.lm("y ~ a", each, clusters="group").specification_test(n_resamples=199)
+        for each in (table, shuffled)
+    )
+    assert one.components == other.components
+    assert other.weights == pytest.approx(one.weights[shuffled["group"].unique()])
+
+
+@pytest.mark.parametrize(
+    "fitted",
+    [
+        lambda terms, data: elinfer.lm(f"y ~ a + b {terms}", data, weights="mass"),
+        lambda terms, data: elinfer.glm(f"count ~ a + b {terms}", data, "poisson"),
+    ],
+)
+def test_absorbed_effects_are_tested_as_their_dummies_are(table, fitted):
+    count = np.random.default_rng(6).poisson(np.exp(1 + 0.5 * table["a"]))
+    data = table.assign(count=count, mass=1 + table["z"] ** 2, level=table["group"] // 6)
+    features = Kernel(bandwidths=1, rank=10).features(table["a"])
+    absorbed, dummies = (
+        fitted(terms, data).specification_test(features @ features.T, n_resamples=4999)
+        for terms in ("| level", "+ C(level)")
+    )
+    assert absorbed.statistic == pytest.approx(dummies.statistic, rel=1e-5)
+    assert absorbed.pvalue == pytest.approx(dummies.pvalue, abs=0.03)
+
+
+def test_misfit_is_found_within_levels_whatever_their_effects(table):
+    def test(y, step=1):
+        data = table.assign(y=y, pair=np.arange(150) // 2)[::step]
+        return elinfer.iv("y ~ x | pair", data, "z").specification_test(n_resamples=199)
+
+    plain = test(y := table["x"] + table["noise"])
+    assert plain.pvalue == test(y + np.sqrt(np.arange(150) // 2), step=-1).pvalue > 0.01
+    assert test(y + table["x"] ** 2).pvalue < 0.01
 
 
 def test_instruments_and_links(table):
@@ -149,7 +258,7 @@ def test_instruments_and_links(table):
     [
         ("y ~ I(a > 0)", {}, "saturated"),
         ("y ~ 1", {}, "that varies"),
-        ("y ~ a | group", {}, "absorbed effects"),
+        ("y ~ a", {"controls": ["b", "z"]}, "rest on the controls"),
         ("y ~ a", {"blocks": 5}, "takes no blocks"),
         ("y ~ a", {"clusters": np.arange(150) % 5}, "needs 8"),
     ],

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array, is_chunked, to_dense
-from elinfer.data.sample import as_sample, as_vector
+from elinfer.data.sample import as_matrix, as_sample, as_vector
 from elinfer.errors import InputError, TooLargeError, check_count
+from elinfer.progress import count_step
 from elinfer.resources import require_memory, spans
 from elinfer.sampling.order import canonical_ranks
 
-_METRICS = {"gaussian": "euclidean", "laplace": "cityblock"}
+_METRICS = {"gaussian": "sqeuclidean", "laplace": "cityblock"}
 _MOST_EXACT, _DEFAULT_RANK = 500, 200
 _LARGEST_RANK = 5000
 #: A median distance is that among this many rows.
@@ -39,8 +40,8 @@ class Kernel:
     """A kernel, whose whole space of functions stands in for a list of conditions.
 
     Each column is first divided by the median distance between its values, so units do not matter.
-    There is one kernel of whole rows for each bandwidth and, with several columns, the mean of
-    each column's own kernel.
+    Two different categories are at distance 1. There is one kernel of whole rows for each
+    bandwidth and, with several columns, the mean of each column's own kernel.
 
     Parameters
     ----------
@@ -110,16 +111,19 @@ class Kernel:
             raise InputError(f"the {self.kind} kernel needs rows, in memory")
         points = standardized(to_dense(as_sample(x).matrix))
         landmarks, typical = self._landmarks(points)
-        each = [similarity for _, similarity, _ in self._similarities(typical)]
+        each = [similarity for _, similarity, _ in self._similarities(typical, ())]
         return _root(lambda a, b: np.mean([k(a, b) for k in each], axis=0), points, landmarks)
 
-    def _parts(self, points: Array, places: Array) -> Iterator[Part]:
-        """Yield each kernel's features. Standardized point i is the caller's row `places[i]`."""
+    def _parts(self, points: Array, places: Array, coded: Sequence[int] = ()) -> Iterator[Part]:
+        """Yield each kernel's features. Standardized point i is the caller's row `places[i]`.
+
+        The columns in `coded` hold the codes of categories.
+        """
         if self._root is not None:
             yield Part("the matrix", self._root[places])
             return
         landmarks, typical = self._landmarks(points)
-        for name, similarity, weight in self._similarities(typical):
+        for name, similarity, weight in self._similarities(typical, coded):
             yield Part(name, _root(similarity, points, landmarks), weight)
 
     def _root_for(self, n: int) -> Array:
@@ -136,32 +140,39 @@ class Kernel:
         require_memory(len(points), min(rank, len(distinct)), "the kernel")
         return points[_spaced(distinct, rank)], points[_spaced(np.argsort(ranks), _ROWS_FOR_MEDIAN)]
 
-    def _similarities(self, typical: Array) -> list[tuple[str, Similarity, float]]:
-        from scipy.spatial.distance import pdist
+    def _similarities(
+        self, typical: Array, coded: Sequence[int]
+    ) -> list[tuple[str, Similarity, float]]:
+        is_coded = np.isin(np.arange(typical.shape[1]), coded)
+        distances = partial(self._distances, is_coded)
+        median, middle = _median(distances(typical, typical)), float(np.median(self.bandwidths))
 
-        median = _median(pdist(typical, _METRICS[self.kind]))
-        middle = float(np.median(self.bandwidths))
+        def between(width: float, a: Array, b: Array) -> Array:
+            return self._decay(distances(a, b) / width)
+
+        def by_column(a: Array, b: Array) -> Array:
+            total = np.zeros((len(a), len(b)))
+            for left, right, is_code in zip(a.T, b.T, is_coded, strict=True):
+                gaps = left[:, None] != right if is_code else np.abs(left[:, None] - right)
+                total += self._decay(gaps / middle)
+            return total / a.shape[1]
+
         found: list[tuple[str, Similarity, float]] = [
-            (f"bandwidth {each:g}", partial(self._between, each * median), (each / middle) ** 2)
+            (f"bandwidth {each:g}", partial(between, each * median), (each / middle) ** 2)
             for each in self.bandwidths
         ]
-        if typical.shape[1] > 1:
-            found.append(("single columns", self._by_column, 1.0))
-        return found
+        return [*found, ("single columns", by_column, 1.0)] if len(is_coded) > 1 else found
 
     def _decay(self, distances: Array) -> Array:
         return np.exp(-0.5 * distances**2 if self.kind == "gaussian" else -distances)
 
-    def _between(self, width: float, a: Array, b: Array) -> Array:
+    def _distances(self, is_coded: Array, a: Array, b: Array) -> Array:
         from scipy.spatial.distance import cdist
 
-        return self._decay(cdist(a, b, _METRICS[self.kind]) / width)
-
-    def _by_column(self, a: Array, b: Array) -> Array:
-        total, width = np.zeros((len(a), len(b))), np.median(self.bandwidths)
-        for left, right in zip(a.T / width, b.T / width, strict=True):
-            total += self._decay(np.abs(left[:, None] - right))
-        return total / a.shape[1]
+        total = cdist(a[:, ~is_coded], b[:, ~is_coded], _METRICS[self.kind])
+        for left, right in zip(a.T[is_coded], b.T[is_coded], strict=True):
+            total += left[:, None] != right
+        return np.sqrt(total) if self.kind == "gaussian" else total
 
 
 def as_kernel(kernel: Any, n: int) -> Kernel:
@@ -198,6 +209,7 @@ def _root(similarity: Similarity, points: Array, landmarks: Array) -> Array:
     inverse = np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
     landmarks, features = landmarks[pivots[:rank] - 1], np.empty((len(points), rank))
     for span in spans(len(points), _CELLS_AT_ONCE // rank):
+        count_step()
         features[span] = similarity(points[span], landmarks) @ inverse
     return features
 
@@ -212,7 +224,12 @@ def _root_of_matrix(given: Any) -> Array:
             f"a kernel matrix may have {_LARGEST_RANK:,} rows, and has {n:,}; "
             "'gaussian' and 'laplace' take any number"
         )
-    matrix = to_dense(as_sample(given, "the kernel matrix").matrix)
+    matrix = np.asarray(to_dense(as_matrix(given, "the kernel matrix")[0]), dtype=float)
+    if not (is_finite := np.isfinite(matrix)).all():
+        i, j = np.unravel_index(is_finite.argmin(), matrix.shape)
+        raise InputError(
+            f"the kernel matrix must be finite, and entry ({i}, {j}) is {matrix[i, j]}"
+        )
     if (gaps := np.abs(matrix - matrix.T)).max() > _ROUNDING * np.abs(matrix).max():
         i, j = np.unravel_index(gaps.argmax(), gaps.shape)
         raise InputError(

@@ -1,5 +1,6 @@
 """The result of a test with a kernel, and its plot."""
 
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,20 +10,35 @@ from elinfer import plots
 from elinfer.arrays import Array
 from elinfer.display import Report, Table, format_value
 from elinfer.errors import InputError, listed
-from elinfer.inference.kernels.combined import Combined, Component, KernelEvaluation
+from elinfer.inference.kernels.calibrations import Multipliers
+from elinfer.inference.kernels.features import Part
+from elinfer.inference.kernels.profile import KernelEvaluation, KernelProfile
+from elinfer.inference.kernels.signals import Signal
+from elinfer.inference.options import Options
 from elinfer.inference.results import Test
+from elinfer.progress import working
 
 _MOST_MARKS = 5000
 #: Columns are searched for a plot's second axis among this many of the best first ones.
 _MOST_SEARCHED = 30
+_MOST_BINS = 12
+_MOST_TICKS = 30
+
+
+class Component(NamedTuple):
+    """The test of one kernel with one ridge."""
+
+    kernel: str
+    rho: float
+    pvalue: float
 
 
 class View(NamedTuple):
-    """The rows as the caller knows them. Row i here is the test's row `places[i]`."""
+    """The rows as the caller knows them. The test's row i is a copy of row `owners[i]` here."""
 
     points: Array
     names: list[Any]
-    places: Array
+    owners: Array
     #: What one unit of the signal is worth in the witness, and what that is called.
     unit: Array | float
     label: str
@@ -32,6 +48,13 @@ class View(NamedTuple):
     index: Any = None
     #: What the witness smooths, if it is worth drawing.
     raw: Array | None = None
+    #: The labels that the codes in some columns stand for, by the columns' positions.
+    categories: Mapping[int, Any] = {}
+
+    @property
+    def places(self) -> Array:
+        """Where the test has a copy of each row."""
+        return np.unique(self.owners, return_index=True)[1]
 
 
 class KernelTest(Test):
@@ -62,13 +85,18 @@ class KernelTest(Test):
 
     @classmethod
     def of(
-        cls, title: str, combined: Combined, view: View, count: int, notes: tuple[str, ...] = ()
-    ) -> "KernelTest":
-        """Return the result of a test with `count` resamples."""
+        cls, title: str, signal: Signal, parts: Iterable[Part], calibration: Multipliers,
+        options: Options, view: View, notes: tuple[str, ...] = (),
+    ) -> "KernelTest":  # fmt: skip
+        """Test that none of some kernels predicts a signal."""
+        with working("kernels"):
+            profile = KernelProfile(signal, parts, options)
+        law = calibration.law(profile)
+        pairs = zip(profile.forms, law.pvalues, strict=True)
         return cls(
-            title=title, pvalue=combined.pvalue, components=combined.components, notes=notes,
-            calibration=combined.evaluation.signal.calibration, _view=view,
-            _evaluation=combined.evaluation, _resolution=1 / (count + 1),
+            title=title, pvalue=law.pvalue(law.observed), calibration=calibration.name, notes=notes,
+            components=tuple(Component(form.kernel, form.rho, pvalue) for form, pvalue in pairs),
+            _view=view, _evaluation=profile.at(profile.estimate), _resolution=law.resolution,
         )  # fmt: skip
 
     @property
@@ -83,11 +111,15 @@ class KernelTest(Test):
 
     @cached_property
     def weights(self) -> Any:
-        """The program's weights: one for each row or cluster, with those of `y` after `x`'s."""
-        weights, places = self._evaluation.solution.weights, self._view.places
-        if weights is None or len(weights) != len(self._evaluation.signal.values):
-            return weights
-        return self._by_row(weights[places])
+        """The program's weights: one for each row or cluster, in the order of the data."""
+        import pandas as pd
+
+        weights, clusters = self._evaluation.solution.weights, self._evaluation.signal.clusters
+        if weights is None:
+            return None
+        if clusters is None:
+            return self._by_row(np.bincount(self._view.owners, weights))
+        return weights[pd.unique(clusters[self._view.places])]
 
     @cached_property
     def witness(self) -> Any:
@@ -111,8 +143,8 @@ class KernelTest(Test):
         Parameters
         ----------
         columns : name or pair of names, optional
-            One column to draw it against, or two to colour the rows by it. By default those along
-            which it varies the most.
+            One column to draw it against, with its means, or two to colour the rows by it. By
+            default those along which it varies the most.
         ax : Matplotlib axes, optional
             Where to draw.
         """
@@ -123,6 +155,9 @@ class KernelTest(Test):
         x, *others = points[:, chosen].T
         size = np.clip(8000 / len(np.unique(points[:, chosen], axis=0)), 5, 90 if others else 18)
         names = [plots.plain(view.names[j]) for j in chosen]
+        for axis, j in zip((ax.xaxis, ax.yaxis), chosen, strict=False):
+            if 0 < len(labels := view.categories.get(j, ())) <= _MOST_TICKS:
+                axis.set_ticks(range(len(labels)), [plots.plain(each) for each in labels])
         if others:
             reach = np.abs(witness - view.level).max()
             ends = {"vmin": view.level - reach, "vmax": view.level + reach}
@@ -134,6 +169,12 @@ class KernelTest(Test):
             ax.scatter(x, view.raw[shown], min(size, 10), color=plots.MUTED, alpha=0.4, lw=0)
         ax.axhline(view.level, color=plots.MUTED, lw=1)
         ax.scatter(x, witness, size, color=plots.ACCENT, lw=0)
+        if len(view.names) > 1:  # The other columns scatter the witness about its trend.
+            is_category = chosen[0] in view.categories
+            bins = x if is_category or len(np.unique(x)) <= _MOST_BINS else _bins(x)
+            _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
+            means = (np.bincount(bins, each) / counts for each in (x, witness))
+            ax.plot(*means, "o" if is_category else "o-", color=plots.CONTRAST, ms=5)
         ax.set(xlabel=names[0], ylabel=view.label)
         return ax
 
@@ -150,6 +191,11 @@ class KernelTest(Test):
         columns = {"p, ridge": [c.pvalue for c in ridged], "p, plain": [c.pvalue for c in plain]}
         table = Table([each.kernel for each in ridged], columns, 4)
         return Report(self.title, self.facts(), [table], self.notes)
+
+
+def _bins(x: Array) -> Array:
+    """Number the values by their quantile."""
+    return np.searchsorted(np.quantile(x, np.arange(1, _MOST_BINS) / _MOST_BINS), x)
 
 
 def _named(columns: Any, names: list[Any]) -> list[int]:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError, listed
 from elinfer.inference.fit import Fit
+from elinfer.inference.kernels.results import KernelTest
 from elinfer.inference.links import IDENTITY
 from elinfer.models.after_fit.predictions import Predictions, as_rows, predict
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix
@@ -98,13 +99,14 @@ class PanelFit(RegressionFit):
             )
         return predict(self, frame, offset, scale, np.where(is_zero, -np.inf, sums))
 
-    def specification_test(self, kernel: Any = "gaussian", n_resamples: int = 1999) -> NoReturn:
-        """Refuse: the residuals depend on estimates that are not among the parameters."""
-        others = "absorbed effects" if self._matrix.effects else "controls"
-        raise InputError(
-            f"a specification test would rest on the {others}, whose errors this fit does not "
-            "have; write those terms in the formula, as in C(firm)"
-        )
+    def specification_test(self, kernel: Any = "gaussian", n_resamples: int = 1999) -> KernelTest:
+        """Test the mean as `RegressionFit` does, within the levels of the absorbed factors."""
+        if self._absorbed is None:
+            raise InputError(
+                "a specification test would rest on the controls, whose errors this fit does not "
+                "have; write those terms in the formula"
+            )
+        return super().specification_test(kernel, n_resamples)
 
     @cached_property
     def effects(self) -> dict[str, Any]:
