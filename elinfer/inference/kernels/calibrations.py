@@ -21,7 +21,7 @@ class Combined(Resampled):
 
     def __init__(self, forms: Array, weights: Array) -> None:
         pvalues = np.array([_shares_as_large(each) for each in forms.T])
-        evidence = sum(weight / each for weight, each in zip(weights, pvalues, strict=True))
+        evidence = np.sum(weights[:, None] / pvalues, axis=0)
         super().__init__(evidence[1:])
         #: The data's evidence, and their p-value by each form.
         self.observed, self.pvalues = float(evidence[0]), pvalues[:, 0].tolist()
