@@ -19,7 +19,7 @@ from elinfer.inference.equations.model import Model
 from elinfer.inference.equations.objective import MemoryObjective, Objective
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.results import Test
-from elinfer.models.many_means import penalized_mean
+from elinfer.models.means.penalized import penalized_mean
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import CHI2
 from elinfer.program.penalties import Penalty, Ridge

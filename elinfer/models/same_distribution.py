@@ -22,7 +22,7 @@ from elinfer.inference.kernels.signals import (
 )
 from elinfer.inference.options import check_options
 from elinfer.models.calls import Call
-from elinfer.models.difference import matched, side_of, stacked
+from elinfer.models.means.two_samples import matched, side_of, stacked
 from elinfer.program.divergences import DivergenceLike
 from elinfer.resources import require_memory
 from elinfer.sampling.order import canonical_ranks

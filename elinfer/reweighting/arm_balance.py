@@ -11,7 +11,7 @@ from elinfer.arrays import Array
 from elinfer.data.dataset import Chunk, Dataset, Field, Reader
 from elinfer.display import Table
 from elinfer.errors import InputError
-from elinfer.models.survey_variables import observed
+from elinfer.models.survey.variables import observed
 from elinfer.reweighting.arms import Arms
 from elinfer.reweighting.balance import plot_balance
 from elinfer.reweighting.reference import Key

@@ -7,7 +7,7 @@ from elinfer.arrays import Array
 from elinfer.data.dataset import Chunk, Field, Reader
 from elinfer.errors import InputError, listed
 from elinfer.models.margins import KnownMargin
-from elinfer.models.survey_variables import Columns, observed
+from elinfer.models.survey.variables import Columns, observed
 from elinfer.sampling.stages import Stages
 
 MAX_ARMS = 20

@@ -13,8 +13,8 @@ from elinfer.display import Report, plain_data
 from elinfer.errors import InputError
 from elinfer.inference.options import Options
 from elinfer.models.margins import SPELLING, MarginError
-from elinfer.models.survey import SurveyDesign
-from elinfer.models.survey_variables import observed
+from elinfer.models.survey.design import SurveyDesign
+from elinfer.models.survey.variables import observed
 from elinfer.reweighting.arm_balance import arm_balance, plot_arm_balance, printable
 from elinfer.reweighting.arms import Arms
 from elinfer.reweighting.design import RakedSurvey, TargetSample

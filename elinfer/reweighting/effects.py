@@ -17,7 +17,7 @@ from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import check_options
 from elinfer.inference.stacked import StackedProfile
 from elinfer.inference.transformed import TransformedFit
-from elinfer.models.survey_variables import Columns
+from elinfer.models.survey.variables import Columns
 from elinfer.program.divergences import ET, DivergenceLike
 from elinfer.program.penalties import Penalty, as_penalty
 from elinfer.reweighting.arm_balance import printable

@@ -11,8 +11,8 @@ from elinfer.data.dataset import Chunk, Complete, Dataset, Field
 from elinfer.errors import ConvergenceError, InputError, listed
 from elinfer.inference.profile import Profile
 from elinfer.inference.stacked import stacked
-from elinfer.models.survey_ratios import ratios
-from elinfer.models.survey_variables import Columns, Variables
+from elinfer.models.survey.ratios import ratios
+from elinfer.models.survey.variables import Columns, Variables
 from elinfer.reweighting.balancing import Balancing
 from elinfer.sampling.stages import Stages
 

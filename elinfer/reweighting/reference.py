@@ -11,7 +11,7 @@ from elinfer.data.dataset import Chunk, Dataset, Field, Reader
 from elinfer.data.sample import numbers
 from elinfer.errors import InputError
 from elinfer.models.margins import KnownMargin, columns_of
-from elinfer.models.survey_variables import observed
+from elinfer.models.survey.variables import observed
 from elinfer.reweighting.design import TargetSample
 from elinfer.reweighting.encoding import Encoding
 from elinfer.reweighting.targets import Targets

@@ -8,7 +8,7 @@ import numpy as np
 from elinfer import plots
 from elinfer.display import Report
 from elinfer.errors import InputError
-from elinfer.models.survey import SurveyDesign
+from elinfer.models.survey.design import SurveyDesign
 from elinfer.program.status import Status
 from elinfer.reweighting.balance import balance_table, plot_balance, printable, reached_margins
 from elinfer.reweighting.design import RakedSurvey

@@ -10,8 +10,8 @@ from elinfer.arrays import Array
 from elinfer.display import Report, Reported, Table
 from elinfer.errors import InputError, check_count
 from elinfer.inference.fit import Fit
-from elinfer.models.difference import two_sample
-from elinfer.models.means import mean
+from elinfer.models.means.one_sample import mean
+from elinfer.models.means.two_samples import two_sample
 from elinfer.text.language_model import LanguageModel, as_model, per_word
 from elinfer.text.reading import Source, as_text
 from elinfer.text.sentences import Text

@@ -15,7 +15,7 @@ from elinfer.inference.links import LOG
 from elinfer.models.model_matrix import OFFSET, RESPONSE
 
 if TYPE_CHECKING:
-    from elinfer.models.regression_fit import RegressionFit
+    from elinfer.models.regression.fit import RegressionFit
 
 
 class Counterfactuals:

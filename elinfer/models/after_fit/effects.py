@@ -15,7 +15,7 @@ from elinfer.models.after_fit.ratios import exponentiated
 from elinfer.resources import require_memory
 
 if TYPE_CHECKING:
-    from elinfer.models.regression_fit import RegressionFit
+    from elinfer.models.regression.fit import RegressionFit
 
 
 def marginal_effects(fit: "RegressionFit", columns: Any, at: Any) -> Fit:

@@ -16,7 +16,7 @@ from elinfer.inference.links import IDENTITY
 from elinfer.models.model_matrix import OFFSET, RESPONSE
 
 if TYPE_CHECKING:
-    from elinfer.models.regression_fit import RegressionFit
+    from elinfer.models.regression.fit import RegressionFit
 
 _MOST_CURVES = 10
 

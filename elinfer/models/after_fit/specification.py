@@ -19,7 +19,7 @@ from elinfer.sampling.absorbed import Absorbed
 from elinfer.sampling.order import canonical_ranks
 
 if TYPE_CHECKING:
-    from elinfer.models.regression_fit import RegressionFit
+    from elinfer.models.regression.fit import RegressionFit
 
 _INDEX = "linear predictor"
 #: A wrong link is the commonest misfit, so the linear predictor gets nearly half of all the weight.

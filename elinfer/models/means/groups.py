@@ -19,7 +19,7 @@ from elinfer.inference.proportions.profile import ProportionProfile
 from elinfer.inference.results import Test
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import fit_equations
-from elinfer.models.proportions import binary_columns, shares_of_groups
+from elinfer.models.means.proportions import binary_columns, shares_of_groups
 from elinfer.program.basis import whiten
 from elinfer.program.rows import Rows
 

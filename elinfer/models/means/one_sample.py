@@ -16,8 +16,8 @@ from elinfer.inference.options import check_options
 from elinfer.inference.proportions.profile import with_shares
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, complete_rows, margin_columns
-from elinfer.models.proportions import shares_of_mean
-from elinfer.models.support import check_call, supported_fit
+from elinfer.models.means.proportions import shares_of_mean
+from elinfer.models.means.support import check_call, supported_fit
 from elinfer.program.divergences import DivergenceLike
 
 
@@ -124,7 +124,7 @@ def mean(
     if needs_penalty(call.options, n, d, scale, work) and not will_object:
         reason = "it needs independent rows or clusters"
         call.refuse("the penalized test", reason, "blocks", "design")
-        from elinfer.models.many_means import penalized_mean
+        from elinfer.models.means.penalized import penalized_mean
 
         return penalized_mean(sample, options, scale)
     design = call.design_of(sample, lambda: to_dense(sample.matrix))

@@ -16,7 +16,7 @@ from elinfer.inference.penalized.fit import PenalizedFit, penalized_fit, unpenal
 from elinfer.inference.penalized.observations import Observations
 from elinfer.inference.profile import Profile
 from elinfer.inference.proportions.profile import with_shares
-from elinfer.models.proportions import binary_columns, shares_of_mean
+from elinfer.models.means.proportions import binary_columns, shares_of_mean
 from elinfer.sampling.design import design_of
 
 

@@ -20,8 +20,8 @@ from elinfer.inference.support.fit import SupportFit
 from elinfer.inference.support.profile import Supported, SupportProfile
 from elinfer.inference.support.tilting import Bounded
 from elinfer.models.calls import Call
-from elinfer.models.groups import fit_groups
-from elinfer.models.proportions import binary_columns
+from elinfer.models.means.groups import fit_groups
+from elinfer.models.means.proportions import binary_columns
 from elinfer.program.divergences import EL
 from elinfer.resources import require_memory
 from elinfer.sampling.design import INDEPENDENT

@@ -23,10 +23,10 @@ from elinfer.inference.penalized.observations import Observations
 from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.proportions.profile import with_shares
 from elinfer.models.calls import Call, Keywords
-from elinfer.models.groups import fit_groups
-from elinfer.models.means import independent_rows, too_few_rows
-from elinfer.models.proportions import binary_columns, shares_of_groups
-from elinfer.models.support import check_call, supported_fit
+from elinfer.models.means.groups import fit_groups
+from elinfer.models.means.one_sample import independent_rows, too_few_rows
+from elinfer.models.means.proportions import binary_columns, shares_of_groups
+from elinfer.models.means.support import check_call, supported_fit
 from elinfer.sampling.design import design_of
 
 _SEPARATE = "the samples are separate, and in memory"

@@ -16,7 +16,7 @@ from elinfer.models.after_fit.predictions import Predictions, as_rows, predict
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix
 from elinfer.models.model_matrix.matrix import complete_frame
 from elinfer.models.panel.partialling import row_weights
-from elinfer.models.regression_fit import RegressionFit
+from elinfer.models.regression.fit import RegressionFit
 from elinfer.sampling.absorbed import Absorbed
 
 

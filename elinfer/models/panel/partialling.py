@@ -15,8 +15,8 @@ from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.partialled import PartialledProfile, Regression
 from elinfer.inference.results import Test
 from elinfer.inference.survey_profile import under_design
-from elinfer.models.index_model import IndexModel
 from elinfer.models.model_matrix import ModelMatrix
+from elinfer.models.regression.index_model import IndexModel
 from elinfer.resources import require_memory
 from elinfer.sampling.absorbed import Absorbed
 

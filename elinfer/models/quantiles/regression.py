@@ -18,8 +18,8 @@ from elinfer.inference.results import Test
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
-from elinfer.models.quantiles import as_probs
-from elinfer.models.regression_fit import RegressionFit
+from elinfer.models.quantiles.unconditional import as_probs
+from elinfer.models.regression.fit import RegressionFit
 from elinfer.progress import working
 from elinfer.resources import require_memory
 

@@ -22,8 +22,8 @@ from elinfer.inference.rank_scores.planes import Planes
 from elinfer.inference.rank_scores.profile import RankScoreProfile
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, Keywords
-from elinfer.models.functionals import one_column
-from elinfer.models.statistics.samples import calls_by_sample, stacked
+from elinfer.models.higher_moments import one_column
+from elinfer.models.samples import calls_by_sample, stacked
 from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design, design_of
 from elinfer.sampling.survey import SurveyRows

@@ -11,7 +11,7 @@ from scipy import special
 from elinfer.arrays import Array
 from elinfer.data.sources import Source
 from elinfer.errors import ConvergenceError
-from elinfer.models.index_model import IndexModel
+from elinfer.models.regression.index_model import IndexModel
 
 _MAX_ROUNDS = 100
 # Bounds on α times the mean. Below the first, the variance is Poisson's to rounding.

@@ -17,9 +17,9 @@ from elinfer.models.after_fit import effects, predictions, specification
 from elinfer.models.after_fit.first_stage import FirstStage, first_stage
 from elinfer.models.after_fit.predictions import Predictions
 from elinfer.models.fitting import fit_equations
-from elinfer.models.formula_fit import FormulaFit
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix
 from elinfer.models.panel.partialling import fit_many_terms, has_many_terms
+from elinfer.models.regression.formula_fit import FormulaFit
 
 
 class RegressionFit(FormulaFit):

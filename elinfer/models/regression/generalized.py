@@ -15,11 +15,11 @@ from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.equations.assembly import Equations
 from elinfer.models.calls import Call, Keywords
-from elinfer.models.dispersion import estimate_dispersion
-from elinfer.models.index_model import IndexModel, Residual
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.models.panel.effects import fit_generalized
-from elinfer.models.regression_fit import RegressionFit, fit_regression
+from elinfer.models.regression.dispersion import estimate_dispersion
+from elinfer.models.regression.fit import RegressionFit, fit_regression
+from elinfer.models.regression.index_model import IndexModel, Residual
 from elinfer.program.basis import whiten
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import EL

@@ -12,11 +12,11 @@ from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import LinearForm
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import takes_penalty
-from elinfer.models.index_model import Difference, IndexModel
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.models.panel.controls import fit_with_controls, read_with_controls
 from elinfer.models.panel.effects import fit_linear
-from elinfer.models.regression_fit import RegressionFit, fit_regression
+from elinfer.models.regression.fit import RegressionFit, fit_regression
+from elinfer.models.regression.index_model import Difference, IndexModel
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
 

@@ -14,11 +14,11 @@ from elinfer.data.sources import source_of
 from elinfer.errors import ElinferWarning, InputError, listed
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
-from elinfer.models.difference import matched
-from elinfer.models.functionals import one_column, two_columns
+from elinfer.models.higher_moments import one_column, two_columns
+from elinfer.models.means.two_samples import matched
+from elinfer.models.samples import calls_by_sample, stacked
 from elinfer.models.statistics.fitting import fit_functional
 from elinfer.models.statistics.ranks import Areas, Gini, Spearman, TrimmedMean
-from elinfer.models.statistics.samples import calls_by_sample, stacked
 
 
 def _in_memory(sample: Sample) -> Array:

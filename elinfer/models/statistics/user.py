@@ -16,9 +16,9 @@ from elinfer.inference.functional.base import Functional
 from elinfer.inference.functional.profile import Fitted
 from elinfer.inference.functional.weighting import Weighting
 from elinfer.models.calls import Call, Keywords, complete_rows
+from elinfer.models.samples import calls_by_sample, stacked
 from elinfer.models.statistics import smoothness
 from elinfer.models.statistics.fitting import fit_functional
-from elinfer.models.statistics.samples import calls_by_sample, stacked
 from elinfer.sampling.design import INDEPENDENT, Design, design_of
 from elinfer.sampling.random_groups import RandomGroups
 

@@ -21,9 +21,9 @@ from elinfer.inference.profile import Evaluation
 from elinfer.inference.results import Frozen, Test
 from elinfer.inference.survey_profile import SurveyProfile
 from elinfer.models.margins import KnownMargin
-from elinfer.models.survey_fit import SurveyFit
-from elinfer.models.survey_ratios import ratios, sizes_of
-from elinfer.models.survey_variables import Columns, Variables, observed
+from elinfer.models.survey.fit import SurveyFit
+from elinfer.models.survey.ratios import ratios, sizes_of
+from elinfer.models.survey.variables import Columns, Variables, observed
 from elinfer.program.status import Status
 from elinfer.sampling.survey import Survey
 

@@ -15,11 +15,11 @@ from elinfer.inference.fit import Description
 from elinfer.inference.options import Options, check_options
 from elinfer.inference.profile import Profile
 from elinfer.inference.results import Frozen
-from elinfer.models.survey_fit import SurveyFit
-from elinfer.models.survey_quantiles import quantiles
-from elinfer.models.survey_ratios import ratios, sizes_of, totals
-from elinfer.models.survey_tables import CrossTable, cross_table
-from elinfer.models.survey_variables import Variables, observed
+from elinfer.models.survey.crosstab import CrossTable, cross_table
+from elinfer.models.survey.fit import SurveyFit
+from elinfer.models.survey.quantiles import quantiles
+from elinfer.models.survey.ratios import ratios, sizes_of, totals
+from elinfer.models.survey.variables import Variables, observed
 from elinfer.resources import require_memory
 from elinfer.sampling.replicates import Replicates, replicates_of
 from elinfer.sampling.stages import Stages

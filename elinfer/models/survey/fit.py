@@ -7,7 +7,7 @@ from typing import Any
 from elinfer.arrays import Array
 from elinfer.display import Report
 from elinfer.inference.fit import Fit
-from elinfer.models.survey_ratios import Sizes
+from elinfer.models.survey.ratios import Sizes
 
 
 class SurveyFit(Fit):

@@ -17,9 +17,9 @@ from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile, involves
 from elinfer.inference.survey_profile import SurveyProfile
-from elinfer.models.quantiles import as_probs, quantile, weighted_quantile
-from elinfer.models.survey_ratios import Sizes
-from elinfer.models.survey_variables import MAX_ESTIMATES, Variables
+from elinfer.models.quantiles.unconditional import as_probs, quantile, weighted_quantile
+from elinfer.models.survey.ratios import Sizes
+from elinfer.models.survey.variables import MAX_ESTIMATES, Variables
 from elinfer.resources import require_memory
 from elinfer.sampling.stages import constant
 from elinfer.sampling.survey import Estimator, Survey

@@ -15,8 +15,8 @@ from elinfer.inference.profile import Profile
 from elinfer.inference.proportions.profile import with_shares
 from elinfer.inference.ratio_profile import RatioProfile
 from elinfer.inference.survey_profile import SurveyProfile
-from elinfer.models.proportions import shares_of_ratios, shares_of_totals
-from elinfer.models.survey_variables import Variables
+from elinfer.models.means.proportions import shares_of_ratios, shares_of_totals
+from elinfer.models.survey.variables import Variables
 from elinfer.program.divergences import EL
 from elinfer.sampling.domains import SmallDomains
 from elinfer.sampling.survey import Estimator, Survey

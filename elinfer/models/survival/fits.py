@@ -13,8 +13,8 @@ from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.functional.base import Functional
 from elinfer.inference.transformed import TransformedFit
-from elinfer.models.formula_fit import FormulaFit
 from elinfer.models.model_matrix import ModelMatrix
+from elinfer.models.regression.formula_fit import FormulaFit
 from elinfer.models.statistics.fitting import fit_functional
 from elinfer.models.survival.predicted import predicted
 from elinfer.models.survival.product_limit import Curves

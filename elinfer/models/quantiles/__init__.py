@@ -1,0 +1,1 @@
+"""Quantiles, quantile regression, and the band for a distribution function."""

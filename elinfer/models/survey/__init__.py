@@ -1,0 +1,1 @@
+"""What a survey design estimates by itself: means, totals, quantiles and cross-tables."""
