@@ -1,9 +1,7 @@
 """Linear, generalized linear, instrumental, quantile and censored regression from a formula."""
 
 import argparse
-import re
 import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import elinfer
@@ -11,34 +9,19 @@ from elinfer.cli.design import add_design_arguments, find_replicate_weights, pla
 from elinfer.cli.estimation import (
     add_estimation_arguments,
     check_counts,
-    design_columns,
     estimation_options,
     level,
     number,
 )
-from elinfer.cli.options import (
-    TABLE_HELP,
-    TableOptions,
-    add_table_arguments,
-    count,
-)
+from elinfer.cli.fit_checks import DESIGN, check_options
+from elinfer.cli.formula_columns import TERMS, frame_for
+from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments, count
 from elinfer.cli.output import check_output, print_json
 from elinfer.cli.results import add_result_arguments, as_data, run_test, show, side_by_side
-from elinfer.errors import ElinferWarning, InputError
+from elinfer.errors import ElinferWarning
 
 if TYPE_CHECKING:
     from elinfer.cli.tables import DataFile
-
-# A name in backticks or in Q("..."), other quoted text, or a bare name that is not called.
-_TOKEN = re.compile(
-    r"""`(?P<ticked>[^`]*)`|\bQ\(\s*(["'])(?P<quoted>.*?)\2\s*\)|"[^"]*"|'[^']*'"""
-    r"|(?<![\w.])(?P<bare>(?>[^\W\d][\w.]*))(?!\s*(?:\(|=[^=]))"
-)
-_ALL_OTHERS = re.compile(r"(?:^|[~+(])\s*\.\s*(?:$|[-+)*:^])")
-_CATEGORICAL = re.compile(r"\bC\(\s*$")
-_NOT_COLUMNS = re.compile(r"(?:np|numpy|contr)\..*|True|False|None|Treatment|Sum|Poly|Helmert|Diff")
-_TERMS = ("offset", "weights", "trials", "entry")
-_DESIGN = ("design_weights", "strata", "fpc", "replicate_weights", "replicates")
 
 
 def add_parser(subparsers: Any) -> None:
@@ -83,8 +66,8 @@ def add_parser(subparsers: Any) -> None:
 
     group = parser.add_argument_group("in place of the coefficients")
     add = group.add_mutually_exclusive_group().add_argument
-    add("--odds-ratios", action="store_true", help="after a logistic model")
-    add("--rate-ratios", action="store_true", help="after a model with a log link")
+    add("--odds-ratios", action="store_true", default=None, help="after a logistic model")
+    add("--rate-ratios", action="store_true", default=None, help="after a model with a log link")
     add("--hazard-ratios", action="store_true", default=None, help="after Cox's model")
     add("--time-ratios", action="store_true", default=None, help="after --aft of log(time)")
     add("--marginal-effects", nargs="*", metavar="COLUMN", help="averaged over the rows")
@@ -108,7 +91,7 @@ def run(arguments: argparse.Namespace) -> None:
     """Read the columns that each model uses, and show the fits."""
     from elinfer.cli.tables import read_table
 
-    _check(arguments)
+    check_options(arguments)
     table = read_table(arguments.file, TableOptions.of(arguments))
     hint = "For a survey's weights, use --design-weights; for weighted least squares, --weights"
     check_counts(table, arguments, hint)
@@ -116,7 +99,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.predict:
         _predict(table, arguments)
         return
-    frames = ((each, _frame(table, each, arguments)) for each in arguments.formulas)
+    frames = ((each, frame_for(table, each, arguments)) for each in arguments.formulas)
     fits = [_derived(_fit(formula, data, arguments), arguments) for formula, data in frames]
     if len(fits) == 1:
         show(fits[0], run_test(fits[0], arguments), arguments)
@@ -128,70 +111,14 @@ def run(arguments: argparse.Namespace) -> None:
     (print_json if arguments.json else print)(results)
 
 
-def _check(arguments: argparse.Namespace) -> None:
-    def given(*names: str) -> list[str]:
-        present = (name for name in names if getattr(arguments, name) is not None)
-        return [f"--{name.replace('_', '-')}" for name in present]
-
-    if (own := given("link", "trials", "dispersion", "power")) and not arguments.family:
-        raise InputError(f"{own[0]} needs --family")
-    if (arguments.family or "").lower() == "tweedie" and arguments.power is None:
-        raise InputError("--family tweedie needs --power; 1.5 is usual for amounts with many zeros")
-    if arguments.controls and arguments.family:
-        raise InputError("--controls cannot be combined with --family")
-    if arguments.controls and arguments.quantile:
-        raise InputError("--controls cannot be combined with --quantile")
-    derived = given("marginal_effects", "differences", "ratios")
-    derived += ["--odds-ratios"] * arguments.odds_ratios + ["--rate-ratios"] * arguments.rate_ratios
-    if derived and len(arguments.quantile or ()) > 1:
-        raise InputError(f"{derived[0]} goes with one quantile")
-    if arguments.offset and arguments.instruments is not None:
-        raise InputError("--offset cannot be combined with --instruments")
-    if arguments.write_predictions and not arguments.predict:
-        raise InputError("--write-predictions needs --predict, with the table of new rows")
-    _check_censoring(arguments, given)
-    design, others = given(*_DESIGN), given("freq_weights", "blocks", "subsample", "augment")
-    if design and others:
-        raise InputError(f"{others[0]} cannot be combined with {design[0]}")
-    if len(arguments.clusters or ()) > 2 and not design:
-        raise InputError("give --clusters once, or twice for two-way clusters")
-    for formula in arguments.formulas:
-        if "~" not in formula:
-            raise InputError(f'the formula {formula!r} has no ~; put it in quotes: "y ~ a + b"')
-    single = given("test", "null", "plot", "plot_weights", "plot_coefficients", "predict")
-    if single and len(arguments.formulas) > 1:
-        raise InputError(f"{single[0]} goes with one formula")
-
-
-def _check_censoring(arguments: argparse.Namespace, given: Callable[..., list[str]]) -> None:
-    cox, aft = given("baselines", "entry", "hazard_ratios"), given("aft", "time_ratios", "horizon")
-    if not arguments.event:
-        if cox or aft:
-            raise InputError(f"{(cox + aft)[0]} needs --event")
-        return
-    others = given("offset", "weights", "controls", "marginal_effects", "differences", "ratios")
-    others += given("predict")
-    others += ["--odds-ratios"] * arguments.odds_ratios + ["--rate-ratios"] * arguments.rate_ratios
-    if others:
-        raise InputError(f"{others[0]} cannot be combined with --event")
-    if aft and not arguments.aft:
-        raise InputError(f"{aft[0]} needs --aft")
-    if cox and aft:
-        raise InputError(f"{cox[0]} is for Cox's model, and cannot be combined with --aft")
-    if given(*_DESIGN) == ["--strata"]:
-        raise InputError(
-            "--strata is for a survey, with --design-weights; Cox's strata are --baselines"
-        )
-
-
 def _fit(formula: str, data: Any, arguments: argparse.Namespace) -> Any:
     options = estimation_options(arguments)
-    for name in (*_TERMS, "link", "dispersion", "power", "subsample"):
+    for name in (*TERMS, "link", "dispersion", "power", "subsample"):
         if getattr(arguments, name) is not None:
             options[name] = getattr(arguments, name)
     if arguments.controls:
         options["controls"] = data[arguments.controls]
-    if any(getattr(arguments, name) for name in _DESIGN):
+    if any(getattr(arguments, name) for name in DESIGN):
         options.pop("clusters", None)
         options["design"] = elinfer.survey_design(data, **plan_of(arguments))
     elif len(arguments.clusters or ()) == 1:
@@ -232,7 +159,7 @@ def _predict(table: "DataFile", arguments: argparse.Namespace) -> None:
         read_table(arguments.predict, table.options.for_another_file()),
         arguments.formulas,
     )
-    fit = _fit(formula, data := _frame(table, formula, arguments), arguments)
+    fit = _fit(formula, data := frame_for(table, formula, arguments), arguments)
     kinds = data.dtypes[fit._predictors]
     numeric = [name for name, kind in kinds.items() if kind.kind == "f"]
     codes = [name for name, kind in kinds.items() if kind.kind in "iu"]
@@ -247,43 +174,3 @@ def _predict(table: "DataFile", arguments: argparse.Namespace) -> None:
         values = predictions.params.reindex(rows.index)
         write_with_column(new, arguments.write_predictions, "prediction", values, text)
     show(predictions, test, arguments)
-
-
-def _frame(table: "DataFile", formula: str, arguments: argparse.Namespace) -> Any:
-    """Read only what the model needs, so that a flaw in another column does no harm."""
-    from elinfer.data.formulas import columns_of, split_effects
-
-    formula, effects = split_effects(formula)
-    formulas = [formula, arguments.instruments or ""]
-    used, categorical = _variables(" + ".join(formulas), table)
-    numeric, text = design_columns(arguments)
-    numeric = [*numeric, *filter(None, [arguments.design_weights, *(arguments.fpc or ())])]
-    numeric += arguments.replicate_weights or ()
-    text = [*text, *filter(None, [arguments.strata]), *(arguments.baselines or ())]
-    for term in filter(None, (getattr(arguments, name) for name in _TERMS)):
-        numeric += [term] if table.has(term) else _variables(term, table)[0]
-    # A response is a number even if the file stores it as text, or has labels for its values.
-    response = _variables(formula.partition("~")[0], table)[0]
-    if event := arguments.event:
-        response += [event] if table.has(event) else _variables(event, table)[0]
-    numeric += [name for name in response if table.looks_numeric(table.column(name))]
-    absorbed = columns_of(effects)
-    names = [*used, *response, *numeric, *text, *absorbed, *(arguments.controls or ())]
-    if any(map(_ALL_OTHERS.search, formulas)):
-        taken = {table.column(name).name for name in names}
-        names += [name for name in table.names if name not in taken]
-    factors = [*categorical, *(name for name in (*text, *absorbed) if name in used + absorbed)]
-    text = [name for name in text if name not in factors]
-    return table.frame(names, numeric, text, factors, arguments.missing)
-
-
-def _variables(formula: str, table: "DataFile") -> tuple[list[str], set[str]]:
-    """Return the names in a formula, and those of them that C() makes categorical."""
-    names, categorical = [], set()
-    for token in _TOKEN.finditer(formula):
-        name = token["ticked"] or token["quoted"] or token["bare"]
-        if name and (table.has(name) or not _NOT_COLUMNS.fullmatch(name)):
-            names.append(name)
-            if _CATEGORICAL.search(formula, 0, token.start()):
-                categorical.add(name)
-    return names, categorical

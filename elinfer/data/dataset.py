@@ -249,3 +249,8 @@ def _in_memory(data: Any, name: str) -> Any:
     columns = matrix.tocsc()
     read = pd.arrays.SparseArray.from_spmatrix
     return pd.DataFrame({j: read(columns[:, [j]]) for j in range(matrix.shape[1])})
+
+
+def constant(values: Array, _: Chunk) -> Array:
+    """Read values that were worked out for a table in memory."""
+    return values

@@ -6,13 +6,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
-from elinfer.data.dataset import Chunk, Reader
+from elinfer.data.dataset import Chunk, Reader, constant
 from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.laws import Law
 from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.survey_profile import SurveyProfile
-from elinfer.sampling.stages import Stages, constant
+from elinfer.sampling.stages import Stages
 from elinfer.sampling.variance import Influence, Linearization
 
 

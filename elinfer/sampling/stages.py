@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -10,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
-from elinfer.data.columns import as_column, categories
-from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Lookup, Reader
+from elinfer.data.columns import as_column
+from elinfer.data.dataset import Chunk, Complete, Dataset, Field, Lookup, Reader, constant
 from elinfer.errors import InputError, listed
+from elinfer.sampling.cells import Cells, DesignWeights, by_stage, check_weights_follow
 from elinfer.sampling.design import membership
+from elinfer.sampling.satterthwaite import Spread, powers, satterthwaite
 from elinfer.sampling.schemes import Factors, ReplicateScheme
 
 #: Takes the sums of some units and the stratum of each, and returns a tuple of sums.
@@ -26,67 +27,6 @@ SINGLE_UNIT = {
 }  # fmt: skip
 # So many values stay in the processor's cache.
 _CELLS_AT_ONCE = 2**16
-
-
-class Spread(NamedTuple):
-    """The covariance of some sums, and the degrees of freedom of each one's variance."""
-
-    covariance: Array
-    df: Array
-
-
-@dataclass(eq=False)
-class Cells:
-    """Reads each row's cell, or -1. The rows of a cell share their stratum, clusters and fpc."""
-
-    complete: Complete
-    #: Those of the strata, the clusters and the fpc that are columns, by their roles.
-    fields: dict[str, Field]
-    known: Any = None
-
-    def _found(self, chunk: Chunk) -> tuple[Array, Any]:
-        import pandas as pd
-
-        columns = {
-            role: chunk[field] if role.startswith("fpc") else field.series(chunk).array
-            for role, field in self.fields.items()
-        }
-        return categories(pd.DataFrame(columns), tuple(columns))
-
-    def count(self, chunk: Chunk) -> Counter[Any]:
-        codes, seen = self._found(chunk)
-        counts = np.bincount(codes[chunk[self.complete]], minlength=len(seen))
-        return Counter(dict(zip(seen[counts > 0], counts[counts > 0].tolist(), strict=True)))
-
-    def __call__(self, chunk: Chunk) -> Array:
-        if not self.fields:
-            return np.where(chunk[self.complete], 0, -1)
-        codes, seen = self._found(chunk)
-        cells = np.append(self.known.get_indexer(seen), -1)[codes]
-        return np.where(chunk[self.complete], cells, -1)
-
-
-@dataclass(eq=False)
-class DesignWeights:
-    """Reads the design weights, with zero for the rows that were dropped."""
-
-    cells: Cells
-    field: Field | None
-    #: Without a field: the weight of each cell's rows.
-    by_cell: Array
-    expansion: float
-
-    def __call__(self, chunk: Chunk) -> Array:
-        if self.field is None:
-            return np.append(self.by_cell * self.expansion, 0.0)[chunk[self.cells]]
-        weights = np.where(chunk[self.cells.complete], chunk[self.field], 0.0)
-        if (is_negative := weights < 0).any():
-            row = int(is_negative.argmax())
-            raise InputError(
-                f"{self.field.role} must not be negative, got {weights[row]:g} "
-                f"in row {chunk.frame.index[row]}"
-            )
-        return weights * self.expansion
 
 
 class Stage(NamedTuple):
@@ -135,9 +75,9 @@ class Stages:
         self.has_weights = design_weights is not None or fpc is not None
         self.has_clusters, self.has_strata = clusters is not None, strata is not None
         self._unit = "cluster" if self.has_clusters else "row"
-        given = {"strata": strata} | _by_stage(table, clusters, fpc)
+        given = {"strata": strata} | by_stage(table, clusters, fpc)
         if design_weights is None and fpc is not None:
-            _check_weights_follow(given)
+            check_weights_follow(given)
         constants = {
             role: float(each)
             for role, each in given.items()
@@ -397,36 +337,8 @@ class Stages:
         )
 
 
-def _by_stage(table: Dataset, clusters: Any, fpc: Any) -> dict[str, Any]:
-    """Give each stage's clusters and fpc a role of its own."""
-    clusters = list(clusters) if table.names_columns(clusters) else [clusters]
-    is_short = isinstance(fpc, list | tuple) and len(fpc) <= len(clusters)
-    fpc = list(fpc) if is_short or table.names_columns(fpc) else [fpc]
-    if len(fpc) > len(clusters):
-        raise InputError(f"fpc lists {len(fpc)} stages, so clusters needs a column for each")
-    return {
-        role + (f" of stage {stage}" if stage > 1 else ""): each
-        for role, given in (("clusters", clusters), ("fpc", fpc))
-        for stage, each in enumerate(given, 1)
-    }
-
-
-def _check_weights_follow(given: dict[str, Any]) -> None:
-    for role in given:
-        if role.startswith("clusters") and given.get(role.replace("clusters", "fpc")) is None:
-            raise InputError(
-                f"the {role} have no fpc, so the weights do not follow from it; list an fpc for "
-                "each stage, or pass design_weights"
-            )
-
-
 def _ranks(labels: Any) -> Array:
     return as_column(list(labels)).factorize(sort=True)[0]
-
-
-def constant(values: Array, _: Chunk) -> Array:
-    """Read values that were worked out for a table in memory."""
-    return values
 
 
 def _centred_powers(centres: Array, factors: Array, units: Matrix, strata: Array) -> Any:
@@ -439,17 +351,3 @@ def _centred_powers(centres: Array, factors: Array, units: Matrix, strata: Array
         covariance += products
         fourth += own
     return covariance, fourth
-
-
-def powers(deviations: Array) -> tuple[Array, Array]:
-    """Return the covariance that independent deviations add up to, and their fourth powers' sum."""
-    squares = deviations * deviations
-    return deviations.T @ deviations, np.einsum("ij,ij->j", squares, squares)
-
-
-def satterthwaite(covariance: Array, fourth: Array, n_units: int, most: float) -> Spread:
-    """Find degrees of freedom, with the variance of the variance taken from the units' squares."""
-    squared = np.diagonal(covariance) ** 2
-    excess = fourth - squared / n_units
-    df = np.divide(2 * squared, excess, out=np.full(len(excess), np.inf), where=excess > 0)
-    return Spread(covariance, np.minimum(df, most))

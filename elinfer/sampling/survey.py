@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array, Matrix, to_dense
-from elinfer.data.dataset import Chunk, Reader, Weighted
+from elinfer.data.dataset import Chunk, Reader, Weighted, constant
 from elinfer.errors import InputError
 from elinfer.sampling.leverage import LEAST_KEPT, is_negligible, unshrinking
 from elinfer.sampling.replicates import Replicates
-from elinfer.sampling.stages import Stages, constant
+from elinfer.sampling.stages import Stages
 from elinfer.sampling.variance import ErrorSource, Influence, Linearization, Replication, Sandwich
 
 

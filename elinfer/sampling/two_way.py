@@ -10,7 +10,7 @@ from elinfer.data.sample import as_groups
 from elinfer.errors import InputError
 from elinfer.sampling.design import membership
 from elinfer.sampling.leverage import LEAST_KEPT
-from elinfer.sampling.stages import Spread, powers, satterthwaite
+from elinfer.sampling.satterthwaite import Spread, powers, satterthwaite
 from elinfer.sampling.variance import ErrorSource, Sandwich
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from elinfer.arrays import Array, Matrix, is_sparse, to_dense
 from elinfer.data.dataset import Chunk, Reader
 from elinfer.sampling.design import Design
-from elinfer.sampling.stages import Spread, Stages, powers, satterthwaite
+from elinfer.sampling.satterthwaite import Spread, powers, satterthwaite
+from elinfer.sampling.stages import Stages
 
 
 class Variance(NamedTuple):

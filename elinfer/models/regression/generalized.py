@@ -1,13 +1,10 @@
 """Generalized linear models, through the score equations of a statsmodels family."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from numbers import Real
 from typing import Any, Unpack
 
 import numpy as np
-from scipy import special
 
 from elinfer.arrays import Array
 from elinfer.data.sources import SUBSAMPLE_SIZE, Mapped, Source, source_of
@@ -18,8 +15,9 @@ from elinfer.models.calls import Call, Keywords
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.models.panel.effects import fit_generalized
 from elinfer.models.regression.dispersion import estimate_dispersion
+from elinfer.models.regression.families import Score, as_family, score_of
 from elinfer.models.regression.fit import RegressionFit, fit_regression
-from elinfer.models.regression.index_model import IndexModel, Residual
+from elinfer.models.regression.index_model import IndexModel
 from elinfer.program.basis import whiten
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import EL
@@ -27,159 +25,7 @@ from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.status import Status
 
-_FAMILIES = (
-    "Binomial", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial", "Poisson", "Tweedie",
-)  # fmt: skip
-_LINKS = (
-    "Cauchy", "CLogLog", "Identity", "InversePower", "InverseSquared", "Log", "LogC", "Logit",
-    "LogLog", "Probit", "Sqrt",
-)  # fmt: skip
 _MAX_SCORING_STEPS = 100
-
-#: The first three derivatives of a logarithm.
-Side = list[Array]
-
-
-class Score(Residual):
-    """(y − μ) μ′(η) / V(μ), for any family and link."""
-
-    def __init__(self, family: Any) -> None:
-        self.family, kind = family, type(family).__name__
-        self.low = -np.inf if kind == "Gaussian" else 0.0
-        self.high = 1.0 if kind == "Binomial" else np.inf
-
-    def mean(self, eta: Array) -> Array:
-        return self.family.link.inverse(eta)
-
-    def variance(self, mean: Array) -> Array | float:
-        return 1.0 if self.low < 0 else self.family.variance(mean)
-
-    def link(self, mean: Array) -> Array:
-        return self.family.link(mean)
-
-    def mean_and_slope(self, eta: Array) -> tuple[Array, Array]:
-        """Return μ, with NaN where the family forbids it, and μ′(η)."""
-        mean = self.mean(eta)
-        is_allowed = (mean >= self.low) & (mean <= self.high)
-        return np.where(is_allowed, mean, np.nan), self.family.link.inverse_deriv(eta)
-
-    def value(self, y: Array, eta: Array) -> Array:
-        mean, slope = self.mean_and_slope(eta)
-        return (y - mean) * slope / self.variance(mean)
-
-    def information(self, y: Array, eta: Array) -> Array:
-        """Return the weight of each row in a scoring step."""
-        mean, slope = self.mean_and_slope(eta)
-        return slope**2 / self.variance(mean)
-
-    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        step = 1e-4 * np.maximum(np.abs(eta), np.abs(eta).mean() + 1e-300)
-        ahead, behind = self.value(y, eta + step), self.value(y, eta - step)
-        return (ahead - behind) / (2 * step), (ahead - 2 * self.value(y, eta) + behind) / step**2
-
-
-class Concave(Score):
-    """A score in closed form, which stays exact where the mean rounds to a limit of its range."""
-
-    def information(self, y: Array, eta: Array) -> Array:
-        return -self.slopes(y, eta)[0]
-
-
-class Logistic(Concave):
-    def mean(self, eta: Array) -> Array:
-        return special.expit(eta)
-
-    def value(self, y: Array, eta: Array) -> Array:
-        return y - special.expit(eta)
-
-    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        mean = special.expit(eta)
-        first = mean * (mean - 1)
-        return first, first * (1 - 2 * mean)
-
-    def roots(self, y: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log(y) - np.log1p(-y)
-
-
-class Binary(Concave):
-    """y (log μ)′ + (1 − y) (log(1 − μ))′."""
-
-    @abstractmethod
-    def sides(self, eta: Array) -> tuple[Side, Side]:
-        """Return the first three derivatives of log μ, and those of log(1 − μ)."""
-
-    def _derivatives(self, y: Array, eta: Array, orders: slice) -> list[Array]:
-        with np.errstate(all="ignore"):
-            return [
-                np.where(y > 0, y * success, 0.0) + np.where(y < 1, (1 - y) * failure, 0.0)
-                for success, failure in list(zip(*self.sides(eta), strict=True))[orders]
-            ]
-
-    def value(self, y: Array, eta: Array) -> Array:
-        return self._derivatives(y, eta, slice(1))[0]
-
-    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        first, second = self._derivatives(y, eta, slice(1, 3))
-        return first, second
-
-    def value_and_slope(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        value, slope = self._derivatives(y, eta, slice(2))
-        return value, slope
-
-
-class Probit(Binary):
-    def mean(self, eta: Array) -> Array:
-        return special.ndtr(eta)
-
-    def link(self, mean: Array) -> Array:
-        return (np.log(mean) - np.log1p(-mean)) / 1.7  # Only a start needs it.
-
-    def sides(self, eta: Array) -> tuple[Side, Side]:
-        def side(sign: int) -> Side:
-            mills = sign * np.sqrt(2 / np.pi) / special.erfcx(-sign * eta / np.sqrt(2))
-            slope = -mills * (eta + mills)
-            return [mills, slope, -slope * (eta + 2 * mills) - mills]
-
-        return side(1), side(-1)
-
-
-class CLogLog(Binary):
-    def sides(self, eta: Array) -> tuple[Side, Side]:
-        hazard = np.exp(eta)
-        capped = np.minimum(hazard, 1e3)  # From here on the derivatives of log μ round to zero.
-        first = 1 / special.exprel(capped)
-        second = first * (1 - capped - first)
-        third = second * (1 - capped - 2 * first) - first * capped
-        return [first, second, third], [-hazard] * 3
-
-
-class LogLog(CLogLog):
-    def sides(self, eta: Array) -> tuple[Side, Side]:
-        success, failure = ([-a, b, -c] for a, b, c in super().sides(-eta))
-        return failure, success
-
-
-class LogLinear(Concave):
-    def value(self, y: Array, eta: Array) -> Array:
-        return y - np.exp(eta)
-
-    def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        first = -np.exp(eta)
-        return first, first
-
-    def roots(self, y: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log(y)
-
-
-_CLOSED_FORMS: dict[tuple[str, str], type[Score]] = {
-    ("Binomial", "Logit"): Logistic,
-    ("Binomial", "Probit"): Probit,
-    ("Binomial", "CLogLog"): CLogLog,
-    ("Binomial", "LogLog"): LogLog,
-    ("Poisson", "Log"): LogLinear,
-}
 
 
 def glm(
@@ -236,13 +82,11 @@ def glm(
     [-11.602, 3.063, 2.338]
     """
     is_estimated = isinstance(family, str) and dispersion is None
-    family = _as_family(family, link, dispersion, power)
-    kinds = type(family).__name__, type(family.link).__name__
-    score = _CLOSED_FORMS.get(kinds, Score)(family)
-    if trials is not None and kinds[0] != "Binomial":
+    score = score_of(family := as_family(family, link, dispersion, power))
+    if trials is not None and score.kind != "Binomial":
         raise InputError("trials belong to family='binomial'; for a rate, pass offset='log(n)'")
     matrix = model_matrix(formula, data, Call.of(options), None, offset, weights, trials)
-    title = f"Generalized linear model: {kinds[0]} family, {kinds[1]} link"
+    title = f"Generalized linear model: {score.kind} family, {type(family.link).__name__} link"
     if matrix.effects:
         _check_response(matrix, score)
         return fit_generalized(title, matrix, family)
@@ -260,11 +104,11 @@ def glm(
         return _estimate(matrix, basis, build, score)[0]
 
     facts = {}
-    if kinds[0] == "NegativeBinomial":
+    if score.kind == "NegativeBinomial":
         if is_estimated:
             estimate_dispersion(source, build, score.mean, fit_at)
         facts["dispersion"] = f"{family.alpha:.4g} ({'estimated' if is_estimated else 'given'})"
-    elif kinds[0] == "Tweedie":
+    elif score.kind == "Tweedie":
         facts["power"] = f"{family.var_power:g}"
     theta, is_extreme = _estimate(matrix, basis, build, score)
     if is_extreme:
@@ -290,61 +134,12 @@ def _estimate(
     if is_extreme:
         _check_separation(matrix, basis, score)
     if theta is None:
-        kinds = type(score.family).__name__, type(score.family.link).__name__
         raise ConvergenceError(
-            f"Fisher scoring found no estimate for the {kinds[0]} family with the {kinds[1]} link; "
-            "a link that keeps the mean in its range, such as log or logit, may"
+            f"Fisher scoring found no estimate for the {score.kind} family with the "
+            f"{type(score.family.link).__name__} link; a link that keeps the mean in its range, "
+            "such as log or logit, may"
         )
     return theta, is_extreme
-
-
-def _lookup(name: str, choices: tuple[str, ...], role: str) -> str:
-    key = "".join(filter(str.isalnum, name)).lower()
-    for choice in choices:
-        if choice.lower() == {"inverse": "inversepower", "normal": "gaussian"}.get(key, key):
-            return choice
-    raise InputError(f"{role} {name!r} is unknown: use one of {', '.join(choices).lower()}")
-
-
-def _as_family(family: Any, link: Any, dispersion: Any = None, power: Any = None) -> Any:
-    from statsmodels.genmod import families
-
-    name = _lookup(family, _FAMILIES, "family") if isinstance(family, str) else None
-    for role, value, owner in [
-        ("dispersion", dispersion, "negative-binomial"),
-        ("power", power, "tweedie"),
-    ]:
-        if value is not None and name != _lookup(owner, _FAMILIES, "family"):
-            raise InputError(f"{role} belongs to family={owner!r}; leave it out")
-        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < np.inf):
-            raise InputError(f"{role} must be a number of 0 or more, got {value!r}")
-    if name == "Tweedie" and power is None:
-        raise InputError(
-            "Tweedie's family needs the power of the mean with which the variance grows: 1 is "
-            "Poisson's, 2 the gamma's, and 1.5 is usual for amounts with many zeros"
-        )
-    if isinstance(link, str):
-        link = getattr(families.links, _lookup(link, _LINKS, "link"))()
-    if name is not None:
-        kind = getattr(families, name)
-        if link is not None and not isinstance(link, tuple(kind.links)):
-            own = (
-                each
-                for each in _LINKS
-                if issubclass(getattr(families.links, each), tuple(kind.links))
-            )
-            raise InputError(
-                f"the {kind.__name__} family has no {type(link).__name__} link: "
-                f"use one of {', '.join(own).lower()}"
-            )
-        if kind is families.NegativeBinomial:
-            return kind(link, alpha=dispersion or 0.0)
-        return kind(link) if power is None else kind(link, var_power=power)
-    if not isinstance(family, families.Family):
-        raise TypeError(f"family must be a name or a statsmodels family, got {family!r}")
-    if link is not None:
-        raise InputError("a family object brings its own link; leave link out")
-    return family
 
 
 def _check_response(matrix: ModelMatrix, score: Score) -> None:
@@ -352,13 +147,12 @@ def _check_response(matrix: ModelMatrix, score: Score) -> None:
         lambda block, _: (block[:, RESPONSE].min(), block[:, RESPONSE].max()),
         lambda a, b: (min(a[0], b[0]), max(a[1], b[1])),
     )
-    kind = type(score.family).__name__
     if low < score.low or high > score.high:
         raise InputError(
-            f"the {kind} family needs {matrix.names[RESPONSE]!r} between {score.low:g} and "
+            f"the {score.kind} family needs {matrix.names[RESPONSE]!r} between {score.low:g} and "
             f"{score.high:g}, but it runs from {low:g} to {high:g}"
             + ". If it counts cases, give the trials too"
-            * bool(kind == "Binomial" and low >= 0)
+            * bool(score.kind == "Binomial" and low >= 0)
         )
     if low == high:
         raise InputError(f"the response {matrix.names[RESPONSE]!r} is {low:g} in every row")

@@ -47,7 +47,7 @@ class Residual(ABC):
         return None
 
 
-class Difference(Residual):
+class LinearResidual(Residual):
     """y − η."""
 
     def value(self, y: Array, eta: Array) -> Array:
@@ -110,7 +110,7 @@ class IndexModel(Model):
     def pooled(self, pooling: Pooling) -> Model:
         """A linear model needs only each unit's cross products, if those are the fewer values."""
         size = len(self.x)
-        if not isinstance(self.residual, Difference) or pooling.count * size > 2 * len(self.y):
+        if not isinstance(self.residual, LinearResidual) or pooling.count * size > 2 * len(self.y):
             return super().pooled(pooling)
         levels = pooling.pool(self.moments(np.zeros((1, size)))[0])
         return PooledAffine(self, levels, -np.array([pooling.pool(self.z * x) for x in self.x]))

@@ -16,7 +16,7 @@ from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_mat
 from elinfer.models.panel.controls import fit_with_controls, read_with_controls
 from elinfer.models.panel.effects import fit_linear
 from elinfer.models.regression.fit import RegressionFit, fit_regression
-from elinfer.models.regression.index_model import Difference, IndexModel
+from elinfer.models.regression.index_model import IndexModel, LinearResidual
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
 
@@ -166,7 +166,7 @@ def _fit(title: str, matrix: ModelMatrix) -> RegressionFit:
         z = x if others == own else z_basis.T @ block[:, others].T
         residuals = block[:, RESPONSE] - block[:, OFFSET] - block[:, own] @ anchor
         kind = IndexModel if others == own else Instrumented
-        return kind(residuals, np.zeros(1), x, z, Difference(), matrix.weights_of(block))
+        return kind(residuals, np.zeros(1), x, z, LinearResidual(), matrix.weights_of(block))
 
     def columns(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
         model = build(block)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from elinfer.arrays import Array, to_dense
-from elinfer.data.dataset import Reader
+from elinfer.data.dataset import Reader, constant
 from elinfer.errors import InputError, TooLargeError, listed
 from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.laws import Law
@@ -21,7 +21,6 @@ from elinfer.models.quantiles.unconditional import as_probs, quantile, weighted_
 from elinfer.models.survey.ratios import Sizes
 from elinfer.models.survey.variables import MAX_ESTIMATES, Variables
 from elinfer.resources import require_memory
-from elinfer.sampling.stages import constant
 from elinfer.sampling.survey import Estimator, Survey
 
 
