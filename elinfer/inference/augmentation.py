@@ -30,6 +30,13 @@ def extended_masses(kind: str, masses: Any) -> Any:
     return None if masses is None else np.pad(masses, ((0, 0), (0, extra)), constant_values=1.0)
 
 
+def augmented(kind: str | None, matrices: Array, masses: Array | None) -> tuple[Array, Any]:
+    """Return the conditions and their masses, with pseudo-rows if a kind is given."""
+    if kind is None:
+        return matrices, masses
+    return augment(kind, matrices, masses), extended_masses(kind, masses)
+
+
 def _in_standard_deviations(means: Array, matrices: Array, weights: Array, totals: Array) -> Array:
     """Scale each mean to a Mahalanobis length of one."""
     centred = np.nan_to_num(matrices - means) * np.sqrt(weights[:, :, None] / totals)

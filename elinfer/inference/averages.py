@@ -48,6 +48,8 @@ class _Units(Design):
 
 
 class AveragesProfile(MeanProfile):
+    own_calibrations = ("influence",)
+
     def __init__(self, model: Profile, averages: Averages, is_linear: bool) -> None:
         self.model, self.averages, self.is_linear = model, averages, is_linear
         self._own = model.restrict(Linear(averages.slopes))
@@ -60,10 +62,6 @@ class AveragesProfile(MeanProfile):
     @cached_property
     def estimate(self) -> Array:
         return self.averages.estimate
-
-    @property
-    def calibrations(self) -> tuple[str, ...] | None:
-        return self.design.calibrations or ("influence",)
 
     def confirm(self) -> None:
         self.model.confirm()

@@ -27,6 +27,11 @@ class Contrast(ABC):
     def then(self, outer: "Contrast") -> "Contrast":
         return _Composed(self, outer)
 
+    @property
+    def lhs(self) -> Array | None:
+        """L, if the map is θ ↦ Lθ. A profile that can only combine columns asks for this."""
+        return None
+
 
 class Linear(Contrast):
     """θ ↦ Lθ + offset."""
@@ -45,6 +50,10 @@ class Linear(Contrast):
             return super().then(outer)
         offset = outer.value(self.offset + np.zeros((1, len(self.matrix))))[0]
         return Linear(outer.matrix @ self.matrix, offset)
+
+    @property
+    def lhs(self) -> Array | None:
+        return None if np.any(self.offset) else self.matrix
 
 
 class Smooth(Contrast):
@@ -121,6 +130,13 @@ def selector(chosen: Sequence[int], count: int) -> Array:
     matrix = np.zeros((len(chosen), count))
     matrix[np.arange(len(chosen)), chosen] = 1.0
     return matrix
+
+
+def picked(lhs: Array | None) -> list[int]:
+    """Undo `selector`. Return nothing if some row does more than pick out a parameter."""
+    if lhs is None or np.any(np.count_nonzero(lhs, axis=1) != 1) or np.any(lhs.sum(axis=1) != 1):
+        return []
+    return lhs.argmax(axis=1).tolist()
 
 
 def as_lhs(lhs: Any, names: Sequence[Any]) -> Array:

@@ -49,11 +49,11 @@ def _logistic_density(index: Array) -> Array:
     return tail / (1 + tail) ** 2
 
 
-def _normal_density(index: Array) -> Array:
+def normal_density(index: Array | float) -> Array:
     return np.exp(-index * index / 2) / np.sqrt(2 * np.pi)
 
 
 IDENTITY = Link("identity", np.positive, np.positive, np.ones_like)
 LOG = Link("log", np.log, np.exp, np.exp)
 LOGIT = Link("logit", special.logit, special.expit, _logistic_density)
-PROBIT = Link("probit", special.ndtri, special.ndtr, _normal_density)
+PROBIT = Link("probit", special.ndtri, special.ndtr, normal_density)

@@ -8,16 +8,14 @@ import numpy as np
 from elinfer.arrays import Array, Matrix, as_floats, is_sparse, to_dense
 from elinfer.data.sources import SUBSAMPLE_SIZE, InMemory, Mapped, Source, take_rows
 from elinfer.errors import InputError
-from elinfer.inference.augmentation import augment, extended_masses
+from elinfer.inference.augmentation import augmented
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.crossings import RayStatistics
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile, Units, involves
 from elinfer.program.basis import Whitening, whiten
 from elinfer.program.batch import Batch, solve_batch
-from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import CHI2
-from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.smooth import SMALL_CELLS
 from elinfer.program.status import Status
@@ -110,7 +108,7 @@ class MeanProfile(Profile):
             block = self._centred.whole()
             matrices, masses = self._moved(block.dense, (value - self.estimate)[None], self._mass)
             rows = Rows.of(matrices[0], None if masses is None else masses[0])
-        solution = solve_program(Program(rows, self.options.divergence), self.options.solver)
+        solution = self.options.solve(rows)
         # Positive weights put the hypothesis among the rows, so both have the same rank.
         is_among_rows = solution.status is Status.OPTIMAL and self.options.divergence != CHI2
         df = solution.rank if is_among_rows and self._is_shift else self.df
@@ -130,10 +128,7 @@ class MeanProfile(Profile):
     ) -> tuple[Array, Array | None]:
         """Return the conditions for hypotheses at the given offsets from the estimate."""
         sizes = 1.0 if self.sizes is None else self.sizes[:, None]
-        matrices = centred - sizes * offsets[:, None, :]
-        if (kind := self.options.augment) is None:
-            return matrices, masses
-        return augment(kind, matrices, masses), extended_masses(kind, masses)
+        return augmented(self.options.augment, centred - sizes * offsets[:, None, :], masses)
 
     def _solve(self, offsets: Array, starts: Array) -> Batch:
         """Solve a batch in whitened coordinates."""
@@ -177,8 +172,7 @@ class MeanProfile(Profile):
         basis, root = self._whitening
         batch = Batch(np.empty(len(values)), starts, np.empty(len(values), dtype=bool))
         for b, value in enumerate(values):
-            program = Program(Rows(self.source, value), self.options.divergence)
-            solution = solve_program(program, self.options.solver, basis @ starts[b])
+            solution = self.options.solve(Rows(self.source, value), basis @ starts[b])
             batch.statistics[b] = solution.statistic
             batch.has_weights[b] = solution.point is not None
             if solution.point is not None:
@@ -227,8 +221,7 @@ class MeanProfile(Profile):
     def _resampled(self, matrices: Array, masses: Array) -> Array:
         if self.df == 0:
             return np.zeros(len(masses))
-        if (kind := self.options.augment) is not None:
-            matrices, masses = augment(kind, matrices, masses), extended_masses(kind, masses)
+        matrices, masses = augmented(self.options.augment, matrices, masses)
         divergence, solver = self.options.divergence, self.options.solver
         batch = solve_batch(matrices, divergence, masses=masses, solver=solver, is_careful=False)
         return batch.statistics

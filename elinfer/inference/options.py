@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from elinfer.arrays import Array
 from elinfer.errors import InputError
-from elinfer.program.dispatch import check_solver
+from elinfer.program.dispatch import check_solver, solve_program
 from elinfer.program.divergences import EL, Divergence, DivergenceLike, as_divergence
 from elinfer.program.penalties import Penalty, as_penalty
+from elinfer.program.problem import Program
+from elinfer.program.rows import Rows
+from elinfer.program.solution import Solution
 
 AUGMENTATIONS = (None, "adjusted", "balanced")
 
@@ -33,6 +37,10 @@ class Options(NamedTuple):
     def has_penalty(self) -> bool:
         """Whether the caller gave a penalty."""
         return isinstance(self.penalty, Penalty)
+
+    def solve(self, rows: Rows, start: Array | None = None) -> Solution:
+        """Solve the program of some conditions, without a penalty."""
+        return solve_program(Program(rows, self.divergence), self.solver, start)
 
     def generator(self, *stream: int) -> np.random.Generator:
         """Return the same random numbers every time, and other ones for another stream."""

@@ -5,6 +5,7 @@ one condition is x̃(ỹ − x̃b). So a test needs only more units than it has 
 coefficients the model has.
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -13,7 +14,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.sources import InMemory
 from elinfer.errors import InputError
-from elinfer.inference.augmentation import augment, extended_masses
+from elinfer.inference.augmentation import augmented
 from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.crossings import RayStatistics, find_crossings
 from elinfer.inference.equations.assembly import Equations, objective_of, profile_of
@@ -22,8 +23,6 @@ from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile, Units
 from elinfer.program.batch import solve_batch
-from elinfer.program.dispatch import solve_program
-from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.sampling.absorbed import Absorbed
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
@@ -68,9 +67,7 @@ class Regression:
         """Return values for the units, whose mean is the sum of the given ones over the rows."""
         if self.mass is not None:
             values = values / np.where(self.mass > 0, self.mass, 1.0)
-        return self._scale * (
-            self.design.pool(values) if isinstance(self.design, Pooling) else values
-        )
+        return self._scale * self.design.pool(values)
 
     @cached_property
     def influence(self) -> Array:
@@ -103,43 +100,35 @@ class _Conditions(Model):
         return self.levels - np.tensordot(thetas, self.slopes, 1)
 
 
-class PartialledProfile(Profile):
-    """A function of the coefficients. The others stay where least squares puts them, given it."""
+class CoefficientProfile(Profile):
+    """A function of a regression's coefficients, with one condition for each of its values."""
 
     has_influence = True
 
-    def __init__(self, regression: Regression, contrast: Contrast | None = None) -> None:
+    def __init__(self, regression: Regression, estimate: Array, contrast: Contrast | None) -> None:
         self.regression, self.n = regression, regression.n
         self.options, self.design = regression.options, regression.design
-        self.contrast = contrast or Linear(np.eye(len(regression.estimate)))
-        jacobian = self.contrast.jacobian(regression.estimate[None])[0]
-        self.size, self._used = len(jacobian), np.flatnonzero(jacobian.any(axis=0))
-        self._jacobian, self._is_linear = jacobian[:, self._used], isinstance(self.contrast, Linear)
-
-    def restrict(self, contrast: Contrast) -> "PartialledProfile":
-        return PartialledProfile(self.regression, self.contrast.then(contrast))
-
-    def _combined(self, rows: Array) -> Array:
-        """Turn one row for each coefficient into one for each of the function's values."""
-        return self._jacobian @ (rows if len(self._used) == len(rows) else rows[self._used])
+        self.contrast, self._coefficients = contrast or Linear(np.eye(len(estimate))), estimate
+        self._jacobian = self.contrast.jacobian(estimate[None])[0]
+        self.size, self._is_linear = len(self._jacobian), isinstance(self.contrast, Linear)
 
     @cached_property
     def estimate(self) -> Array:
-        return self.contrast.value(self.regression.estimate[None])[0]
+        return self.contrast.value(self._coefficients[None])[0]
 
     @property
     def df(self) -> int:
         return self.size
 
-    @property
-    def calibrations(self) -> tuple[str, ...] | None:
-        return self.design.calibrations or ("influence",)
-
+    @abstractmethod
     def influence(self) -> tuple[Array, Array | None]:
-        return self._combined(self.regression.influence).T, self.regression.unit_mass
+        """Return each unit's influence and the masses. They are also the conditions."""
 
     def conditions(self) -> tuple[Array, Array | None]:
         return self.influence()
+
+    def units(self) -> Units | None:
+        return MeanProfile(InMemory(*self.influence()), self.options).units()
 
     def _spread(self) -> Array:
         values, mass = self.influence()
@@ -148,6 +137,39 @@ class PartialledProfile(Profile):
     @cached_property
     def root(self) -> Array:
         return np.asarray(np.linalg.qr(self._spread(), mode="r"))
+
+    def _check_testable(self, is_singular: bool) -> None:
+        if self.size >= self.n:
+            raise InputError(
+                f"{self.n:g} independent rows or clusters cannot support a test of {self.size} "
+                "coefficients at once; test fewer"
+            )
+        if is_singular:
+            raise InputError(
+                "the function's derivative at the estimate is singular, so it has no "
+                "likelihood-ratio test; drop outputs that the others determine"
+            )
+
+
+class PartialledProfile(CoefficientProfile):
+    """The other coefficients stay where least squares puts them, given the function's value."""
+
+    own_calibrations = ("influence",)
+
+    def __init__(self, regression: Regression, contrast: Contrast | None = None) -> None:
+        super().__init__(regression, regression.estimate, contrast)
+        self._used = np.flatnonzero(self._jacobian.any(axis=0))
+        self._jacobian = self._jacobian[:, self._used]
+
+    def restrict(self, contrast: Contrast) -> "PartialledProfile":
+        return PartialledProfile(self.regression, self.contrast.then(contrast))
+
+    def _combined(self, rows: Array) -> Array:
+        """Turn one row for each coefficient into one for each of the function's values."""
+        return self._jacobian @ (rows if len(self._used) == len(rows) else rows[self._used])
+
+    def influence(self) -> tuple[Array, Array | None]:
+        return self._combined(self.regression.influence).T, self.regression.unit_mass
 
     @cached_property
     def errors(self) -> Array:
@@ -161,25 +183,14 @@ class PartialledProfile(Profile):
         sizes = np.abs(jacobian) @ np.sqrt(np.diagonal(self.regression.gram)[used])
         return np.linalg.norm(jacobian @ self.regression.blind[:, used].T, axis=1) > 1e-6 * sizes
 
-    def units(self) -> Units | None:
-        return MeanProfile(InMemory(*self.influence()), self.options).units()
-
     @cached_property
     def _moves(self) -> Array:
         """How the coefficients follow each of the function's values, in standard errors."""
-        if self.size >= self.n:
-            raise InputError(
-                f"{self.n:g} independent rows or clusters cannot support a test of {self.size} "
-                "coefficients at once; test fewer"
-            )
         spread = self._combined(self.regression.gram)
         inner = spread[:, self._used] @ self._jacobian.T
         sizes = np.sqrt(np.diagonal(inner))
-        if not sizes.all() or np.linalg.eigvalsh(inner / sizes / sizes[:, None])[0] < 1e-14:
-            raise InputError(
-                "the function's derivative at the estimate is singular, so it has no "
-                "likelihood-ratio test; drop outputs that the others determine"
-            )
+        is_regular = sizes.all() and np.linalg.eigvalsh(inner / sizes / sizes[:, None])[0] >= 1e-14
+        self._check_testable(not is_regular)
         return self.errors[:, None] * np.linalg.inv(inner)
 
     def _conditions(self) -> _Conditions:
@@ -211,17 +222,13 @@ class PartialledProfile(Profile):
     def _programs(self, conditions: _Conditions, offsets: Array) -> tuple[Array, Array | None]:
         """Return the matrices and masses of hypotheses at some offsets from the estimate."""
         matrices, mass = conditions.moments(offsets / self.errors).mT, self.regression.unit_mass
-        masses = None if mass is None else mass[None]
-        if (kind := self.options.augment) is None:
-            return matrices, masses
-        return augment(kind, matrices, masses), extended_masses(kind, masses)
+        return augmented(self.options.augment, matrices, None if mass is None else mass[None])
 
     def at(self, value: Array) -> Evaluation:
         if not self._is_linear:
             return self._curved.at(value)
         matrices, masses = self._programs(self._conditions(), (value - self.estimate)[None])
-        rows = Rows.of(matrices[0], None if masses is None else masses[0])
-        solution = solve_program(Program(rows, self.options.divergence), self.options.solver)
+        solution = self.options.solve(Rows.of(matrices[0], None if masses is None else masses[0]))
         return Evaluation(solution.statistic, solution.status, self.df, solution)
 
     def along(self, directions: Array, criticals: Array) -> RayStatistics:

@@ -61,6 +61,8 @@ class Profile(ABC):
     is_mean = False
     #: Whether this is the profile of the penalized tests, to which Wilks's theorem does not apply.
     is_penalized = False
+    #: What "auto" tries in place of the general rule, unless the design has its own.
+    own_calibrations: tuple[str, ...] | None = None
     #: Whether `intervals` is quicker for many functions at once than for one after another.
     searches_jointly = False
     #: Whether `influence` or else `kurtosis` describes independent units.
@@ -97,7 +99,7 @@ class Profile(ABC):
     @property
     def calibrations(self) -> tuple[str, ...] | None:
         """The calibrations that "auto" must try, if the general rule does not apply."""
-        return self.design.calibrations
+        return self.design.calibrations or self.own_calibrations
 
     @property
     def largest_statistic(self) -> float:
@@ -231,6 +233,29 @@ class Profile(ABC):
 def involves(rows: Array | None, is_marked: Array) -> Array:
     """Say which linear functions involve a marked parameter. None stands for the parameters."""
     return is_marked if rows is None else np.asarray(rows[:, is_marked].any(axis=1))
+
+
+class Joined(Profile):
+    """Parameters that have tests of their own, and whose joint tests are another profile's."""
+
+    joint: Profile
+
+    @property
+    def estimate(self) -> Array:
+        return self.joint.estimate
+
+    @property
+    def root(self) -> Array:
+        return self.joint.root
+
+    def at(self, value: Array) -> Evaluation:
+        return self.joint.at(value)
+
+    def reach(self, directions: Array, criticals: Array) -> Array:
+        return self.joint.reach(directions, criticals)
+
+    def fisher_law(self) -> Law:
+        return self.joint.fisher_law()
 
 
 class ExactProfile(Profile):

@@ -15,8 +15,6 @@ from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile
 from elinfer.program.basis import independent_columns, whiten
-from elinfer.program.dispatch import solve_program
-from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.sampling.design import INDEPENDENT
 
@@ -107,8 +105,7 @@ class RatioProfile(Profile):
     def at(self, value: Array) -> Evaluation:
         if not self._is_plain:
             return self._model.at(value)
-        program = Program(self._conditions(value - self.estimate), self.options.divergence)
-        solution = solve_program(program, self.options.solver)
+        solution = self.options.solve(self._conditions(value - self.estimate))
         return Evaluation(solution.statistic, solution.status, self.df, solution)
 
     def reach(self, directions: Array, criticals: Array) -> Array:

@@ -10,14 +10,14 @@ from elinfer.data.dataset import Chunk, Reader, constant
 from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.laws import Law
 from elinfer.inference.mean_profile import quadratic_profile
-from elinfer.inference.profile import Evaluation, Profile
+from elinfer.inference.profile import Joined, Profile
 from elinfer.inference.survey_profile import SurveyProfile
 from elinfer.sampling.stages import Stages
 from elinfer.sampling.variance import Influence, Linearization
 
 
 @dataclass(eq=False)
-class StackedProfile(Profile):
+class StackedProfile(Joined):
     """A hypothesis on one fit gets that fit's own test, and one across fits gets Wald's."""
 
     parts: list[Profile]
@@ -39,10 +39,6 @@ class StackedProfile(Profile):
     @cached_property
     def errors(self) -> Array:
         return _merged([part.errors for part in self.parts], self.owners)
-
-    @property
-    def root(self) -> Array:
-        return self.joint.root
 
     def linearized(self) -> Array:
         """Keep the joint correlations, and each part's own errors to the last digit."""
@@ -83,15 +79,6 @@ class StackedProfile(Profile):
         slopes, value = (x(self.estimate[None])[0] for x in (contrast.jacobian, contrast.value))
         tangent = Linear(slopes, value - slopes @ self.estimate)
         return StackedProfile(parts, places, self.joint.restrict(tangent))
-
-    def at(self, value: Array) -> Evaluation:
-        return self.joint.at(value)
-
-    def reach(self, directions: Array, criticals: Array) -> Array:
-        return self.joint.reach(directions, criticals)
-
-    def fisher_law(self) -> Law:
-        return self.joint.fisher_law()
 
     def satterthwaite_law(self) -> Law:
         return self.joint.satterthwaite_law()

@@ -1,7 +1,6 @@
 """What every sampling design is, and those whose independent units enter the program as rows."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
@@ -29,11 +28,19 @@ class Design:
     #: Each row's cluster, numbered from 0, or -1 if it has no mass. None if there are no clusters.
     clusters: Array | None = None
 
+    def pool(self, values: Array) -> Array:
+        """Return the units' values from the rows' values, along the last axis."""
+        return values
+
+    def spread(self, weights: Array) -> Array:
+        """Apply the transpose: return the rows' weights from the units' weights."""
+        return weights
+
 
 INDEPENDENT = Design()
 
 
-class Pooling(Design, ABC):
+class Pooling(Design):
     """Dependent rows, pooled into Q units that are independent, or nearly so."""
 
     count: int
@@ -41,14 +48,6 @@ class Pooling(Design, ABC):
     mass: Array | None = None
     #: How many rows are summed in each unit, or None if units are means.
     sizes: Array | None = None
-
-    @abstractmethod
-    def pool(self, values: Array) -> Array:
-        """Return the units' values from the rows' values, along the last axis."""
-
-    @abstractmethod
-    def spread(self, weights: Array) -> Array:
-        """Apply the transpose: return the rows' weights from the units' weights."""
 
 
 class Clusters(Pooling):

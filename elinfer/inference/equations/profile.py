@@ -92,6 +92,7 @@ class ModelProfile(Profile):
     """The statistic minimized over all parameters with a given value of a contrast."""
 
     searches_jointly = has_influence = True
+    own_calibrations = ("influence",)
 
     def __init__(self, setting: Setting, contrast: Contrast) -> None:
         self.setting, self.contrast = setting, contrast
@@ -153,10 +154,6 @@ class ModelProfile(Profile):
     @property
     def n_conditions(self) -> int:
         return self.objective.n_conditions
-
-    @property
-    def calibrations(self) -> tuple[str, ...] | None:
-        return self.design.calibrations or ("influence",)
 
     @cached_property
     def group_sizes(self) -> tuple[float, float]:

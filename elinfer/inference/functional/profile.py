@@ -81,6 +81,7 @@ class FunctionalProfile(Profile):
     """The least cost of weights under which a function of a functional has a given value."""
 
     has_influence = True
+    own_calibrations = ("influence",)
 
     def __init__(self, fitted: Fitted, options: Options, contrast: Contrast | None = None) -> None:
         self.fitted, self.options, self.weighting = fitted, options, fitted.weighting
@@ -125,10 +126,6 @@ class FunctionalProfile(Profile):
         (factor, free), basis = self._factor, np.zeros((self.size, self.df))
         basis[free] = np.linalg.inv(np.triu(factor[:, free]))
         return basis
-
-    @property
-    def calibrations(self) -> tuple[str, ...] | None:
-        return self.design.calibrations or ("influence",)
 
     def fisher_law(self) -> Law:
         if (strata := self.weighting.strata) is None:

@@ -25,12 +25,11 @@ class Weighting:
 
     def pooled(self, columns: Array) -> Array:
         """Return the units' columns from the rows'."""
-        return columns if self.pooling is None else self.pooling.pool(columns.T).T
+        return self.design.pool(columns.T).T
 
     def _on_rows(self, mass: Array) -> tuple[Array, Array]:
         """Return the rows' weights, and for each row what its sample's masses add up to."""
-        rows = mass if self.pooling is None else self.pooling.spread(mass)
-        samples = self.functional.samples
+        rows, samples = self.design.spread(mass), self.functional.samples
         totals = rows.sum(keepdims=True) if samples is None else np.bincount(samples, rows)
         if not totals.min() > 0:
             raise InputError("a sample is left without any weight")

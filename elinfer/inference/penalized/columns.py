@@ -49,9 +49,3 @@ class ColumnMeans(MeanProfile, Columnwise):
         part = super().restrict(Linear(lhs))
         assert isinstance(part, MeanProfile)
         return type(self)(part.data, self.options, self.design)
-
-
-def picked(lhs: Array) -> list[int] | None:
-    """Return the column that each row picks out, or None if some row does more than that."""
-    is_plain = np.all(np.count_nonzero(lhs, axis=1) == 1) and np.all(lhs.sum(axis=1) == 1)
-    return lhs.argmax(axis=1).tolist() if is_plain else None

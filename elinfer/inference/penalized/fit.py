@@ -11,10 +11,10 @@ from elinfer.arrays import Array
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.automatic import BY_NAME, choose, named
 from elinfer.inference.calibrations.symmetry import Symmetry
-from elinfer.inference.contrasts import Linear, selector
+from elinfer.inference.contrasts import Linear, picked, selector
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import Options
-from elinfer.inference.penalized.columns import Columnwise, picked
+from elinfer.inference.penalized.columns import Columnwise
 from elinfer.inference.penalized.observations import Observations
 from elinfer.inference.penalized.profile import PenalizedProfile
 from elinfer.inference.penalized.results import PenalizedTest
@@ -95,7 +95,7 @@ class PenalizedFit(Fit):
         return PenalizedTest(**vars(replace(test, title="Penalized test")))
 
     def _intervals(self, rows: Array, alpha: float) -> Array:
-        if (columns := picked(rows)) is not None:
+        if columns := picked(rows):
             return self._own_intervals(columns, alpha)
         return np.array([self._part(row[None]).interval(alpha) for row in rows])
 

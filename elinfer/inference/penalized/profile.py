@@ -11,11 +11,11 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.sample import Labels
 from elinfer.errors import InputError
-from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.contrasts import Contrast, Linear, picked
 from elinfer.inference.options import Options
 from elinfer.inference.penalized import scales
 from elinfer.inference.penalized.binary import BinaryColumns
-from elinfer.inference.penalized.columns import Columnwise, picked
+from elinfer.inference.penalized.columns import Columnwise
 from elinfer.inference.penalized.leave_two_out import Component, DistanceTest
 from elinfer.inference.penalized.observations import Observations
 from elinfer.inference.penalized.principal_axes import PrincipalAxes

@@ -8,6 +8,7 @@ from scipy import special
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
+from elinfer.inference.links import normal_density
 from elinfer.inference.options import Options
 from elinfer.inference.partialled import Regression
 from elinfer.program.check_loss import minimize_check_loss
@@ -112,7 +113,7 @@ class Planes:
             off, [prob - half, prob + half], method="inverted_cdf", weights=shares
         )
         width = max(high, 0.0) - min(low, 0.0)
-        kernel = _normal_density(2 * scaled / width)
+        kernel = normal_density(2 * scaled / width)
         return kernel / np.average(kernel[is_off], weights=shares) * (2 * half / width) / scales
 
     @cached_property
@@ -135,14 +136,10 @@ def _typical(values: Array) -> float:
     return float(np.median(np.abs(values[values != 0])))
 
 
-def _normal_density(z: Array | float) -> Array:
-    return np.exp(-np.square(z) / 2) / np.sqrt(2 * np.pi)
-
-
 def _hall_sheather(prob: float, n: float) -> float:
     """Return Hall and Sheather's bandwidth, as a probability on each side."""
     z = special.ndtri(prob)
-    half = (1.5 * special.ndtri(0.975) ** 2 * _normal_density(z) ** 2 / (2 * z**2 + 1) / n) ** (
+    half = (1.5 * special.ndtri(0.975) ** 2 * normal_density(z) ** 2 / (2 * z**2 + 1) / n) ** (
         1 / 3
     )
     return float(min(half, 0.9 * prob, 0.9 * (1 - prob)))

@@ -14,17 +14,14 @@ import numpy as np
 from scipy import linalg
 
 from elinfer.arrays import Array
-from elinfer.data.sources import InMemory
-from elinfer.errors import ConvergenceError, InputError
-from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.errors import ConvergenceError
+from elinfer.inference.contrasts import Contrast
 from elinfer.inference.crossings import RayStatistics
-from elinfer.inference.mean_profile import MeanProfile
-from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.inference.partialled import CoefficientProfile
+from elinfer.inference.profile import Evaluation
 from elinfer.inference.rank_scores.planes import Plane, Planes
 from elinfer.program.batch import solve_batch
 from elinfer.program.check_loss import Vertex, minimize_check_loss, stable_range
-from elinfer.program.dispatch import solve_program
-from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.status import Status
 from elinfer.resources import require_memory
@@ -124,32 +121,17 @@ class Restricted:
         )
 
 
-class RankScoreProfile(Profile):
+class RankScoreProfile(CoefficientProfile):
     """A function of the coefficients at all probabilities. Its statistic moves in steps."""
 
-    has_influence = True
+    own_calibrations = ("f",)
 
     def __init__(self, planes: Planes, contrast: Contrast | None = None) -> None:
-        self.planes, self.options, self.design = planes, planes.options, planes.design
-        self.contrast = contrast or Linear(np.eye(len(planes.estimate)))
-        self._jacobian = self.contrast.jacobian(planes.estimate[None])[0]
-        self.size, self.n = len(self._jacobian), planes.least_squares.n
-        self._mass = planes.least_squares.unit_mass
+        super().__init__(planes.least_squares, planes.estimate, contrast)
+        self.planes, self._mass = planes, planes.least_squares.unit_mass
 
     def restrict(self, contrast: Contrast) -> "RankScoreProfile":
         return RankScoreProfile(self.planes, self.contrast.then(contrast))
-
-    @cached_property
-    def estimate(self) -> Array:
-        return self.contrast.value(self.planes.estimate[None])[0]
-
-    @property
-    def df(self) -> int:
-        return self.size
-
-    @property
-    def calibrations(self) -> tuple[str, ...] | None:
-        return self.design.calibrations or ("f",)
 
     def _by_plane(self, rows: Array) -> Array:
         return rows.reshape(len(rows), len(self.planes.each), -1).swapaxes(0, 1)
@@ -166,23 +148,14 @@ class RankScoreProfile(Profile):
     def influence(self) -> tuple[Array, Array | None]:
         return self._influence, self._mass
 
-    def conditions(self) -> tuple[Array, Array | None]:
-        return self.influence()
-
-    @cached_property
-    def root(self) -> Array:
-        roots = 1.0 if self._mass is None else np.sqrt(self._mass)[:, None]
-        return np.asarray(np.linalg.qr(self._influence * roots / self.n, mode="r"))
-
     def leverage(self, clusters: Array | None) -> Array:
-        regression, rows = self.planes.least_squares, self._by_plane(self._jacobian)
+        regression, rows = self.regression, self._by_plane(self._jacobian)
         # Each function is judged at the probability where it has its largest coefficients.
         largest = rows[np.abs(rows).sum(axis=2).argmax(axis=0), np.arange(self.size)]
         return regression.leverage(clusters).of(largest @ regression.slopes)
 
     def is_blind(self, rows: Array | None = None) -> Array:
-        regression = self.planes.least_squares
-        rows = np.eye(self.size) if rows is None else rows
+        regression, rows = self.regression, np.eye(self.size) if rows is None else rows
         parts = self._by_plane(rows @ self._jacobian)
         sizes = np.abs(parts) @ np.sqrt(np.diagonal(regression.gram))
         is_lone = np.linalg.norm(parts @ regression.blind.T, axis=2) > 1e-6 * sizes
@@ -190,24 +163,13 @@ class RankScoreProfile(Profile):
         usual = np.linalg.norm(parts @ inverses, axis=(0, 2)) / np.sqrt(self.planes.total)
         return is_lone.any(axis=0) | (np.linalg.norm(rows @ self.root.T, axis=1) < 1e-9 * usual)
 
-    def units(self) -> Units | None:
-        return MeanProfile(InMemory(*self.influence()), self.options).units()
-
     @cached_property
     def _linear(self) -> Restricted:
-        if self.size >= self.n:
-            raise InputError(
-                f"{self.n:g} independent rows or clusters cannot support a test of {self.size} "
-                "coefficients at once; test fewer"
-            )
         rows = (self._by_plane(self._jacobian) @ self.planes.basis).swapaxes(0, 1)
         rows = rows.reshape(self.size, -1)
         sizes = np.linalg.norm(rows, axis=1)[:, None]
-        if not sizes.all() or np.linalg.matrix_rank(rows / sizes, 1e-9) < self.size:
-            raise InputError(
-                "the function's derivative at the estimate is singular, so it has no "
-                "likelihood-ratio test; drop outputs that the others determine"
-            )
+        is_regular = sizes.all() and np.linalg.matrix_rank(rows / sizes, 1e-9) == self.size
+        self._check_testable(not is_regular)
         return Restricted(self.planes, self._jacobian)
 
     @cached_property
@@ -218,7 +180,7 @@ class RankScoreProfile(Profile):
     def _flattened(self, value: Array) -> tuple[Restricted, Array] | None:
         """Return a hypothesis as a linear one: a curved one's tangent, nearest to the estimate."""
         restricted, centre = self._linear, self.planes.estimate
-        if isinstance(self.contrast, Linear):
+        if self._is_linear:
             return restricted, value - self.estimate
         point, scales = centre, np.sqrt(np.diagonal(self._covariance))
         for _ in range(_TANGENT_ROUNDS):
@@ -242,15 +204,14 @@ class RankScoreProfile(Profile):
             return Evaluation(0.0, Status.OPTIMAL, self.df)
         restricted, offset = flat
         rows, cap = restricted.rows_and_cap(restricted.solve(offset * (1 - _NUDGE / distance)))
-        program = Program(Rows.of(rows, self._mass), self.options.divergence)
-        solution = solve_program(program, self.options.solver)
+        solution = self.options.solve(Rows.of(rows, self._mass))
         found = Evaluation(solution.statistic, solution.status, self.df, solution)
         if solution.statistic == np.inf:
             return Evaluation(cap, Status.OPTIMAL, self.df)
         return replace(found, statistic=cap) if cap < solution.statistic else found
 
     def along(self, directions: Array, criticals: Array) -> RayStatistics:
-        if not isinstance(self.contrast, Linear):
+        if not self._is_linear:
             return super().along(directions, criticals)
         restricted, options = self._linear, self.options
         masses = None if self._mass is None else self._mass[None]
@@ -279,7 +240,7 @@ class RankScoreProfile(Profile):
         return lambda rays, distances: np.array(list(map(statistic, rays, distances)))
 
     def reach(self, directions: Array, criticals: Array) -> Array:
-        if isinstance(self.contrast, Linear):
+        if self._is_linear:
             return super().reach(directions, criticals)
         # A ray stays open if it is still accepted where tangents fail, as beside a ratio's pole.
         found = np.full(len(directions), np.inf)
@@ -291,7 +252,7 @@ class RankScoreProfile(Profile):
     def intervals(self, rows: Array, criticals: Array) -> Array:
         ends = super().intervals(rows, criticals)
         errors = np.linalg.norm(rows @ self.root.T, axis=1)
-        if not isinstance(self.contrast, Linear):  # A ratio's set can return from the other side.
+        if not self._is_linear:  # A ratio's set can return from the other side.
             ends[np.isinf(ends).any(axis=1)] = -np.inf, np.inf
         for end, centre, error in zip(ends, rows @ self.estimate, errors, strict=True):
             if error > 0:  # Rounding removes the trace of broken ties: 2 is not 1.999999999999.

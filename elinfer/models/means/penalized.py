@@ -7,11 +7,11 @@ from typing import Any
 from elinfer.arrays import Array
 from elinfer.data.sample import Sample
 from elinfer.data.sources import Source, source_of
-from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.contrasts import Contrast, picked
 from elinfer.inference.fit import describe
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
-from elinfer.inference.penalized.columns import ColumnMeans, picked
+from elinfer.inference.penalized.columns import ColumnMeans
 from elinfer.inference.penalized.fit import PenalizedFit, penalized_fit, unpenalized
 from elinfer.inference.penalized.observations import Observations
 from elinfer.inference.profile import Profile
@@ -30,7 +30,7 @@ class _MeansAndShares(ColumnMeans):
 
     def restrict(self, contrast: Contrast) -> Profile:
         part = super().restrict(contrast)
-        if not isinstance(contrast, Linear) or picked(contrast.matrix) is None:
+        if not picked(contrast.lhs):
             return part
         assert isinstance(part, MeanProfile)
         return with_shares(part, shares_of_mean(part, part))

@@ -12,11 +12,11 @@ from elinfer.data.sample import NO_LABELS, Labels, Sample
 from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
 from elinfer.inference.calibrations.automatic import needs_penalty, resample_work
-from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.contrasts import Contrast, picked
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
-from elinfer.inference.penalized.columns import ColumnMeans, Columnwise, picked
+from elinfer.inference.penalized.columns import ColumnMeans, Columnwise
 from elinfer.inference.penalized.fit import penalized_fit, unpenalized
 from elinfer.inference.penalized.leave_two_out import FEWEST_ROWS
 from elinfer.inference.penalized.observations import Observations
@@ -281,11 +281,12 @@ class Difference(Columnwise):
         return Difference(x, y, self.options)
 
     def restrict(self, contrast: Contrast) -> Profile:
-        assert isinstance(contrast, Linear)
-        return _difference(*self.combine(contrast.matrix).samples, self.options)._profile
+        if (lhs := contrast.lhs) is None:
+            return _difference(*self.samples, self.options)._profile.restrict(contrast)
+        return _difference(*self.combine(lhs).samples, self.options)._profile
 
     def combine(self, lhs: Array) -> "Difference":
-        if (columns := picked(lhs)) is not None:
+        if columns := picked(lhs):
             return self.take(columns)
         x, y = (
             replace(s, matrix=np.asarray(s.matrix @ lhs.T), labels=NO_LABELS) for s in self.samples

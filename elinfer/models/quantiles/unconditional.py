@@ -12,12 +12,12 @@ from elinfer.arrays import Array, to_dense
 from elinfer.data.sample import Labels, Sample, check_level
 from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
-from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.contrasts import Contrast, Linear, picked
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.laws import ChiSquare, Discrete, Fisher, Law
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
-from elinfer.inference.profile import Evaluation, ExactProfile, Profile, Units, involves
+from elinfer.inference.profile import Evaluation, ExactProfile, Joined, Profile, Units, involves
 from elinfer.inference.rank_scores.planes import Planes
 from elinfer.inference.rank_scores.profile import RankScoreProfile
 from elinfer.inference.survey_profile import under_design
@@ -180,22 +180,14 @@ class BinomialProfile(QuantileProfile, ExactProfile):
         return Evaluation(statistic, Status.OPTIMAL, 1)
 
 
-class SeveralQuantiles(Profile):
+class SeveralQuantiles(Joined):
     """Each has the tests that it has alone. Those of several are a regression's on a constant."""
 
-    has_shares = True
+    has_shares, calibrations = True, ("f",)
 
     def __init__(self, each: list[QuantileProfile], joint: Profile) -> None:
         self.each, self.joint, self.size, self.n = each, joint, len(each), joint.n
         self.options, self.design = joint.options, each[0].design
-
-    @property
-    def estimate(self) -> Array:
-        return self.joint.estimate
-
-    @property
-    def root(self) -> Array:
-        return self.joint.root
 
     @cached_property
     def errors(self) -> Array:
@@ -208,28 +200,12 @@ class SeveralQuantiles(Profile):
         scales = np.where(self.joint.errors > 0, self.joint.errors, 1.0)
         return np.where(self.root == 0, 0.0, self.errors) * self.root / scales
 
-    @property
-    def calibrations(self) -> tuple[str, ...]:
-        return ("f",)
-
-    def fisher_law(self) -> Law:
-        return self.joint.fisher_law()
-
-    def at(self, value: Array) -> Evaluation:
-        return self.joint.at(value)
-
-    def reach(self, directions: Array, criticals: Array) -> Array:
-        return self.joint.reach(directions, criticals)
-
     def units(self) -> Units | None:
         return self.joint.units()
 
     def restrict(self, contrast: Contrast) -> Profile:
-        if isinstance(contrast, Linear) and not np.any(contrast.offset):
-            used = np.flatnonzero(contrast.matrix)
-            if len(contrast.matrix) == len(used) == 1 and contrast.matrix[0, used[0]] == 1:
-                return self.each[used[0]]
-        return self.joint.restrict(contrast)
+        chosen = picked(contrast.lhs)
+        return self.each[chosen[0]] if len(chosen) == 1 else self.joint.restrict(contrast)
 
 
 def as_probs(prob: Any) -> Array:

@@ -11,11 +11,10 @@ from scipy import special
 from elinfer.arrays import Array, to_dense
 from elinfer.data.dataset import Reader, constant
 from elinfer.errors import InputError, TooLargeError, listed
-from elinfer.inference.contrasts import Contrast, Linear, selector
-from elinfer.inference.laws import Law
+from elinfer.inference.contrasts import Contrast, Linear, picked, selector
 from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.options import Options
-from elinfer.inference.profile import Evaluation, Profile, involves
+from elinfer.inference.profile import Joined, Profile, involves
 from elinfer.inference.survey_profile import SurveyProfile
 from elinfer.models.quantiles.unconditional import as_probs, quantile, weighted_quantile
 from elinfer.models.survey.ratios import Sizes
@@ -24,46 +23,29 @@ from elinfer.resources import require_memory
 from elinfer.sampling.survey import Estimator, Survey
 
 
-class DomainQuantiles(Profile):
+class DomainQuantiles(Joined):
     """One quantile is tested by its own profile, and a function of several by Wald's statistic."""
 
     calibrations = ("f",)
     largest_statistic = np.inf
 
-    def __init__(self, each: list[Any], joint: SurveyProfile, estimate: Array) -> None:
-        self.each, self.joint, self._estimate = each, joint, estimate
-        self.size, self.n, self.options = len(each), joint.n, joint.options
-        self._deciding = each[0] if len(each) == 1 else joint
-
-    @property
-    def estimate(self) -> Array:
-        return self._estimate
+    def __init__(self, each: list[Any], wald: SurveyProfile) -> None:
+        self.each, self.wald, self.joint = each, wald, each[0] if len(each) == 1 else wald
+        self.size, self.n, self.options = len(each), wald.n, wald.options
 
     @property
     def root(self) -> Array:
-        return self.joint.root
+        return self.wald.root
 
     def is_blind(self, rows: Array | None = None) -> Array:
-        return involves(rows, self.joint.is_blind())
-
-    def fisher_law(self) -> Law:
-        return self._deciding.fisher_law()
-
-    def at(self, value: Array) -> Evaluation:
-        return self._deciding.at(value)
-
-    def reach(self, directions: Array, criticals: Array) -> Array:
-        return self._deciding.reach(directions, criticals)
+        return involves(rows, self.wald.is_blind())
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
-        return self._deciding.intervals(rows, criticals)
+        return self.joint.intervals(rows, criticals)
 
     def restrict(self, contrast: Contrast) -> Profile:
-        if isinstance(contrast, Linear) and not np.any(contrast.offset):
-            used = np.flatnonzero(contrast.matrix)
-            if len(contrast.matrix) == len(used) == 1 and contrast.matrix[0, used[0]] == 1:
-                return self.each[used[0]]
-        return self.joint.restrict(contrast)
+        chosen = picked(contrast.lhs)
+        return self.each[chosen[0]] if len(chosen) == 1 else self.wald.restrict(contrast)
 
 
 def quantiles(
@@ -99,7 +81,7 @@ def quantiles(
         for j, p in enumerate(chances)
     ]
     sizes = Sizes(members.sum(axis=0).astype(int), simple)
-    return DomainQuantiles(each, joint, estimate), _names(variables, probs), sizes
+    return DomainQuantiles(each, joint), _names(variables, probs), sizes
 
 
 def _woodruff(
