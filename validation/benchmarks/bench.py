@@ -143,7 +143,7 @@ class Bench(Output):
 
     @property
     def _budget(self) -> float:
-        return self.size(full=3.0, quick=0.2)
+        return self.size(full=1.5, quick=0.2)
 
     def _add(self, table: str, row: dict[str, str]) -> None:
         self.rows.setdefault(table, []).append(row)

@@ -1,4 +1,8 @@
-"""Tests, resampling and regions for a mean, beside statsmodels."""
+"""Means, proportions and two samples, beside SciPy and statsmodels."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import optimize, stats
@@ -40,6 +44,73 @@ def our_bootstrap(x: np.ndarray, resamples: int) -> Task:
 
 def our_boundary(x: np.ndarray) -> Task:
     return lambda: elinfer.mean(x, calibration="chi2").conf_region(n_points=POINTS).boundary
+
+
+def bca(*samples: np.ndarray) -> tuple[float, float]:
+    def contrast(x: np.ndarray, *other: np.ndarray, axis: int) -> np.ndarray:
+        return x.mean(axis) - sum(each.mean(axis) for each in other)
+
+    # Without batches, 10,000 rows would take gigabytes.
+    return stats.bootstrap(samples, contrast, batch=500, rng=0).confidence_interval
+
+
+def t_interval(*samples: np.ndarray) -> tuple[float, float]:
+    if len(samples) == 1:
+        return stats.ttest_1samp(*samples, 0).confidence_interval()
+    return stats.ttest_ind(*samples, equal_var=False).confidence_interval()
+
+
+def default_interval(*samples: np.ndarray) -> np.ndarray:
+    return (elinfer.mean if len(samples) == 1 else elinfer.two_sample)(*samples).conf_int()
+
+
+def share_of_width(ours: np.ndarray, theirs: tuple[float, float]) -> float:
+    return float(np.abs(np.ravel(ours) - theirs).max() / (theirs[1] - theirs[0]))
+
+
+def compare_interval(
+    bench: Bench, task: str, samples: np.ndarray, peer: Callable[..., Any], name: str
+) -> None:
+    ours, theirs = partial(default_interval, *samples), partial(peer, *samples)
+    bench.note("Default intervals differ in method from their peers, by this share of the width.")
+    bench.compare(f"default, {task}", ours, theirs, name, tolerance=0.2, difference=share_of_width)
+
+
+def compare_skewed_means(bench: Bench) -> None:
+    sizes = bench.size(full=(100, 1000, 10_000, 100_000), quick=(1000,))
+    for count, n in [(1, n) for n in sizes] + [(2, n) for n in sizes[:2]]:
+        samples = np.random.default_rng(0).exponential(size=(count, n))
+        task = f"a skewed mean, {n:,} rows" if count == 1 else f"two skewed samples of {n:,}"
+        compare_interval(bench, task, samples, t_interval, "SciPy's t interval")
+        if n <= 10_000:  # Its jackknife grows with the square of the rows.
+            compare_interval(bench, task, samples, bca, "SciPy's BCa")
+
+
+def compare_proportions(bench: Bench) -> None:
+    from statsmodels.stats.proportion import confint_proportions_2indep
+
+    def exact(x: np.ndarray) -> tuple[float, float]:
+        return stats.binomtest(int(x.sum()), len(x)).proportion_ci()
+
+    def newcombe(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+        return confint_proportions_2indep(x.sum(), len(x), y.sum(), len(y))
+
+    events = np.random.default_rng(0).binomial(1, [[0.05], [0.03]], size=(2, 1000))
+    compare_interval(bench, "a proportion, 1,000 rows", events[:1], exact, "SciPy's binomtest")
+    compare_interval(bench, "two proportions of 1,000", events, newcombe, "statsmodels, Newcombe")
+
+
+def compare_default_test(bench: Bench, n: int, d: int) -> None:
+    from statsmodels.stats.multivariate import test_mvmean
+
+    x, null = sample(n, d), np.zeros(d)
+    bench.compare(
+        f"default, one test, {n:,}×{d}",
+        lambda: elinfer.mean(x).test(null).pvalue,
+        lambda: test_mvmean(x, null).pvalue,
+        "statsmodels, Hotelling",
+        tolerance=None,
+    )
 
 
 def compare_test(bench: Bench, n: int, d: int) -> None:
@@ -99,7 +170,11 @@ def compare_boundary(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     tall = bench.size(full=[(10**5, 20), (10**6, 10)], quick=[(10**5, 10)])
+    compare_skewed_means(bench)
     if bench.has("statsmodels"):
+        compare_proportions(bench)
+        for n, d in (100, 2), tall[0]:
+            compare_default_test(bench, n, d)
         for n, d in [(100, 2), (1000, 5), *tall]:
             compare_test(bench, n, d)
         compare_bootstrap(bench)

@@ -18,6 +18,8 @@ Task = Callable[[], Any]
 
 _SHORTEST_ROUND = 0.05
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 25
+# Seconds past the budget after which fewer rounds will do: noise matters little to a long task.
+_OVERTIME = 3.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ def interleave(tasks: Sequence[Task], budget: float) -> list[Timed]:
     times: list[list[float]] = [[] for _ in tasks]
     deadline = time.perf_counter() + budget
     for finished in range(_MOST_ROUNDS):
-        if finished >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+        late = time.perf_counter() - deadline
+        if (finished >= _FEWEST_ROUNDS and late > 0) or (finished and late > _OVERTIME):
             break
         for place, task in enumerate(tasks):
             started = time.perf_counter()

@@ -41,7 +41,7 @@ def compare_predictions(bench: Bench, data: pd.DataFrame, new_rows: pd.DataFrame
         return means.predicted
 
     task = f"a logit of {len(data):,} rows, and intervals at {len(new_rows):,} new ones"
-    bench.compare(task, ours, theirs, "statsmodels")
+    bench.compare(task, ours, theirs, "statsmodels", target=1 / 5)
 
 
 def run(bench: Bench) -> None:

@@ -28,18 +28,33 @@ def entropy_balancing(x: np.ndarray) -> Task:
     return lambda: len(x) * calibrate(x, target, objective=Objective.ENTROPY)[0]
 
 
+def outcome(x: np.ndarray) -> np.ndarray:
+    return x.sum(axis=1) + np.random.default_rng(1).exponential(size=len(x))
+
+
+def mean_with_interval(x: np.ndarray) -> Task:
+    y, means = outcome(x), np.full(x.shape[1], TARGET)
+    return lambda: elinfer.reweight(x, means=means).mean(y).conf_int()
+
+
 def compare_with_survey(bench: Bench, task: str, x: np.ndarray) -> None:
+    """One run of R takes long enough to be timed."""
     with tempfile.TemporaryDirectory() as folder:
-        rows, weights = Path(folder) / "rows.bin", Path(folder) / "weights.bin"
-        x.T.tofile(rows)
-        arguments = [Path(__file__).with_name("rake.R"), rows, x.shape[1], TARGET, weights]
-
-        def calibrate() -> Timed:
-            command = ["Rscript", *map(str, arguments)]
-            seconds = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-            return Timed(float(seconds), np.fromfile(weights))
-
-        bench.compare(task, raking(x), calibrate, "R's survey::calibrate")
+        rows, path = Path(folder) / "rows.bin", Path(folder) / "weights.bin"
+        np.vstack([x.T, outcome(x)]).tofile(rows)
+        arguments = [Path(__file__).with_name("rake.R"), rows, x.shape[1], TARGET, path]
+        command = ["Rscript", *map(str, arguments)]
+        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        weights = np.fromfile(path)
+    seconds, further, *ends = map(float, printed.split())
+    bench.compare(task, raking(x), lambda: Timed(seconds, weights), "R's survey::calibrate")
+    bench.compare(
+        f"default, {task}, then a mean with its interval",
+        mean_with_interval(x),
+        lambda: Timed(seconds + further, ends),
+        "R's survey::calibrate and svymean",
+        tolerance=1e-3,  # Its interval is Wald's.
+    )
 
 
 def raking_to_cells(n: int, cells: int) -> Task:
@@ -51,12 +66,6 @@ def raking_to_cells(n: int, cells: int) -> Task:
     return lambda: elinfer.reweight(data, totals).weights
 
 
-def mean_with_interval(x: np.ndarray) -> Task:
-    y = x.sum(axis=1) + np.random.default_rng(1).exponential(size=len(x))
-    means = np.full(x.shape[1], TARGET)
-    return lambda: elinfer.reweight(x, means=means).mean(y).conf_int()
-
-
 def run(bench: Bench) -> None:
     n, cells = bench.size(full=(10**5, 2000), quick=(10**4, 200))
     x, task = sample(n, MARGINS), f"raking {n:,} rows to {MARGINS} margins"
@@ -64,7 +73,6 @@ def run(bench: Bench) -> None:
         bench.compare(task, raking(x), entropy_balancing(x), "empirical_calibration", target=10)
     if bench.has_r("survey"):
         compare_with_survey(bench, task, x)
-    bench.time(f"{task}, then a mean with its interval", mean_with_interval(x))
     bench.time(f"raking {n:,} rows to {cells:,} categories", raking_to_cells(n, cells))
     bench.memory(task, raking(x), x.nbytes)
     bench.memory(f"raking {n:,} rows to {cells:,} categories", raking_to_cells(n, cells), 16 * n)

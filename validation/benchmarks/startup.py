@@ -22,6 +22,17 @@ THEIR_TEST = (
     "print(DescStat(x).mv_test_mean(np.zeros(2), return_weights=True)[0])"
 )
 
+OUR_INTERVAL = f"{DATA}; import elinfer; print(elinfer.mean(x[:, 0]).conf_int())"
+THEIR_INTERVAL = (
+    f"{DATA}; from scipy import stats; print(stats.ttest_1samp(x[:, 0], 0).confidence_interval())"
+)
+TABLE = f"{DATA}; import pandas as pd; table = pd.DataFrame(x, columns=['y', 'a'])"
+OUR_SUMMARY = f"{TABLE}; import elinfer; print(elinfer.lm('y ~ a', table).summary())"
+THEIR_SUMMARY = (
+    f"{TABLE}; from statsmodels.formula.api import ols; "
+    "print(ols('y ~ a', table).fit(cov_type='HC3').summary())"
+)
+
 
 def python(*arguments: str, **environment: str) -> Task:
     """Return the task of running Python anew; its answer is what was printed."""
@@ -54,7 +65,14 @@ def check_imports(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     check_imports(bench)
+
+    def compare_default(task: str, ours: str, theirs: str, peer: str) -> None:
+        tasks = python("-c", ours), python("-c", theirs)
+        bench.compare(f"default, a new process, to {task}", *tasks, peer, tolerance=None)
+
+    compare_default("a mean's interval", OUR_INTERVAL, THEIR_INTERVAL, "SciPy's t interval")
     if bench.has("statsmodels"):
+        compare_default("a regression's summary", OUR_SUMMARY, THEIR_SUMMARY, "statsmodels, HC3")
         bench.compare(
             "a new process, to its first test",
             python("-c", OUR_TEST),
@@ -63,7 +81,6 @@ def run(bench: Bench) -> None:
         )
     bench.time("Python alone", python("-c", "pass"))
     bench.time("import elinfer", python("-c", "import elinfer"))
-    bench.time("first test, kernels cached", python("-c", OUR_TEST))
     bench.time("elinfer --help", python("-m", "elinfer", "--help"))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "data.csv"

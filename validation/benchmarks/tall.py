@@ -25,6 +25,7 @@ TOLERANCE = 1e-8
 TRUE_MEAN, FALSE_MEAN = 1.0, 1.01
 #: From here on EL gives the few largest rows great weight, and a pass must fetch them.
 FAR_MEAN = 1.05
+MARGINS = {0: 1.1, 1: 0.9}
 
 
 def _chunk(log: Path, rows: int, block_id: tuple[int, int]) -> np.ndarray:
@@ -79,6 +80,17 @@ def mean_test(data: Generated, null: float = TRUE_MEAN) -> Run:
     return Run(statistic(data.array, null), data.passes, time.perf_counter() - started)
 
 
+def hotelling_test(data: Generated) -> Run:
+    """Return Hotelling's statistic from Dask's own sums, which share one pass."""
+    import dask
+
+    started, centred = time.perf_counter(), data.array - TRUE_MEAN
+    mean, products = dask.compute(centred.mean(axis=0), centred.T @ centred)
+    covariance = products / len(centred) - np.outer(mean, mean)
+    found = (len(centred) - 1) * mean @ np.linalg.solve(covariance, mean)
+    return Run(found, data.passes, time.perf_counter() - started)
+
+
 def with_a_worker_killed(client: Any, data: Generated) -> Run:
     """Kill one worker's process halfway through the second pass."""
     worker = psutil.Process(min(client.run(getpid).values()))
@@ -104,6 +116,7 @@ def mean_tests(bench: Bench, client: Any, generate: Callable[[int], Generated], 
     false, far = mean_test(generate(n), FALSE_MEAN), mean_test(generate(n // 10), FAR_MEAN)
     peak = max(client.run(_peak_memory).values())
     has_survived = client.run(getpid) == workers
+    peer = hotelling_test(generate(n))
     killed = with_a_worker_killed(client, generate(n))
     in_memory = statistic(generate(n // 10).array.compute(scheduler="synchronous"), TRUE_MEAN)
     growth, gap = large.seconds / small.seconds, relative_difference(small.statistic, in_memory)
@@ -119,6 +132,7 @@ def mean_tests(bench: Bench, client: Any, generate: Callable[[int], Generated], 
     runs = [
         (n // 10, "true mean", small),
         (n, "true mean", large),
+        (n, "true mean, Hotelling's test in plain Dask", peer),
         (n, "true mean, one worker killed", killed),
         (n, f"every mean off by {FALSE_MEAN - TRUE_MEAN:.0%}", false),
         (n // 10, f"every mean off by {FAR_MEAN - TRUE_MEAN:.0%}", far),
@@ -130,8 +144,8 @@ def mean_tests(bench: Bench, client: Any, generate: Callable[[int], Generated], 
     ]
     note = (
         f"`python -m validation.benchmarks tall` on {hardware(bench.packages)}. Two workers with "
-        f"one thread and 1 GB each test the means of {COLUMNS} exponential columns. The times "
-        "include drawing the rows anew in each pass. "
+        f"one thread and 1 GB each run the default test of {COLUMNS} exponential columns. The "
+        "times include drawing the rows anew in each pass. "
         f"Ten times the rows took {growth:.3g} times as long, and a worker held at most "
         f"{peak / 1e6:.0f} MB. The first statistic differs by {gap:.0e} from the one in memory."
     )
@@ -142,36 +156,41 @@ def _exponential_moments(x: np.ndarray, theta: np.ndarray) -> np.ndarray:
     return np.column_stack([x - theta[0], (x - theta[0]) ** 2 - theta[0] ** 2])
 
 
-MODELS: dict[str, Callable[[Any], Any]] = {
-    "`mean`": lambda x: elinfer.mean(x[:, :3]),
-    "`lm`": lambda x: elinfer.lm(x[:, 0] + x[:, 1], x[:, 1:4]),
-    "`glm`, logistic": lambda x: elinfer.glm(x[:, 0] > x[:, 1], x[:, 1:4], family="binomial"),
-    "`moments`, over-identified": lambda x: elinfer.moments(_exponential_moments, x[:, 0], [2]),
-    "`reweight`, then `mean`": lambda x: elinfer.reweight(x, means={0: 1.1, 1: 0.9}).mean(2),
+MODELS: dict[str, Callable[..., Any]] = {
+    "`mean`": lambda x, **kw: elinfer.mean(x[:, :3], **kw),
+    "`lm`": lambda x, **kw: elinfer.lm(x[:, 0] + x[:, 1], x[:, 1:4], **kw),
+    "`glm`, logistic": lambda x, **kw: elinfer.glm(x[:, 0] > x[:, 1], x[:, 1:4], "binomial", **kw),
+    "`moments`, over-identified": lambda x, **kw: elinfer.moments(
+        _exponential_moments, x[:, 0], [2], **kw
+    ),
+    "`reweight`, then `mean`": lambda x, **kw: elinfer.reweight(x, means=MARGINS).mean(2, **kw),
 }
 
 
-def _analysis(model: Callable[[Any], Any], x: Any) -> Iterator[np.ndarray]:
-    fit = model(x)
+def _analysis(model: Callable[..., Any], x: Any, **options: Any) -> Iterator[np.ndarray]:
+    fit = model(x, **options)
     yield np.append(fit.params, fit.bse)
     yield np.array([fit.test(fit.params + fit.bse).statistic])
     yield np.ravel(fit.conf_int(params=0))
 
 
 def models(bench: Bench, generate: Callable[[], Generated]) -> None:
-    rows, whole = [], generate().array.compute()
+    rows, stored = [], generate().array.persist()
+    whole = stored.compute()
     for name, model in MODELS.items():
-        data, passes, gap = generate(), [0.0], 0.0
-        for ours, theirs in zip(_analysis(model, data.array), _analysis(model, whole), strict=True):
-            passes.append(data.passes)
-            gap = max(gap, relative_difference(ours, theirs))
+        data = generate()
+        passes = [0.0, *(data.passes for _ in _analysis(model, data.array))]
+        # The default uses each row's leverage only in memory, so its law differs a little.
+        answers = (_analysis(model, x, calibration="chi2") for x in (stored, whole))
+        gap = float(np.max(list(map(relative_difference, *answers))))
         steps = ("estimates and standard errors", "one test", "one interval")
         counts = {step: round(count) for step, count in zip(steps, np.diff(passes), strict=True)}
         rows.append({"model": name, **counts, "differs from memory by": f"{gap:.0e}"})
         if not gap <= TOLERANCE:
             bench.problems.append(f"{name}: the answer differs from that in memory by {gap:.2g}")
     note = (
-        f"Passes over {len(whole):,} rows in a Dask array (`python -m validation.benchmarks tall`)."
+        f"Passes of the default calls over {len(whole):,} rows in a Dask array. The answers are "
+        "compared under χ² (`python -m validation.benchmarks tall`)."
     )
     bench.table("passes", rows, note)
 

@@ -1,7 +1,7 @@
-"""The default test with many columns: its cost beside one Gram product, and its memory."""
+"""The default test with many columns: beside one Gram product and t tests, and its memory."""
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 
 import elinfer
 from elinfer.simulation import normal
@@ -12,10 +12,31 @@ def default_test(x, hypothesis=0.0):
 
 
 def run(bench):
+    beside_t_tests(bench)
     dense(bench)
     mostly_zero(bench)
     tall(bench)
     refusal(bench)
+
+
+def beside_t_tests(bench):
+    n, d = bench.size((200, 20_000), (50, 2000))
+    x = normal(n, d, covariance="factor")(0)
+    halves, peer = np.split(x, 2), "SciPy's t tests, Bonferroni"
+    bench.compare(
+        f"default test, {n}×{d:,}, one factor",
+        lambda: default_test(x).pvalue,
+        lambda: d * stats.ttest_1samp(x, 0).pvalue.min(),
+        peer,
+        tolerance=None,
+    )
+    bench.compare(
+        f"default test, two samples of {n // 2}×{d:,}, one factor",
+        lambda: elinfer.two_sample(*halves).test().pvalue,
+        lambda: d * stats.ttest_ind(*halves, equal_var=False).pvalue.min(),
+        peer,
+        tolerance=None,
+    )
 
 
 def dense(bench):

@@ -11,12 +11,12 @@ import elinfer
 RESAMPLES = 199
 
 
-def mmd(x, y, rng):
+def mmd(x, y, rng, resamples=RESAMPLES):
     """Return the permutation p-value of the unbiased MMD², with the median bandwidth."""
     squares = pdist(np.vstack([x, y]), "sqeuclidean")
     kernel = squareform(np.exp(-squares / (2 * np.median(squares[squares > 0]))))
     n, m = len(x), len(y)
-    first = np.tile(np.arange(n + m) < n, (RESAMPLES + 1, 1)).astype(float)
+    first = np.tile(np.arange(n + m) < n, (resamples + 1, 1)).astype(float)
     first[1:] = rng.permuted(first[1:], axis=1)
     within, whole = np.sum(first @ kernel * first, axis=1), first @ kernel.sum(axis=1)
     other = kernel.sum() - 2 * whole + within
