@@ -180,7 +180,7 @@ def _value(node: ast.expr, frame: Any, states: dict[str, Any]) -> Any:
             column = frame[_spelled_out(name)]
             if column.dtype.kind in "mM":
                 raise TypeError(f"column {column.name!r} holds dates or times; make it a number")
-            return column.array if hasattr(column, "cat") else column.to_numpy()
+            return column.array if hasattr(column.dtype, "categories") else column.to_numpy()
         case ast.BinOp(left, sign, right):
             return _operate(type(sign), value(left), value(right))
         case ast.UnaryOp(sign, operand):

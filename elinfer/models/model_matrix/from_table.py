@@ -61,7 +61,7 @@ def matrix_from_table(
         coded = effect_codes(effects, complete)
         encoders = _encoders(sides, complete, coded, has_controls)
         sample = replace(sample, matrix=_matrix(encoders, complete))
-        rows = complete[encoders[REGRESSORS].columns]
+        rows = complete.take([*map(complete.columns.get_loc, encoders[REGRESSORS].columns)], axis=1)
     own, shift = encoders[REGRESSORS], encoders[OFFSET] if isinstance(offset, str) else None
     encoding = Encoding(own.names, True, offset is not None, own, shift, rows)
     matrix = ModelMatrix.of(sample, _names(encoders), call, encoding)
