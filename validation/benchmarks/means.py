@@ -72,7 +72,7 @@ def compare_interval(
     bench: Bench, task: str, samples: np.ndarray, peer: Callable[..., Any], name: str
 ) -> None:
     ours, theirs = partial(default_interval, *samples), partial(peer, *samples)
-    bench.note("Default intervals differ in method from their peers, by this share of the width.")
+    bench.note("For default intervals, the last column is the gap as a share of the width.")
     bench.compare(f"default, {task}", ours, theirs, name, tolerance=0.2, difference=share_of_width)
 
 
