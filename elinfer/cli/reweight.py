@@ -72,19 +72,14 @@ def add_parser(subparsers: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     from elinfer.cli.tables import read_table
-    from elinfer.cli.tables.margins import Margins, read_margins
 
     _check(arguments)
     options = TableOptions.of(arguments)
     table = read_table(arguments.file, options)
-    options = options.for_another_file()
-    margins = read_margins(arguments.margins, table, options) if arguments.margins else Margins()
+    margins = weighting.margins_of(table, arguments)
     weighting.use_own_names(
         arguments, table, [*_DESIGN, "households", "by", "columns", "categories", *_ESTIMATES]
     )
-    size = arguments.population
-    if size is not None and margins.stated.setdefault("population", size) != size:
-        raise InputError(f"--population differs from the population in {arguments.margins}")
     needed = [*margins.numbers, *margins.categories, *arguments.columns, *arguments.categories]
     needed *= arguments.missing != "keep"
     needed += filter(None, (getattr(arguments, role) for role in (*_DESIGN, "households")))
@@ -92,7 +87,7 @@ def _run(arguments: argparse.Namespace) -> None:
     result = elinfer.reweight(
         frame,
         **margins.stated,
-        **_reference(arguments, options, frame),
+        **_reference(arguments, options.for_another_file(), frame),
         **weighting.raking(arguments),
         **{name: getattr(arguments, name) for name in (*_DESIGN, "single_unit", "missing")},
     )

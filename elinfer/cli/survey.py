@@ -11,12 +11,7 @@ import elinfer
 from elinfer.cli import weighting
 from elinfer.cli.design import COLUMNS, add_design_arguments, find_replicate_weights, plan_of
 from elinfer.cli.estimation import level, number
-from elinfer.cli.options import (
-    TABLE_HELP,
-    TableOptions,
-    add_table_arguments,
-    count,
-)
+from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments, count
 from elinfer.cli.output import check_output, print_json
 from elinfer.cli.wording import with_own_options
 from elinfer.errors import InputError, listed
@@ -67,16 +62,10 @@ def add_parser(subparsers: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     from elinfer.cli.tables import read_table
-    from elinfer.cli.tables.margins import Margins, read_margins
 
     _check(arguments)
-    options = TableOptions.of(arguments)
-    table, margins = read_table(arguments.file, options), Margins()
-    if arguments.margins:
-        margins = read_margins(arguments.margins, table, options.for_another_file())
-    size = arguments.population
-    if size is not None and margins.stated.setdefault("population", size) != size:
-        raise InputError(f"--population differs from the population in {arguments.margins}")
+    table = read_table(arguments.file, TableOptions.of(arguments))
+    margins = weighting.margins_of(table, arguments)
     conditions = [_condition(each, table) for each in arguments.where]
     frame = _frame(table, arguments, margins, conditions)
     design = _design(frame, arguments, margins.stated)

@@ -6,6 +6,7 @@ from typing import Any
 
 import elinfer
 from elinfer.cli.estimation import level, number, number_or_name
+from elinfer.cli.options import TableOptions
 from elinfer.cli.output import figure_path, say
 from elinfer.errors import InputError
 
@@ -37,6 +38,18 @@ def raking(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return what `add_raking_arguments` added, as arguments of `reweight`."""
     has_scale = (arguments.design_weights or arguments.fpc) and not arguments.scale_design_weights
     return method(arguments, bool(has_scale)) | {name: getattr(arguments, name) for name in RAKING}
+
+
+def margins_of(table: Any, arguments: argparse.Namespace) -> Any:
+    """Return the targets that ``--margins`` and ``--population`` state."""
+    from elinfer.cli.tables.margins import Margins, read_margins
+
+    path, size = arguments.margins, arguments.population
+    options = TableOptions.of(arguments).for_another_file()
+    margins = read_margins(path, table, options) if path else Margins()
+    if size is not None and margins.stated.setdefault("population", size) != size:
+        raise InputError(f"--population differs from the population in {path}")
+    return margins
 
 
 def _size(text: str) -> float:

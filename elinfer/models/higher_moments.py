@@ -24,7 +24,7 @@ from elinfer.program.basis import whiten
 from elinfer.program.rows import Rows
 
 
-class Functional(Model):
+class StandardizedMoment(Model):
     """Conditions on standardized columns. The last parameter is the one of interest."""
 
     #: The other parameters' estimates, which standardizing makes known.
@@ -63,7 +63,7 @@ def _central(means: Array, order: int) -> float:
     return sum(math.comb(order, k) * raw[k] * (-raw[1]) ** (order - k) for k in range(order + 1))
 
 
-class Variance(Functional):
+class Variance(StandardizedMoment):
     nuisance, dimension, powers = (0.0,), 2, ((1,), (2,))
 
     @staticmethod
@@ -78,7 +78,7 @@ class Variance(Functional):
         return 0.0, float(np.ptp(self.columns)) ** 2 / 4
 
 
-class Skewness(Functional):
+class Skewness(StandardizedMoment):
     nuisance, powers = (0.0, 1.0), ((1,), (2,), (3,))
 
     @staticmethod
@@ -92,7 +92,7 @@ class Skewness(Functional):
         return [centred, squares - spread, squares * centred / spread**1.5 - skew]
 
 
-class Kurtosis(Functional):
+class Kurtosis(StandardizedMoment):
     nuisance, powers = (0.0, 1.0), ((1,), (2,), (3,), (4,))
 
     @staticmethod
@@ -109,7 +109,7 @@ class Kurtosis(Functional):
         return -2.0, np.inf
 
 
-class Correlation(Functional):
+class Correlation(StandardizedMoment):
     nuisance, powers = (0.0, 0.0, 1.0, 1.0), ((1, 0), (0, 1), (2, 0), (0, 2), (1, 1))
 
     @staticmethod
@@ -157,7 +157,7 @@ def two_columns(x: Any, y: Any, call: Call) -> Sample:
     return sample
 
 
-def _fit(kind: type[Functional], sample: Sample, call: Call) -> Fit:
+def _fit(kind: type[StandardizedMoment], sample: Sample, call: Call) -> Fit:
     source = source_of(sample)
     centre = Rows(source).mean()
     scale = np.sqrt(Rows(source, centre).mean_squares())
@@ -165,7 +165,7 @@ def _fit(kind: type[Functional], sample: Sample, call: Call) -> Fit:
         column, what = sample.labels.column(int(is_flat.argmax())), kind.__name__.lower()
         raise InputError(f"{column} is constant, so its {what} has no error to measure")
 
-    def build(block: Array) -> Functional:
+    def build(block: Array) -> StandardizedMoment:
         return kind(np.ascontiguousarray(((to_dense(block) - centre) / scale).T))
 
     start = np.array([[*kind.nuisance, 0.0]])
@@ -182,7 +182,10 @@ def _fit(kind: type[Functional], sample: Sample, call: Call) -> Fit:
 
 
 def _through_means(
-    kind: type[Functional], source: Source, build: Callable[[Array], Functional], unit: float
+    kind: type[StandardizedMoment],
+    source: Source,
+    build: Callable[[Array], StandardizedMoment],
+    unit: float,
 ) -> Equations:
     """With few different values, as in 0/1 data, one moment fixes another. Keep the free ones."""
 

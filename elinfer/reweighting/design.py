@@ -36,7 +36,7 @@ class Residuals:
         return chunk[self.variable] - self.intercept - chunk[self.encoding] @ self.slopes
 
 
-class Regression:
+class MarginRegression:
     """Weighted least squares on the margins."""
 
     def __init__(self, weighting: Weighting, stages: Stages, weights: Reader) -> None:
@@ -59,12 +59,12 @@ class Regression:
         self._centre = self._moments.mean[self._columns] * self._has_intercept
 
     @classmethod
-    def customary(cls, weighting: Weighting, stages: Stages) -> "Regression":
+    def customary(cls, weighting: Weighting, stages: Stages) -> "MarginRegression":
         """Use the design weights, as survey software does."""
         return cls(weighting, stages, weighting.problem.mass)
 
     @classmethod
-    def exact(cls, weighting: Weighting, stages: Stages) -> "Regression":
+    def exact(cls, weighting: Weighting, stages: Stages) -> "MarginRegression":
         """Use the weights' curvature: the slopes are then an estimate's response to the targets."""
         return cls(weighting, stages, replace(weighting.shares, gives_curvature=True))
 
@@ -95,11 +95,11 @@ class Regression:
         return Weighted(self.leverage, Weighted(shares, residuals))
 
     @cached_property
-    def _steady(self) -> "Regression | None":
+    def _steady(self) -> "MarginRegression | None":
         """Where curvature outgrows the weights, as EL's does, it fits the heaviest rows exactly."""
         divergence = self.weighting.problem.divergence
         if isinstance(divergence, CressieRead) and divergence.alpha < 1:
-            return Regression(self.weighting, self.stages, self.weighting.shares)
+            return MarginRegression(self.weighting, self.stages, self.weighting.shares)
         return None
 
     @cached_property
@@ -130,17 +130,19 @@ class TargetSample(NamedTuple):
 
     def influence(self, slopes: Array) -> Influence:
         """Return what each row adds to estimates that follow the targets with these slopes."""
-        read = partial(_pull_on_targets, self.mass, self.encoding, self.mean, slopes / self.total)
+        read = partial(
+            _influence_on_targets, self.mass, self.encoding, self.mean, slopes / self.total
+        )
         return Influence(read, read)
 
 
-def _pull_on_targets(
+def _influence_on_targets(
     mass: Reader, encoding: Encoding, mean: Array, slopes: Array, chunk: Chunk
 ) -> Array:
     return (chunk[encoding] @ slopes - mean @ slopes) * chunk[mass][:, None]
 
 
-def _pull_on_size(weights: Reader, per_member: Array, chunk: Chunk) -> Array:
+def _influence_on_size(weights: Reader, per_member: Array, chunk: Chunk) -> Array:
     return np.outer(chunk[weights], per_member)
 
 
@@ -185,14 +187,14 @@ class RakedSurvey(Survey):
         return super().facts | {"reference": self.targets_from.stages.description}
 
     @cached_property
-    def _regressions(self) -> list[tuple[Regression, Regression | None]]:
+    def _regressions(self) -> list[tuple[MarginRegression, MarginRegression | None]]:
         """For each arm: the exact linearization and, for known margins, the customary one."""
         return [
             (
-                Regression.exact(arm, self.stages),
+                MarginRegression.exact(arm, self.stages),
                 None
                 if arm.penalty or not self._is_customary
-                else Regression.customary(arm, self.stages),
+                else MarginRegression.customary(arm, self.stages),
             )
             for arm in self.weightings
         ]
@@ -215,7 +217,9 @@ class RakedSurvey(Survey):
                 sample.influence(np.sum(slopes, axis=0))
             )
         if estimator.is_total and self.sized_by is not None:
-            of_size = partial(_pull_on_size, self.sized_by.weights, estimator.estimate / self.size)
+            of_size = partial(
+                _influence_on_size, self.sized_by.weights, estimator.estimate / self.size
+            )
             influences[self.sized_by].append(Influence(of_size, of_size))
         own, *others = (Linearization(s, each, s is self.stages) for s, each in influences.items())
         return [*(super().error_sources(estimator) if self.replicates else [own]), *others]

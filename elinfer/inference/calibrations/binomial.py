@@ -8,7 +8,7 @@ from elinfer.inference.calibrations.base import Calibration
 from elinfer.inference.laws import chi2_pvalue
 from elinfer.inference.profile import Profile
 from elinfer.inference.proportions.profile import ProportionProfile
-from elinfer.inference.proportions.restricted import Restricted
+from elinfer.inference.proportions.restricted import RestrictedRisks
 
 
 class Binomial(Calibration):
@@ -54,6 +54,6 @@ class Binomial(Calibration):
         return restricted.bound(-side, alpha) if restricted.count else None
 
 
-def _restricted(profile: Profile) -> Restricted:
+def _restricted(profile: Profile) -> RestrictedRisks:
     assert isinstance(profile, ProportionProfile)
     return profile.restricted

@@ -116,9 +116,9 @@ class Chord:
             multipliers=state.multipliers + v @ self._multiplier_axes.T,
             divergence=objective.options.divergence, stencil=objective.stencil,
         )  # fmt: skip
-        gains, imbalances, pulls = objective.fold(task)
+        gains, imbalances, theta_slopes = objective.fold(task)
         imbalances = imbalances @ self._multiplier_axes
-        gradients = -pulls @ self._theta_axes - imbalances @ self._coupling
+        gradients = -theta_slopes @ self._theta_axes - imbalances @ self._coupling
         slopes = np.einsum("ij,ij->i", gradients, normals)
         moves = slopes[:, None] * normals - gradients
         # What λ would still gain, and the free parameters still save, leaves a second-order error.

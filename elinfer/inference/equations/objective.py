@@ -14,9 +14,7 @@ from elinfer.inference.augmentation import extended_masses
 from elinfer.inference.equations.model import Augmented, Model, PooledAffine, Rotated, Stencil
 from elinfer.inference.options import Options
 from elinfer.program.batch import Batch, solve_batch
-from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import Divergence
-from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.progress import count_step
 from elinfer.sampling.design import Design, Pooling
@@ -193,7 +191,7 @@ def first_order_sums(
     stencil: Stencil,
 ) -> tuple[Array, ...]:
     """Return the dual's value, and its negated derivatives in λ and in θ."""
-    gains, imbalances, pulls = np.zeros(len(thetas)), 0 * multipliers, 0 * thetas
+    gains, imbalances, theta_slopes = np.zeros(len(thetas)), 0 * multipliers, 0 * thetas
     with np.errstate(all="ignore"):
         for members, rows, scores, sums in model.tiles(thetas, multipliers, stencil):
             if masses is None:
@@ -202,11 +200,11 @@ def first_order_sums(
                 mass = masses[0, rows]
                 scores = scores if mass.all() else np.where(mass > 0, scores, 0.0)
                 gain, weights = divergence.gain(scores) @ mass, divergence.weight(scores) * mass
-            imbalance, pull = sums(weights)
+            imbalance, theta_slope = sums(weights)
             gains[members] += gain
             imbalances[members] += imbalance
-            pulls[members] += pull
-    return gains, imbalances, pulls
+            theta_slopes[members] += theta_slope
+    return gains, imbalances, theta_slopes
 
 
 def _second_order_sums(
@@ -358,9 +356,8 @@ class ChunkedObjective(Objective):
     def solve(self, thetas: Array, starts: Array, masses: Array | None) -> Batch:
         batch = Batch(np.full(len(thetas), np.inf), 0 * starts, np.zeros(len(thetas), dtype=bool))
         for b, theta in enumerate(thetas):
-            program = Program(self.rows(theta), self.options.divergence)
             try:
-                solution = solve_program(program, self.options.solver, starts[b])
+                solution = self.options.solve(self.rows(theta), starts[b])
             except np.linalg.LinAlgError:  # The conditions are undefined there.
                 continue
             if solution.point is not None:

@@ -11,7 +11,7 @@ from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.laws import Law
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile, Units
-from elinfer.inference.proportions.restricted import Restricted
+from elinfer.inference.proportions.restricted import RestrictedRisks
 from elinfer.inference.proportions.shares import Shares
 from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT
@@ -97,12 +97,12 @@ class ProportionProfile(Profile):
         return np.flatnonzero(self._involved.any(axis=0))
 
     @cached_property
-    def restricted(self) -> Restricted:
+    def restricted(self) -> RestrictedRisks:
         used, estimate = self._used, self.shares.estimate
         rest = estimate.copy()
         rest[used] = 0.0
         embedding = Linear(selector(used.tolist(), len(rest)).T, rest)
-        return Restricted(self.shares.take(used), embedding.then(self.function))
+        return RestrictedRisks(self.shares.take(used), embedding.then(self.function))
 
     @cached_property
     def _unmodelled(self) -> Array:

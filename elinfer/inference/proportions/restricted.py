@@ -32,7 +32,7 @@ def slopes_at(function: Contrast, risks: Array) -> Array:
 
 
 @dataclass(eq=False)
-class Restricted:
+class RestrictedRisks:
     """Hypotheses on a function that involves every one of some shares."""
 
     shares: Shares

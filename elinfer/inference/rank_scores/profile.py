@@ -43,7 +43,7 @@ class _Step(NamedTuple):
     vertex: Vertex | None
 
 
-class Restricted:
+class RestrictedFits:
     """The fits under Lβ = c for one L, as functions of c's distance from the estimate."""
 
     def __init__(self, planes: Planes, lhs: Array) -> None:
@@ -164,20 +164,20 @@ class RankScoreProfile(CoefficientProfile):
         return is_lone.any(axis=0) | (np.linalg.norm(rows @ self.root.T, axis=1) < 1e-9 * usual)
 
     @cached_property
-    def _linear(self) -> Restricted:
+    def _linear(self) -> RestrictedFits:
         rows = (self._by_plane(self._jacobian) @ self.planes.basis).swapaxes(0, 1)
         rows = rows.reshape(self.size, -1)
         sizes = np.linalg.norm(rows, axis=1)[:, None]
         is_regular = sizes.all() and np.linalg.matrix_rank(rows / sizes, 1e-9) == self.size
         self._check_testable(not is_regular)
-        return Restricted(self.planes, self._jacobian)
+        return RestrictedFits(self.planes, self._jacobian)
 
     @cached_property
     def _covariance(self) -> Array:
         root = RankScoreProfile(self.planes).root
         return root.T @ root
 
-    def _flattened(self, value: Array) -> tuple[Restricted, Array] | None:
+    def _flattened(self, value: Array) -> tuple[RestrictedFits, Array] | None:
         """Return a hypothesis as a linear one: a curved one's tangent, nearest to the estimate."""
         restricted, centre = self._linear, self.planes.estimate
         if self._is_linear:
@@ -191,7 +191,7 @@ class RankScoreProfile(CoefficientProfile):
                 break
             step = centre + moves @ np.linalg.pinv(slopes @ moves) @ offset - point
             if (length := np.max(np.abs(step) / scales)) < 1e-6:
-                return (Restricted(self.planes, slopes), offset) if slopes.any() else None
+                return (RestrictedFits(self.planes, slopes), offset) if slopes.any() else None
             # Short steps keep a ratio from leaping over its pole.
             point = point + step * min(1.0, 1 / np.sqrt(length))
         return None

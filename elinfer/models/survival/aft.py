@@ -9,7 +9,7 @@ from elinfer.arrays import Array
 from elinfer.data.sample import as_vector
 from elinfer.errors import InputError
 from elinfer.models.calls import Keywords
-from elinfer.models.survival.fits import AftFit, Regression, censored_regression
+from elinfer.models.survival.fits import AftFit, CensoredRegression, censored_regression
 from elinfer.models.survival.reading import FollowUp, Response, checked_call, read_formula
 from elinfer.models.survival.risk_sets import RiskSets, Steps, reciprocal
 
@@ -21,7 +21,7 @@ _NOTED_TAIL = 0.05
 _HEAVY, _LIGHT = 2.0, 0.5
 
 
-class CensoredLeastSquares(Regression):
+class CensoredLeastSquares(CensoredRegression):
     """Each event counts with its share of the curve's drop at its time."""
 
     def __init__(self, sets: RiskSets, y: Array, x: Array, basis: Array) -> None:

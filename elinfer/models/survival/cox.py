@@ -8,7 +8,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError, listed
 from elinfer.models.calls import Keywords
-from elinfer.models.survival.fits import CoxFit, Regression, censored_regression
+from elinfer.models.survival.fits import CensoredRegression, CoxFit, censored_regression
 from elinfer.models.survival.reading import FollowUp, checked_call, read_formula
 from elinfer.models.survival.risk_sets import reciprocal
 from elinfer.resources import require_memory
@@ -32,7 +32,7 @@ class _Point(NamedTuple):
     score: Array
 
 
-class PartialLikelihood(Regression):
+class PartialLikelihood(CensoredRegression):
     """Efron gives k tied events k terms, and takes a share l/k of their risk out of the l-th.
 
     Weights change what each term counts, but not k, as in R's ``coxph``.

@@ -14,7 +14,7 @@ from elinfer.inference.results import Frozen
 from elinfer.models.calls import Keywords
 from elinfer.models.survival import drawing
 from elinfer.models.survival.band import SurvivalBand, band_of
-from elinfer.models.survival.fits import QuantileFit, SurvivalFit, described
+from elinfer.models.survival.fits import SurvivalFit, SurvivalQuantileFit, described
 from elinfer.models.survival.product_limit import Curves
 from elinfer.models.survival.quantiles import Quantile, QuantilesProfile
 from elinfer.models.survival.reading import checked_call, read_columns
@@ -99,7 +99,7 @@ class SurvivalCurve(Frozen):
         ]
         description = described(fit, curves.rows, notes=[*self._notes, *notes])
         profile = QuantilesProfile.of(quantiles, fit._profile)
-        return QuantileFit(profile, description, _curves=curves)
+        return SurvivalQuantileFit(profile, description, _curves=curves)
 
     def _as(self, fit: Fit, **own: Any) -> SurvivalFit:
         description = described(fit, self._curves.rows, notes=self._notes)

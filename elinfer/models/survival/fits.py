@@ -104,13 +104,13 @@ class Compared(TransformedFit):
         )
 
 
-class QuantileFit(SurvivalFit):
+class SurvivalQuantileFit(SurvivalFit):
     """Its functions are searched on the curves' steps, and may be infinite."""
 
     _profile: QuantilesProfile = field(kw_only=False)
 
     def _derived(self, contrast: Contrast, description: Description) -> Fit:
-        kind = _QuantileRatio if isinstance(contrast, _Ratios) else QuantileFit
+        kind = _QuantileRatio if isinstance(contrast, _Ratios) else SurvivalQuantileFit
         return kind(self._profile.restrict(contrast), description, _curves=self._curves)
 
     def _pairs(self, control: Any, sign: str) -> tuple[list[int], list[int], list[str]]:
@@ -127,14 +127,14 @@ class QuantileFit(SurvivalFit):
                 f"function gives {profile.size} values, but there are {len(names)} names"
             )
         about = self._about("a function of the parameters", names)
-        return QuantileFit(profile, about, _curves=self._curves)
+        return SurvivalQuantileFit(profile, about, _curves=self._curves)
 
 
 class _ComparedByRatio(Compared):
     _null = 1.0
 
 
-class _QuantileRatio(QuantileFit):
+class _QuantileRatio(SurvivalQuantileFit):
     _null = 1.0
 
 
@@ -198,7 +198,7 @@ class AftFit(_CensoredFit):
         return self._exponentiated("Time ratios", params)
 
 
-class Regression(Functional):
+class CensoredRegression(Functional):
     """A row also acts through the risk sets, which the jackknife sees and a hat matrix does not."""
 
     counts_bias = True
@@ -207,7 +207,7 @@ class Regression(Functional):
 def censored_regression(
     kind: type[Any],
     title: str,
-    functional: Regression,
+    functional: CensoredRegression,
     rows: FollowUp,
     matrix: ModelMatrix,
     names: Sequence[Any],
