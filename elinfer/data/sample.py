@@ -75,6 +75,13 @@ class Sample:
     #: The caller's label for each cluster, in the order of the clusters' numbers.
     cluster_labels: Array | None = None
 
+    @property
+    def unit_labels(self) -> Array | None:
+        """The labels of the clusters that have any mass."""
+        if self.clusters is None or self.cluster_labels is None:
+            return None
+        return self.cluster_labels[np.flatnonzero(np.bincount(self.clusters, self.mass))]
+
 
 def as_sample(
     data: Any,

@@ -58,8 +58,8 @@ class Combinations(Contrast):
 class CombinationsProfile(Profile):
     """It knows all estimates and errors, and leaves every test to the parameters' profile."""
 
-    def __init__(self, source: Profile, combinations: Combinations) -> None:
-        self.source, self.combinations, self.size = source, combinations, len(combinations.matrix)
+    def __init__(self, source: Profile, combinations: Contrast, size: int) -> None:
+        self.source, self.combinations, self.size = source, combinations, size
         self.options, self.design, self.n = source.options, source.design, source.n
 
     @cached_property
@@ -262,5 +262,5 @@ def combined(
     source: Fit, combinations: Combinations, kind: type[Any] = CombinationsFit, /, **own: Any
 ) -> Any:
     """Return the fit of some combinations. `own` holds its description and its further fields."""
-    profile = CombinationsProfile(source._profile, combinations)
+    profile = CombinationsProfile(source._profile, combinations, len(combinations.matrix))
     return kind(profile, own.pop("description"), _source=source, _combinations=combinations, **own)

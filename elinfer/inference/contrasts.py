@@ -68,10 +68,11 @@ class Smooth(Contrast):
         return np.array(values, dtype=float)
 
     def jacobian(self, thetas: Array) -> Array:
+        moves = (step * np.eye(1, len(self.steps), j) for j, step in enumerate(self.steps))
         with np.errstate(all="ignore"):
             slopes = [
                 (self.value(thetas + move) - self.value(thetas - move)) / (2 * step)
-                for move, step in zip(np.diag(self.steps), self.steps, strict=True)
+                for move, step in zip(moves, self.steps, strict=True)
             ]
         return np.stack(slopes, axis=-1)
 

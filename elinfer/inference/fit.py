@@ -27,7 +27,7 @@ from elinfer.inference.results import Frozen, Test
 from elinfer.program.status import Status
 from elinfer.progress import working
 from elinfer.resources import require_memory, spans
-from elinfer.sampling.design import Design, Pooling
+from elinfer.sampling.design import Clusters, Design, Pooling
 
 _SUMMARY_ROWS = 40
 _SMALLEST_SHOWN = 1e-4
@@ -50,6 +50,8 @@ class Description(NamedTuple):
     notes: tuple[str, ...] = ()
     #: The regression whose coefficients' names these estimates keep, and with them its factors.
     regression: "Fit | None" = None
+    #: The clusters' labels, if clusters are the units.
+    units: Any = None
 
     def about(self, title: str, names: Any, regression: "Fit | None" = None) -> "Description":
         """Describe other estimates from the same rows."""
@@ -63,7 +65,10 @@ def describe(
     labels = sample.labels if labels is None else labels
     if isinstance(design, Pooling):  # Weights and influence then belong to units, not to rows.
         labels = labels._replace(index=None)
-    return Description(title, nobs, labels, sample.n_dropped, design.facts, sample.notes)
+    units = sample.unit_labels if isinstance(design, Clusters) else None
+    return Description(
+        title, nobs, labels, sample.n_dropped, design.facts, sample.notes, units=units
+    )
 
 
 class Fit(Frozen):
@@ -144,7 +149,7 @@ class Fit(Frozen):
         """Test ``row @ θ = goal`` for each linear function whose standard error is not NaN."""
         found, places = np.full(len(rows), np.nan), np.flatnonzero(np.isfinite(errors))
         rows, values = rows[places], goals[places]
-        laws, ceilings = [self._part(row[None]).law for row in rows], np.full(len(rows), np.inf)
+        laws, ceilings = [self._law(row) for row in rows], np.full(len(rows), np.inf)
         if floor and all(law and law.resolution < floor for law in laws):
             # A far hypothesis is slow to reach, and the p-value only falls on the way.
             ceilings = 1.001 * np.array([law.critical(floor) for law in laws if law])
@@ -233,6 +238,9 @@ class Fit(Frozen):
         if key not in self._parts:
             self._parts[key] = self._calibrate(self._profile.restrict(Linear(lhs)))
         return self._parts[key]
+
+    def _law(self, row: Array) -> Law | None:
+        return self._part(row[None]).law
 
     def test(
         self, value: Any = None, lhs: Any = None, *, rhs: Any = None, alternative: str = "two-sided"
@@ -561,8 +569,9 @@ class Fit(Frozen):
         return replace(test, title=f"{kind.upper()} test of the over-identifying conditions")
 
     def influence(self) -> Influence:
-        """Return how far each row moves the estimate."""
-        return Influence.of(self._profile, self.names, self._description.labels)
+        """Return how far each row, or each cluster, moves the estimate."""
+        about = self._description
+        return Influence.of(self._profile, self.names, about.labels, about.units)
 
     def tidy(self, alpha: float = 0.05, params: Any = None) -> Any:
         """Return a data frame of `estimate`, `std_err`, `pvalue`, `lower` and `upper`."""
@@ -648,14 +657,15 @@ class Fit(Frozen):
         level = f"{100 * (1 - alpha):g}%"
         columns: dict[str, Any] = {"estimate": self._profile.estimate, "std err": self._errors}
         rows = selector(shown, self._profile.size)
-        laws = [None if np.isnan(self._errors[j]) else self._part(rows[[j]]).law for j in shown]
+        laws = [None if np.isnan(self._errors[j]) else self._law(rows[j]) for j in shown]
         df = np.array([law.residual_df if isinstance(law, Fisher) else np.nan for law in laws])
         if np.any(df < _FEW_DF):
             columns["df"] = ["" if np.isnan(each) else f"{each:.{int(each < 100)}f}" for each in df]
         columns["p-value"] = list(map(_shown_pvalue, self._pvalues(shown, _SMALLEST_SHOWN), laws))
         columns |= {f"lower {level}": ends[:, 0], f"upper {level}": ends[:, 1]}
         facts = self._facts() | {"calibration": self.calibration}
-        notes = [*self._notes(), *self._remarks(), *self._whole.calibration.notes_on(self._profile)]
+        whole = self._whole
+        notes = [*self._notes(), *self._remarks(), *whole.calibration.notes_on(whole.profile)]
         if self._profile.overidentification("lr"):
             test = self.overid_test()
             facts["over-identification"] = (

@@ -42,7 +42,7 @@ class Influence(Frozen):
     _rows: Any
 
     @classmethod
-    def of(cls, profile: Profile, names: Sequence[Any], labels: Labels) -> "Influence":
+    def of(cls, profile: Profile, names: Sequence[Any], labels: Labels, units: Any) -> "Influence":
         if (influence := profile.influence()) is None:
             raise InputError(
                 "influence needs a mean or a model whose rows are in memory, and not a quantile or "
@@ -54,14 +54,14 @@ class Influence(Frozen):
             change = change * np.minimum(mass, 1.0)[:, None]
         errors = np.where(profile.errors > 0, profile.errors, 1.0)
         distance: Array = np.sum((change / errors @ np.linalg.pinv(profile.root / errors)) ** 2, 1)
-        index = (
-            labels.index if labels.index is not None and len(labels.index) == len(change) else None
-        )
+        rows = labels.index if units is None else units.tolist()
+        rows = rows if rows is not None and len(rows) == len(change) else None
+        index = None if labels.is_empty else rows
         if labels.columns is not None:
             import pandas as pd
 
             change = pd.DataFrame(change, index=index, columns=list(names))
-        rows = range(len(change)) if index is None else index
+        rows = range(len(change)) if rows is None else rows
         return cls(
             change=change, distance=Labels(index=index).by_row(distance), _names=names, _rows=rows
         )

@@ -69,6 +69,8 @@ class Profile(ABC):
     has_influence = False
     #: Whether some parameters rest on columns of zeros and ones.
     has_shares = False
+    #: Whether `restrict` takes a function that is not linear.
+    takes_curves = True
 
     @property
     @abstractmethod
@@ -195,6 +197,10 @@ class Profile(ABC):
 
         There is a column for each parameter, or one for all. None stands for that of a mean.
         """
+        return None
+
+    def far_units(self) -> tuple[Array, float] | None:
+        """Return the leverages of the units that outweigh all others, and the highest left."""
         return None
 
     def kurtosis(self) -> float | None:

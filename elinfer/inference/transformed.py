@@ -9,14 +9,25 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference import contrasts
+from elinfer.inference.calibrated import Calibrated
+from elinfer.inference.combinations import CombinationsProfile
 from elinfer.inference.contrasts import Contrast, Smooth, selector
 from elinfer.inference.fit import Fit
-from elinfer.inference.profile import involves
+from elinfer.inference.laws import Law
+from elinfer.inference.profile import Evaluation, Profile, involves
 from elinfer.inference.proportions.profile import ProportionProfile
 from elinfer.inference.results import Test
+from elinfer.program.status import Status
+from elinfer.resources import require_memory
 
 _POINTS_CHECKED = 65
 _REACH = 20.0
+# So many halvings take any bracket down to neighbouring floats.
+_HALVINGS = 2100
+_ONLY_MONOTONE = (
+    "a quantile or a penalized fit can be transformed only by functions that are each monotone in "
+    "one parameter, and these have no joint test, region or profile"
+)
 
 
 class TransformedFit(Fit):
@@ -36,7 +47,7 @@ class TransformedFit(Fit):
     def _dependence(self) -> Array:
         """Which parameters each output depends on, at the estimate or beside it."""
         profile = self._source._profile
-        beside = profile.estimate + 0.1 * profile.errors * np.cos(np.arange(profile.size))
+        beside = profile.estimate + 0.1 * _scales(profile) * np.cos(np.arange(profile.size))
         return (self._slopes != 0) | (self._function.jacobian(beside[None])[0] != 0)
 
     def _curve(self, row: Array) -> tuple[int, Callable[[Array], Array]] | None:
@@ -57,10 +68,15 @@ class TransformedFit(Fit):
         source, chosen, mapped = self._source, [j for j, _ in curves.values()], {}
         ends = source._own_intervals(chosen, alpha)
         for (k, (j, curve)), (low, high) in zip(curves.items(), ends, strict=True):
-            centre, error = source._profile.estimate[j], source._errors[j]
+            centre, error = source._profile.estimate[j], _scales(source._profile)[j]
             # Infinite ends are approached in steps that grow, and stand for the curve's limits.
             span = np.clip(np.arcsinh((np.array([low, high]) - centre) / error), -_REACH, _REACH)
-            values = curve(centre + error * np.sinh(_between(*span)))
+            points = centre + error * np.sinh(_between(*span))
+            if not source._profile.takes_curves:  # No search could stop at the domain's edge.
+                first, last = (_last_defined(curve, centre, end) for end in points[[0, -1]])
+                low, high = np.where(points[[0, -1]] == [first, last], [low, high], [first, last])
+                points = points.clip(first, last)
+            values = curve(points)
             if np.all(values[1:] >= values[:-1]) or np.all(values[1:] <= values[:-1]):
                 gaps = source._gaps(selector([j], source._profile.size), alpha)[0]
                 cuts = curve(np.array([low, *gaps.ravel(), high]))
@@ -83,15 +99,83 @@ class TransformedFit(Fit):
         return [gaps[k] for k in range(len(rows))]
 
     def _test(self, lhs: Array | None, value: Array) -> Test:
-        if len(value) == 1 and (found := self._curve(np.ones(1) if lhs is None else lhs[0])):
-            profile, (j, curve) = self._source._profile, found
-            point = _preimage(curve, value[0], profile.estimate[j], profile.errors[j])
-            if point is not None:
-                return self._source._test(selector([j], profile.size), np.array([point]))
-        return super()._test(lhs, value)
+        if len(value) > 1 or not (found := self._curve(np.ones(1) if lhs is None else lhs[0])):
+            return super()._test(lhs, value)
+        profile, (j, curve) = self._source._profile, found
+        centre, error, row = profile.estimate[j], _scales(profile)[j], selector([j], profile.size)
+        if (point := _preimage(curve, value[0], centre, error)) is not None:
+            return self._source._test(row, np.array([point]))
+        limits, may_cross = _other_preimages(curve, value[0], centre, error)
+        tests = [self._source._test(row, limit[None]) for limit in limits]
+        tests = [test for test in tests if not np.isnan(test.pvalue)]
+        if may_cross and (profile.takes_curves or not tests):
+            tests.append(super()._test(lhs, value))
+        evaluation = Evaluation(np.inf, Status.INFEASIBLE, 1)
+        impossible = Test(pvalue=0.0, calibration=self.calibration, _evaluation=evaluation)
+        return max(tests, key=lambda test: np.nan_to_num(test.pvalue), default=impossible)
+
+    def _law(self, row: Array) -> Law | None:
+        if (found := self._curve(row)) is None:
+            return super()._law(row)
+        return self._source._law(selector([found[0]], self._source._profile.size)[0])
 
     def _statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         return np.full(len(rows), np.nan)  # A value may lie outside the function's range.
+
+
+class MappedFit(TransformedFit):
+    """Its source cannot search on a curve, so every answer is the image of one of the source's."""
+
+    def __post_init__(self) -> None:
+        if np.any(self._dependence.sum(axis=1) > 1):
+            raise InputError(_ONLY_MONOTONE)
+
+    @cached_property
+    def _whole(self) -> Calibrated:
+        return self._source._whole
+
+    def _part(self, lhs: Array | None) -> Calibrated:
+        raise InputError(_ONLY_MONOTONE)
+
+
+class _MappedProfile(CombinationsProfile):
+    takes_curves = False
+
+    @cached_property
+    def errors(self) -> Array:
+        return np.sum(np.abs(self._slopes) * np.where(self._slopes, self.source.errors, 0), axis=1)
+
+
+def _scales(profile: Profile) -> Array:
+    """Return the standard errors, or a small step where there is none."""
+    return np.where((profile.errors > 0) & (profile.errors < np.inf), profile.errors, 1e-3)
+
+
+def _last_defined(curve: Callable[[Array], Array], inner: float, outer: float) -> float:
+    """Return the outer point or, if the curve's domain ends before it, that end."""
+    if not np.isnan(curve(np.array([outer]))[0]):
+        return outer
+    for _ in range(_HALVINGS):
+        if (middle := (inner + outer) / 2) in (inner, outer):
+            break
+        inner, outer = (
+            (inner, middle) if np.isnan(curve(np.array([middle]))[0]) else (middle, outer)
+        )
+    return inner
+
+
+def _other_preimages(
+    curve: Callable[[Array], Array], value: float, centre: float, error: float
+) -> tuple[Array, bool]:
+    """Return the ends at which a curve tends to a value, and whether it may meet it elsewhere."""
+    points = centre + error * np.sinh(np.linspace(-_REACH, _REACH, 16 * _POINTS_CHECKED))
+    ends = np.array([_last_defined(curve, centre, end) for end in points[[0, -1]]])
+    misses = curve(points.clip(*ends)) - value
+    sizes, is_cut = np.abs(misses), ends != points[[0, -1]]
+    is_past = np.sign(misses[[0, -1]]) != np.sign(misses[len(misses) // 2])
+    is_nearing = sizes[[0, -1]] <= (1 - 1e-6) * sizes[[1, -2]]
+    is_dip = sizes[1:-1] < (1 - 1e-9) * np.minimum(sizes[:-2], sizes[2:])
+    return ends[is_nearing | (is_cut & is_past)], bool(is_dip.any())
 
 
 def _between(start: float, end: float) -> Array:
@@ -134,7 +218,7 @@ def _or_nan(function: Callable[[Array], Any], size: int, theta: Array) -> Any:
 
 def transformed(fit: Fit, function: Callable[[Any], Any], names: Any) -> Fit:
     profile, named = fit._profile, contrasts.by_name(function, fit.names)
-    errors = np.where(profile.errors > 0, profile.errors, 1e-3)
+    errors = _scales(profile)
     # Short steps stay clear of a ratio's pole, but must not drown in the estimate's rounding.
     steps = np.clip(1e-8 * np.abs(profile.estimate), 1e-5 * errors, 1e-2 * errors)
     with np.errstate(all="ignore"):
@@ -155,7 +239,12 @@ def transformed(fit: Fit, function: Callable[[Any], Any], names: Any) -> Fit:
     labels = fit._description.labels._replace(columns=names and tuple(names))
     title = f"{fit._description.title}: a function of the parameters"
     description = fit._description._replace(title=title, labels=labels)
-    found = TransformedFit(profile.restrict(contrast), description, _source=fit, _function=contrast)
+    require_memory(len(value), profile.size, "the function's derivative", copies=3)
+    if profile.takes_curves:
+        kind, image = TransformedFit, profile.restrict(contrast)
+    else:
+        kind, image = MappedFit, _MappedProfile(profile, contrast, len(value))
+    found = kind(image, description, _source=fit, _function=contrast)
     if not found._dependence.any(axis=1).all():
         raise InputError("function gives a value that does not change with the parameters")
     return found

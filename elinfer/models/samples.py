@@ -42,6 +42,7 @@ def stacked(samples: Sequence[Sample], matrices: Sequence[Array]) -> tuple[Sampl
             np.full(n, None) if s.cluster_labels is None else s.cluster_labels[s.clusters]
             for s, n in pairs
         ]
-        codes = pd.factorize(np.concatenate(labels))[0]
+        codes, found = pd.factorize(np.concatenate(labels))
+        whole.cluster_labels = np.append(found, np.full(np.count_nonzero(codes < 0), None))
         whole.clusters = np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes)
     return whole, np.repeat(np.arange(len(sizes)), sizes)

@@ -132,3 +132,19 @@ def test_a_function_looks_up_numeric_labels_and_keeps_names():
         frame[1].mean() - frame[2].mean()
     )
     assert pickle.loads(pickle.dumps(fit.transform(np.exp))).names == [1, 2, 3]
+
+
+@pytest.mark.parametrize("model", ["mean", "lm", "absorbed", "gini", "shared", "apart"])
+def test_influence_names_clusters_by_their_labels(model):
+    rng, firms = np.random.default_rng(0), np.tile(list("qwertyuiopas"), 4)
+    data = pd.DataFrame({"x": rng.normal(size=48), "y": rng.random(48), "firm": firms})
+    data = data.assign(half=np.arange(48) // 24, y=data.y + 9 * (firms == "t") * (1 + data.x**2))
+    first, second = data[:24], data[24:]
+    others = second.firm if model == "shared" else second.firm + second.index.astype(str)
+    fit = {
+        "mean": lambda: elinfer.mean(data.y, clusters=data.firm, freq_weights=1 * (firms != "w")),
+        "lm": lambda: elinfer.lm("y ~ 1", data, clusters="firm"),
+        "absorbed": lambda: elinfer.lm("y ~ x | half", data, clusters="firm"),
+        "gini": lambda: elinfer.gini(data.y, clusters=data.firm),
+    }.get(model, lambda: elinfer.two_sample(first.y, second.x, clusters=(first.firm, others)))()
+    assert fit.influence().distance.idxmax() == "t"

@@ -50,3 +50,38 @@ def test_a_function_from_math_may_leave_its_domain(line):
 def test_a_function_that_gives_no_estimate_is_refused(line, function, message):
     with pytest.raises(elinfer.InputError, match=message):
         line.transform(function)
+
+
+def test_a_value_that_a_function_never_takes_is_rejected(line):
+    assert line.transform(lambda b: np.exp(b["x"])).test(-1).pvalue == 0
+    reciprocal = line.transform(lambda b: 1 / b["x"])
+    assert reciprocal.test(0).pvalue == reciprocal.pvalues[0] == 0
+
+
+@pytest.mark.parametrize("function", [np.log, lambda q: 1 / q, lambda q: 3 - 2 * q])
+def test_a_monotone_function_of_a_quantile_maps_its_answers(function):
+    fit = elinfer.quantile(np.random.default_rng(0).lognormal(size=40))
+    mapped = fit.transform(function)
+    assert_allclose(mapped.conf_int(), np.sort(function(fit.conf_int())))
+    assert mapped.test(function(1.3)).pvalue == fit.test(1.3).pvalue
+    assert "exact" in str(mapped.summary())
+
+
+def test_an_unbounded_quantile_is_mapped_up_to_the_end_of_the_domain():
+    fit = elinfer.quantile(np.arange(1.0, 11), 0.1)
+    (lower, upper), roots = fit.conf_int()[0], fit.transform(np.sqrt).conf_int()[0]
+    assert lower == -np.inf
+    assert_allclose(roots, [0, np.sqrt(upper)])
+    assert_allclose(fit.transform(np.log).conf_int()[0], [-np.inf, np.log(upper)])
+
+
+def test_a_monotone_function_of_one_penalized_mean_maps_its_answers():
+    fit = elinfer.mean(np.random.default_rng(0).normal(size=(20, 50)))
+    mapped = fit.transform(lambda m: np.exp(m[[3, 7]]))
+    assert_allclose(mapped.conf_int(), np.exp(fit.conf_int(params=[3, 7])))
+    assert_allclose(mapped.test({"x1": 1}).pvalue, fit.pvalues[7])
+    assert_allclose(mapped.bse, mapped.params * fit.bse[[3, 7]], rtol=1e-6)
+    assert "x1" in str(mapped.summary())
+    for refused in (mapped.test, lambda: fit.transform(lambda m: m[0] / m[1])):
+        with pytest.raises(elinfer.InputError, match="monotone in one parameter"):
+            refused()

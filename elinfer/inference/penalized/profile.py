@@ -53,7 +53,7 @@ def is_wide(n: float, d: int) -> bool:
 class PenalizedProfile(Profile):
     """The rows, their penalty, and the work that all hypotheses share."""
 
-    is_penalized = True
+    is_penalized, takes_curves = True, False
     has_shares = True  # Any column that is picked out may turn out to be one.
     calibrations = ("leave-two-out", "sign-flip")
 
@@ -117,8 +117,7 @@ class PenalizedProfile(Profile):
 
     def restrict(self, contrast: Contrast) -> Profile:
         """Return the profile of a part: under the default penalty if it needs one, else plain."""
-        if not isinstance(contrast, Linear):
-            raise InputError("a penalized fit has no transform; fit only the columns that it uses")
+        assert isinstance(contrast, Linear)
         lhs, options = contrast.matrix, self.options._replace(penalty="auto")
         if not self.is_exact:
             if not is_wide(self.plain.n, len(lhs)):

@@ -164,6 +164,8 @@ def stacked(first: Sample, second: Sample, may_share: bool) -> tuple[Sample, Arr
     elif first.clusters is not None or second.clusters is not None:
         own, other = (np.arange(n) if each.clusters is None else each.clusters for each, n in pairs)
         both.clusters = np.concatenate([own, other + own.max() + 1])
+        if first.cluster_labels is not None and second.cluster_labels is not None:
+            both.cluster_labels = np.append(first.cluster_labels, second.cluster_labels)
     return both, np.repeat([0, 1], sizes)
 
 
@@ -189,16 +191,12 @@ def shared_cluster_means(x: Sample, y: Sample, options: Options) -> MeanProfile 
     The row is the estimate plus the cluster's influence on it. A cluster draws the means towards
     itself, which shortens its influence; Bell and McCaffrey's correction undoes that.
     """
-    labels = [
-        each.cluster_labels[np.bincount(each.clusters, each.mass) > 0]
-        for each in (x, y)
-        if each.clusters is not None and each.cluster_labels is not None
-    ]
+    labels = [own for each in (x, y) if (own := each.unit_labels) is not None]
     if len(labels) < 2:
         return None
     import pandas as pd
 
-    codes = pd.Index(labels[0]).append(pd.Index(labels[1])).factorize()[0]
+    codes = pd.factorize(np.concatenate(labels))[0]
     if (count := codes.max() + 1) == len(codes):
         return None
     difference, rows = Difference(x, y, options), np.zeros((count, x.matrix.shape[1]))
@@ -214,10 +212,14 @@ def shared_cluster_means(x: Sample, y: Sample, options: Options) -> MeanProfile 
 def describe_difference(x: Sample, y: Sample, shared: MeanProfile | None) -> Description:
     counts = source_of(x).total, source_of(y).total
     facts = {"sample sizes": "{:,.0f} and {:,.0f}".format(*counts)}
+    units = None
     if shared is not None:
+        import pandas as pd
+
         facts["units"] = f"{shared.n:,.0f} clusters, shared between the samples"
+        units = pd.unique(np.append(x.unit_labels, y.unit_labels))  # type: ignore[arg-type]
     labels, dropped = Labels(x.labels.columns or y.labels.columns), x.n_dropped + y.n_dropped
-    return Description("Difference of means", sum(counts), labels, dropped, facts)
+    return Description("Difference of means", sum(counts), labels, dropped, facts, units=units)
 
 
 def penalized_difference(

@@ -41,7 +41,7 @@ def weighted_quantile(x: Array, prob: Any, weights: Array | None) -> Array:
 class QuantileProfile(Profile):
     """θ is a p-quantile if F(θ−) ≤ p ≤ F(θ). Only the side that the sample breaks is tested."""
 
-    size, has_shares = 1, True
+    size, has_shares, takes_curves = 1, True, False
 
     def __init__(
         self, x: Array, mass: Array | None, prob: float, options: Options, design: Design
@@ -112,7 +112,7 @@ class QuantileProfile(Profile):
             )
 
     def restrict(self, contrast: Contrast | None) -> Profile:
-        raise InputError("a quantile is tested as it is; transform the data instead")
+        raise InputError("a quantile is tested as it is; for a multiple of it, use transform")
 
     @property
     def calibrations(self) -> tuple[str, ...]:
