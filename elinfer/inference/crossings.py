@@ -1,11 +1,12 @@
 """The interval search: where a statistic reaches its critical value, along many rays at once."""
 
+import warnings
 from collections.abc import Callable
 
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.errors import ConvergenceError
+from elinfer.errors import ConvergenceError, ElinferWarning
 from elinfer.progress import count_step
 
 #: Takes the numbers of some rays and a distance on each, and returns the statistics there:
@@ -17,24 +18,40 @@ HORIZON = 1e7
 _TOLERANCE = 1e-8
 _STALLED_TOLERANCE = 1e-5
 _MAX_ROUNDS = 200
+UNCERTIFIED = (
+    "an end of the interval could not be certified: the statistic does not pass through its "
+    "critical value there. There may be too few rows; another divergence, a larger alpha or "
+    "augment='adjusted' may help"
+)
 
 
 def find_crossings(statistics: RayStatistics, criticals: Array, *, may_jump: bool) -> Array:
-    """Return the distance on each ray at which the statistic equals its critical value.
+    """Return the distance on each ray at which the statistic equals its critical value."""
+    ends, is_stalled = search_rays(statistics, criticals, may_jump=may_jump)
+    if is_stalled.any():
+        raise ConvergenceError(UNCERTIFIED)
+    return ends
+
+
+def search_rays(
+    statistics: RayStatistics, criticals: Array, *, may_jump: bool, patience: float = np.inf
+) -> tuple[Array, Array]:
+    """Return the crossings, and which of them are only where the solver could go no further.
 
     Distances are in standard errors, so the root of the statistic is nearly the distance, and the
     secant method converges in a few steps. A bracket guards it. Unless `may_jump`, a statistic
-    that skips its critical value is an error.
+    that skips its critical value has stalled. So has one that has failed `patience` times.
     """
     count, goal = len(criticals), np.sqrt(criticals)
     ends = np.where(goal > 0, np.inf, 0.0)
     inner, outer = np.zeros(count), np.full(count, np.inf)
     last, last_miss, distance = np.zeros(count), -goal, goal.copy()
-    was_rechecked = np.zeros(count, dtype=bool)
+    was_rechecked, is_stalled = np.zeros((2, count), dtype=bool)
+    failures = np.zeros(count)
     rays = np.flatnonzero(np.isfinite(goal) & (distance > 0))
     for _ in range(_MAX_ROUNDS):
         if not rays.size:
-            return ends
+            return ends, is_stalled
         count_step()
         here = distance[rays]
         miss = np.sqrt(np.maximum(statistics(rays, here), 0)) - goal[rays]
@@ -48,12 +65,9 @@ def find_crossings(statistics: RayStatistics, criticals: Array, *, may_jump: boo
         is_closed = (high - low <= 1e-12 * high) & np.isfinite(high) & ~is_found
         is_found |= is_closed & (np.abs(miss) <= _STALLED_TOLERANCE * goal[rays])
         is_jump = is_closed & was_rechecked[rays] & ~is_found
-        if np.any(is_jump & (np.isnan(miss) | (not may_jump))):
-            raise ConvergenceError(
-                "an end of the interval could not be certified: the statistic does not pass "
-                "through its critical value there. There may be too few rows; another "
-                "divergence, a larger alpha or augment='adjusted' may help"
-            )
+        failures[rays] += np.isnan(miss)
+        is_jump |= failures[rays] >= patience
+        is_stalled[rays] = is_jump & (np.isnan(miss) | (not may_jump))
         ends[rays[is_found]], ends[rays[is_jump]] = here[is_found], low[is_jump]
         is_endless = is_inside & (here >= HORIZON)
 
@@ -64,6 +78,15 @@ def find_crossings(statistics: RayStatistics, criticals: Array, *, may_jump: boo
         last[rays[is_finite]], last_miss[rays[is_finite]] = here[is_finite], miss[is_finite]
         rays = rays[~(is_found | is_jump | is_endless)]
     raise ConvergenceError("the search for the ends of the interval did not converge")
+
+
+def warn_of_open_end() -> None:
+    warnings.warn(
+        "The search for an end of an interval broke off among values that are still accepted. "
+        "That side is left open, as far as values are possible.",
+        ElinferWarning,
+        stacklevel=2,
+    )
 
 
 def _next_distance(

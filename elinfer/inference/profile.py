@@ -17,6 +17,7 @@ from elinfer.program.divergences import CHI2
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design
+from elinfer.sampling.leverage import FarUnits
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,8 +200,8 @@ class Profile(ABC):
         """
         return None
 
-    def far_units(self) -> tuple[Array, float] | None:
-        """Return the leverages of the units that outweigh all others, and the highest left."""
+    def far_units(self) -> FarUnits | None:
+        """Return the units that each outweigh all others in a regression, if there are any."""
         return None
 
     def kurtosis(self) -> float | None:

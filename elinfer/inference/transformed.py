@@ -20,7 +20,7 @@ from elinfer.inference.results import Test
 from elinfer.program.status import Status
 from elinfer.resources import require_memory
 
-_POINTS_CHECKED = 65
+_POINTS_CHECKED, _MOST_ROOTS = 65, 4
 _REACH = 20.0
 # So many halvings take any bracket down to neighbouring floats.
 _HALVINGS = 2100
@@ -77,8 +77,10 @@ class TransformedFit(Fit):
                 low, high = np.where(points[[0, -1]] == [first, last], [low, high], [first, last])
                 points = points.clip(first, last)
             values = curve(points)
-            if np.all(values[1:] >= values[:-1]) or np.all(values[1:] <= values[:-1]):
-                gaps = source._gaps(selector([j], source._profile.size), alpha)[0]
+            gaps = source._gaps(selector([j], source._profile.size), alpha)[0]
+            if np.isfinite([low, high]).all() and not len(gaps) and _passes_pole(values):
+                mapped[k] = np.array([-np.inf, *np.sort(curve(np.array([low, high]))), np.inf])
+            elif np.all(values[1:] >= values[:-1]) or np.all(values[1:] <= values[:-1]):
                 cuts = curve(np.array([low, *gaps.ravel(), high]))
                 cuts[[0, -1]] = np.where(np.isnan(cuts[[0, -1]]), values[[0, -1]], cuts[[0, -1]])
                 mapped[k] = np.sort(cuts)
@@ -105,8 +107,8 @@ class TransformedFit(Fit):
         centre, error, row = profile.estimate[j], _scales(profile)[j], selector([j], profile.size)
         if (point := _preimage(curve, value[0], centre, error)) is not None:
             return self._source._test(row, np.array([point]))
-        limits, may_cross = _other_preimages(curve, value[0], centre, error)
-        tests = [self._source._test(row, limit[None]) for limit in limits]
+        points, may_cross = _other_preimages(curve, value[0], centre, error)
+        tests = [self._source._test(row, point[None]) for point in points]
         tests = [test for test in tests if not np.isnan(test.pvalue)]
         if may_cross and (profile.takes_curves or not tests):
             tests.append(super()._test(lhs, value))
@@ -167,7 +169,7 @@ def _last_defined(curve: Callable[[Array], Array], inner: float, outer: float) -
 def _other_preimages(
     curve: Callable[[Array], Array], value: float, centre: float, error: float
 ) -> tuple[Array, bool]:
-    """Return the ends at which a curve tends to a value, and whether it may meet it elsewhere."""
+    """Return where a curve takes a value past a turn or in the limit, and if it may elsewhere."""
     points = centre + error * np.sinh(np.linspace(-_REACH, _REACH, 16 * _POINTS_CHECKED))
     ends = np.array([_last_defined(curve, centre, end) for end in points[[0, -1]]])
     misses = curve(points.clip(*ends)) - value
@@ -175,7 +177,19 @@ def _other_preimages(
     is_past = np.sign(misses[[0, -1]]) != np.sign(misses[len(misses) // 2])
     is_nearing = sizes[[0, -1]] <= (1 - 1e-6) * sizes[[1, -2]]
     is_dip = sizes[1:-1] < (1 - 1e-9) * np.minimum(sizes[:-2], sizes[2:])
-    return ends[is_nearing | (is_cut & is_past)], bool(is_dip.any())
+    roots = [
+        _preimage(curve, value, points[k + 1], points[k + 1] - points[k])
+        for k in np.flatnonzero(is_dip)[:_MOST_ROOTS]
+    ]
+    found = [root for root in roots if root is not None]
+    return np.append(ends[is_nearing | (is_cut & is_past)], found), len(found) < is_dip.sum()
+
+
+def _passes_pole(values: Array) -> bool:
+    """Whether values run one way but for one leap through infinity, and never overlap."""
+    following = np.roll(values, -1)
+    steps = 1 * (following > values) - (following < values)
+    return bool(abs(steps.sum()) == len(steps) - 2 and steps[-1] == np.sign(steps.sum()))
 
 
 def _between(start: float, end: float) -> Array:

@@ -6,7 +6,7 @@ residual the share 1 − 2Hᵢᵢ + Σⱼ Hᵢⱼ² of their variance. A cluster
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from elinfer.sampling.stages import Stages
 LEAST_KEPT = 1e-10
 _CELLS_AT_ONCE = 2**22
 _LEAST_SHARE = 0.1
+_MOST_FAR_UNITS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +120,39 @@ class Leverage:
 def cluster_leverage(regressors: Array, slopes: Array, clusters: Array) -> Array:
     """Return each cluster's `Leverage` on linear functions of the coefficients."""
     return Leverage(regressors, clusters).of(slopes)
+
+
+class FarUnits(NamedTuple):
+    """Some units, their leverages, and the highest leverage in the regression without them."""
+
+    places: Array
+    leverages: Array
+    highest: float
+
+
+def far_units(regressors: Array, clusters: Array | None, copies: Array | None) -> FarUnits | None:
+    """Take out the units with a leverage above one half, each of which may hide the next.
+
+    Return None if there are none, or if the regression cannot do without them. A cluster's
+    leverage is that on its most exposed combination of the regressors.
+    """
+    far: dict[int, float] = {}
+    while len(far) <= _MOST_FAR_UNITS:
+        leverage = np.einsum("ij,ij->j", regressors, regressors)
+        if clusters is not None:
+            leverage = np.bincount(clusters, leverage)
+            for unit in np.flatnonzero(leverage > 0.5):
+                leverage[unit] = np.linalg.norm(regressors[:, clusters == unit], 2) ** 2
+        elif copies is not None:
+            leverage /= np.maximum(copies, 1)
+        if (highest := float(leverage.max())) <= 0.5:
+            return FarUnits(np.array([*far]), np.array([*far.values()]), highest) if far else None
+        if highest > 1 - LEAST_KEPT:
+            break
+        far[int(leverage.argmax())] = highest
+        units = np.arange(regressors.shape[1]) if clusters is None else clusters
+        regressors = np.linalg.qr((regressors * (units != leverage.argmax())).T).Q.T
+    return None
 
 
 def is_negligible(n_columns: int, n: float) -> bool:

@@ -13,6 +13,7 @@ from scipy import special
 from elinfer.arrays import Array
 from elinfer.data.sources import InMemory
 from elinfer.inference.calibrations.base import Calibration
+from elinfer.inference.calibrations.far_units import SettingAside
 from elinfer.inference.calibrations.resampling import Bootstrap, resample
 from elinfer.inference.laws import ChiSquare, Conditional, Fisher, Law, Warped
 from elinfer.inference.mean_profile import MeanProfile
@@ -59,7 +60,7 @@ class InfluenceBootstrap(Calibration):
 
     def law(self, profile: Profile) -> Law:
         law, weakness = self._identified_law(profile), profile.weakness()
-        return law if weakness is None else Conditional(law, *weakness)
+        return _with_far_units(law, profile) if weakness is None else Conditional(law, *weakness)
 
     def _identified_law(self, profile: Profile) -> Law:
         if not profile.df:
@@ -79,6 +80,17 @@ class InfluenceBootstrap(Calibration):
         tails = special.chdtrc(profile.df, reference[is_finite] ** 2)
         theirs = np.sqrt([smooth.critical(tail) for tail in tails])
         return Warped(smooth, own[is_finite] * np.sqrt(inflation), theirs)
+
+
+def _with_far_units(law: Law, profile: Profile) -> Law:
+    if not profile.df or (found := profile.far_units()) is None:
+        return law
+    _, far, highest = found
+    # Leverages of at most h leave a variance at least 1/h degrees of freedom.
+    others = _hotelling(profile, min(1 / highest, profile.n - 1), 1 / (1 - highest))
+    # A far unit's error may grow with its distance, which is √(nh/(1 − h)) times a typical one.
+    sizes = np.sqrt(profile.n) * far / (1 - far)
+    return SettingAside(law, others, sizes, profile.options.divergence)
 
 
 def restore(profile: Profile) -> Restored | None:

@@ -23,7 +23,7 @@ from elinfer.program.divergences import CHI2, CressieRead
 
 # Instruments are weak if the statistic stays within this of its minimum infinitely far out.
 _WEAK = 40.0
-_MOST_SEARCHES = 4
+_MOST_SEARCHES, _ROUGH_STEPS = 4, 6
 
 
 @dataclass(frozen=True)
@@ -221,7 +221,8 @@ def estimate(
     continuation = _centred(objective, found, names)
     misfit = special.chdtrc(max(objective.n_conditions - len(theta), 1), found.statistics[0])
     for _ in range(_MOST_SEARCHES if is_local and (guesses is not None or misfit < 0.01) else 0):
-        others = minima.from_afar(continuation, starts if guesses is None else guesses)
+        own = np.vstack([starts, _without_outlier(plain, theta)]) if guesses is None else guesses
+        others = minima.from_afar(continuation, own)
         lowest, found = (
             found.statistics[0],
             State(*map(np.concatenate, zip(found, others, strict=True))),
@@ -232,6 +233,30 @@ def estimate(
         continuation = _centred(objective, found, names)
     rivals, height = minima.rivals_among(continuation, found), height - found.statistics[0]
     return Estimate(found.take([0]), continuation, rivals, contrast, form, height)
+
+
+@np.errstate(all="ignore")
+def without(objective: Objective, theta: Array, units: Array) -> Array:
+    """Return, as a batch of one or none, a rough estimate from all but some units."""
+    objective, zero = copy(objective.local()), np.zeros((1, objective.n_conditions))
+    objective.mass = np.ones(objective.n_rows) if objective.mass is None else objective.mass.copy()
+    objective.mass[units] = 0.0
+    with suppress(np.linalg.LinAlgError):
+        for _ in range(_ROUGH_STEPS):
+            (mean,), (moment,), (jacobian,) = implied(objective, theta[None], zero)
+            if len(mean) > len(theta):
+                weighted = np.linalg.solve(moment, jacobian).T
+                mean, jacobian = weighted @ mean, weighted @ jacobian
+            theta = theta - np.linalg.solve(jacobian, mean)
+        return theta[None][[np.isfinite(theta).all()]]
+    return np.empty((0, len(theta)))
+
+
+def _without_outlier(objective: Objective, theta: Array) -> Array:
+    """One wild row can lead a closed-form start far from the lowest minimum."""
+    rows = objective.rows(theta).source.whole()[0]
+    sizes = np.linalg.norm(np.linalg.qr(rows).Q, axis=1)
+    return without(objective, theta, sizes.argmax(keepdims=True))
 
 
 def _centred(objective: Objective, state: State, names: Sequence[Any]) -> Continuation:

@@ -8,11 +8,12 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.data.sources import Source
-from elinfer.errors import InputError
+from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.crossings import UNCERTIFIED
 from elinfer.inference.equations.chord import Chord
 from elinfer.inference.equations.continuation import Hypotheses
-from elinfer.inference.equations.estimation import Estimate, enter
+from elinfer.inference.equations.estimation import Estimate, enter, without
 from elinfer.inference.equations.objective import MemoryObjective, State
 from elinfer.inference.equations.pairs import Pairs
 from elinfer.inference.equations.rays import Rays
@@ -28,10 +29,9 @@ from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.resources import spans
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
-from elinfer.sampling.leverage import cluster_leverage
+from elinfer.sampling.leverage import FarUnits, cluster_leverage, far_units
 from elinfer.sampling.order import Distinct, canonical_ranks
 
-_RANDOM_STARTS, _DESCENTS = 200, 8
 # The predicted fall is subtracted, which leaves an error far below the Monte Carlo error.
 _RESAMPLE_TOLERANCE = 0.02
 _CELLS_AT_ONCE = 2**18
@@ -74,6 +74,26 @@ class Setting:
         return np.einsum("ij,ij->j", self.regressors[0], self.regressors[0])[:, None]
 
     @cached_property
+    def far_units(self) -> FarUnits | None:
+        if self.regressors is None or self.fitted.form is not None:
+            return None
+        if not isinstance(self.design, Pooling):
+            mass = self.fitted.continuation.objective.local().mass
+            return far_units(self.regressors[0], None, mass)
+        clusters = self.design.clusters
+        return None if clusters is None else far_units(self.regressors[0], clusters.clip(0), None)
+
+    @cached_property
+    def aside(self) -> State | None:
+        """The fit without the far units. It lies in a valley where those have little weight."""
+        if self.far_units is None:
+            return None
+        objective = self.fitted.continuation.objective
+        thetas = without(objective.varied(augment=None), self.fitted.theta, self.far_units.places)
+        state = objective.evaluate(thetas) if len(thetas) else None
+        return state if state is not None and np.isfinite(state.statistics[0]) else None
+
+    @cached_property
     def regressors(self) -> tuple[Array, Array] | None:
         """The model's regressors as orthonormal rows, and the matrix that made them so."""
         objective = self.fitted.continuation.objective
@@ -104,7 +124,7 @@ class ModelProfile(Profile):
         self.design = setting.design
         #: The profile that this is a part of, and its place there.
         self._origin: tuple[ModelProfile, int] | None = None
-        self._search = Search(self.fitted, contrast)
+        self._search = Search(self.fitted, contrast, setting.aside)
         self._sets: dict[tuple[bytes, str], Array] = {}
         if not isinstance(contrast, Linear) and setting.blind is None:
             self._check_derivative()
@@ -183,7 +203,7 @@ class ModelProfile(Profile):
 
     def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         found = np.full(len(rows), np.nan)
-        if self.fitted.is_weak:
+        if self.fitted.is_weak or self.setting.aside is not None:
             return found
         if isinstance(self.contrast, Linear):
             slopes = rows @ self.contrast.matrix
@@ -194,6 +214,8 @@ class ModelProfile(Profile):
             state, lowest = self.fitted.copies(len(hard)), self.fitted.minimum
             minima = self.continuation.follow(state, hypotheses, lowest + ceilings[hard])
             found[hard] = np.minimum(self.fitted.excess(minima, state.thetas), ceilings[hard])
+            nearest = self.continuation.restore(self.fitted.copies(len(hard)).thetas, hypotheses)[0]
+            found[hard[self._search.is_steep(found[hard], nearest)]] = np.nan
         return np.where(found <= self.fitted.trusted, found, np.nan)
 
     def _hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:
@@ -209,15 +231,17 @@ class ModelProfile(Profile):
         if is_linear and self.size == len(nearest[0]):
             return self._at_point(nearest[0])
         (statistic,), state = self._search.minima(hypothesis)
-        if not np.isfinite(statistic):
+        if not np.isfinite(statistic) or self._search.is_steep(statistic, nearest)[0]:
             reached = max(float(state.statistics[0]) - self.fitted.minimum, 0.0)
-            starts = self._starts(nearest[0], hypothesis)
-            if not len(starts):
-                return Evaluation(np.inf, Status.OUTSIDE_HULL, self.df)
-            minimum, state, status = self._best_of(starts, value)
-            if not np.isfinite(minimum):
+            found, other, status = self._search.scattered(hypothesis)
+            if not np.isfinite([found, statistic]).any() and status is not Status.OUTSIDE_HULL:
+                found, other = self._search.detour(hypothesis, state)
+            if np.isfinite(found) and not statistic <= found:
+                statistic, state = found, other
+            elif status is Status.OUTSIDE_HULL and not np.isfinite(statistic):
+                return Evaluation(np.inf, status, self.df)
+            elif not np.isfinite(statistic):
                 return Evaluation(np.nan, status, self.df, lower_bound=reached)
-            (statistic,) = self.fitted.excess(np.array([minimum]), state.thetas)
         return Evaluation(float(statistic), Status.OPTIMAL, self.df, self.solution(state))
 
     def _at_point(self, theta: Array) -> Evaluation:
@@ -229,33 +253,6 @@ class ModelProfile(Profile):
         solution = solve_program(Program(rows, self.options.divergence), self.options.solver)
         (statistic,) = self.fitted.excess(np.array([solution.statistic]), theta[None])
         return Evaluation(float(statistic), solution.status, self.df, self._restated(solution))
-
-    def _starts(self, nearest: Array, hypothesis: Hypotheses) -> Array:
-        """Return new starts after a path broke off; none if the model proves the search futile."""
-        free = self.continuation.basis @ self.continuation.split(nearest[None], hypothesis)[1][0]
-        needs_hull = self.options.divergence.weight_range[0] >= 0 and not self.options.augment
-        if isinstance(self.contrast, Linear) and needs_hull and self._is_local:
-            starts = self.objective.local().model.feasible_starts(nearest, free)
-            if starts is not None:
-                return starts
-        count = _RANDOM_STARTS if self._is_local else 1
-        spreads = np.linspace(0, 3 + self.continuation.distances(nearest[None])[0], count)[:, None]
-        noise = self.options.generator(2**30).standard_normal((count, free.shape[1]))
-        return np.nan_to_num(nearest + spreads * noise @ free.T)
-
-    def _best_of(self, starts: Array, value: Array) -> tuple[float, State, Status]:
-        hypotheses = self._hypotheses(np.tile(value, (len(starts), 1)))
-        thetas, is_there = self.continuation.restore(starts, hypotheses)
-        state = self.objective.evaluate(thetas)
-        state.statistics[~is_there] = np.inf
-        best = np.argsort(state.statistics)[:_DESCENTS]
-        state = state.take(best)
-        minima = np.nan_to_num(
-            self.continuation.descend(state, hypotheses.take(best)), nan=np.inf, posinf=np.inf
-        )
-        was_found = np.isfinite(state.statistics).any()
-        status = Status.NOT_CONVERGED if was_found else Status.NO_FEASIBLE_POINT_FOUND
-        return minima.min(), state.take([minima.argmin()]), status
 
     def solution(self, state: State) -> Solution:
         program = Program(self.objective.rows(state.thetas[0]), self.options.divergence)
@@ -280,7 +277,10 @@ class ModelProfile(Profile):
 
     def reach(self, directions: Array, criticals: Array) -> Array:
         origins = self._hypotheses(np.tile(self.estimate, (len(directions), 1)))
-        return Rays(self.fitted, origins, directions, criticals).ends()
+        ends, is_stalled = Rays(self.fitted, origins, directions, criticals).ends()
+        if is_stalled.any():
+            raise ConvergenceError(UNCERTIFIED)
+        return ends
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
         return np.array([(own[0, 0], own[-1, 1]) for own in self._pieces(rows, criticals)])
@@ -407,6 +407,9 @@ class ModelProfile(Profile):
             return self.setting.row_leverage
         slopes = self.contrast.jacobian(self.fitted.state.thetas)[0] @ whitening
         return cluster_leverage(regressors, slopes, clusters)
+
+    def far_units(self) -> FarUnits | None:
+        return self.setting.far_units
 
     def weakness(self) -> tuple[int, float] | None:
         form, wald = self.fitted.form, self.fitted.strength + self.fitted.minimum

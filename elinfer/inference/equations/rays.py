@@ -4,7 +4,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.inference.contrasts import Linear
-from elinfer.inference.crossings import find_crossings
+from elinfer.inference.crossings import search_rays
 from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.estimation import Estimate
 from elinfer.inference.equations.objective import State
@@ -13,6 +13,8 @@ from elinfer.inference.equations.objective import State
 _STEEP, _FLAT = 100.0, 1e-3
 # An end this near to its quadratic approximation, as a share, lies in the estimate's valley.
 _NEARLY_QUADRATIC = 0.15
+# A path that fails has already shortened its strides, so closing in on the place adds little.
+_PATIENCE = 10
 
 
 class Rays:
@@ -34,22 +36,24 @@ class Rays:
         # How far each ray can go before the function ends it, and the statistic from there on.
         self._limits, self._beyond = np.full(count, np.inf), np.full(count, np.inf)
 
-    def ends(self) -> Array:
-        """Return the distances at which the test starts to reject."""
+    def ends(self) -> tuple[Array, Array]:
+        """Return the distances at which the test starts to reject, and which paths broke off."""
         # The statistic is cut off at a bound, and at the edge of a function's range.
         may_jump = self.continuation.has_bounds or not self._is_linear
-        ends, goals = find_crossings(self._warm, self.criticals, may_jump=may_jump), self.criticals
+        goals = self.criticals
+        ends, is_stalled = search_rays(self._warm, goals, may_jump=may_jump, patience=_PATIENCE)
         with np.errstate(all="ignore"):
             is_odd = (np.abs(ends / np.sqrt(goals) - 1) > _NEARLY_QUADRATIC) | (goals > 9)
-        odd = np.flatnonzero(is_odd & (ends > 0) & (ends < 0.99 * self._limits))
+        odd = np.flatnonzero(is_odd & ~is_stalled & (ends > 0) & (ends < 0.99 * self._limits))
         # Warm starts can stray into a valley that the test's own path does not reach.
         strayed = odd[~np.isclose(self._cold(odd, ends[odd]), goals[odd], rtol=1e-4)]
-        ends[strayed] = find_crossings(
+        ends[strayed], is_stalled[strayed] = search_rays(
             lambda rays, distances: self._cold(strayed[rays], distances),
             goals[strayed],
             may_jump=True,
+            patience=_PATIENCE,
         )
-        return ends
+        return ends, is_stalled
 
     def _hypotheses(self, rays: Array, distances: Array) -> Hypotheses:
         origins = self.origins.take(rays)

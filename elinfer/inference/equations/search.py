@@ -5,30 +5,42 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError
 from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.crossings import find_crossings, warn_of_open_end
 from elinfer.inference.equations.cold_starts import Rings
 from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.estimation import Estimate
 from elinfer.inference.equations.minima import descend_from, dips
-from elinfer.inference.equations.objective import State
+from elinfer.inference.equations.objective import MemoryObjective, State
 from elinfer.inference.equations.rays import Rays
 from elinfer.inference.pieces import scan, tangent_grid, union
+from elinfer.program.status import Status
 
 # In the units of a grid. A value that is accepted this far out stands for infinity.
 _FAR, _FAR_IF_NONLINEAR = 1e5, 1e3
+_RANDOM_STARTS, _DESCENTS, _MOST_VALLEYS = 200, 8, 4
+# With more units for each parameter, no few of them can open a valley of their own.
+_FEW_UNITS = 20
+# A statistic this many times its quadratic approximation has met the hull. Below 2, none rejects.
+_STEEP, _HARMLESS = 1.5, 2.0
 
 
 class Search:
     """Tests and sets of one contrast. Both take the lowest over the same starts, and so agree."""
 
-    def __init__(self, fitted: Estimate, contrast: Contrast) -> None:
+    def __init__(self, fitted: Estimate, contrast: Contrast, aside: State | None) -> None:
         self.fitted, self.continuation, self.contrast = fitted, fitted.continuation, contrast
+        #: A point in another valley, which is no minimum.
+        self.aside = aside
         self._is_linear = isinstance(contrast, Linear)
         #: Paths through a weak model are slow and break off, and its cold starts need none.
         self.is_cold = fitted.is_weak and self._is_linear
+        size, n = len(fitted.theta), self.continuation.objective.n
+        is_plain = self._is_linear and fitted.form is None
+        self._is_small = is_plain and size > 1 and n <= _FEW_UNITS * size
         self._rings: dict[bytes, Rings] = {}
 
-    def __reduce__(self) -> tuple[type["Search"], tuple[Estimate, Contrast]]:
-        return Search, (self.fitted, self.contrast)
+    def __reduce__(self) -> tuple[type["Search"], tuple[Estimate, Contrast, State | None]]:
+        return Search, (self.fitted, self.contrast, self.aside)
 
     def minima(self, hypotheses: Hypotheses) -> tuple[Array, State]:
         """Return the statistic of each hypothesis, or NaN, and the state that the search left."""
@@ -41,6 +53,8 @@ class Search:
         for k, height in enumerate(() if self.is_cold else fitted.rivals.statistics):
             chosen = every[~(minima <= height)]
             self._add_path(minima, state, hypotheses, chosen, fitted.rivals.take([k]))
+        if self.aside is not None and hypotheses.values.shape[1] < len(fitted.theta):
+            self._add_path(minima, state, hypotheses, every, self.aside)
         if not starts_cold:
             chosen = every[~(minima - fitted.minimum < fitted.strength / 2)]
             self._add_cold(minima, state, hypotheses, chosen)
@@ -79,16 +93,91 @@ class Search:
             self._rings[key] = Rings(self.continuation, origin)
         return self._rings[key]
 
-    def ray_ends(self, rows: Array, criticals: Array, start: State | None = None) -> Array:
-        """Return where the valley of the estimate, or of a rival, rises to the critical values."""
-        fitted = self.fitted
-        start = fitted.state if start is None else start
+    def is_steep(self, statistics: Array | float, nearest: Array) -> Array:
+        """Say which paths may have run into a dead end, given their hypotheses' nearest points."""
+        usual = np.maximum(_STEEP * self.continuation.distances(nearest) ** 2, _HARMLESS)
+        return (statistics > usual) & self._is_small
+
+    def scattered(self, hypothesis: Hypotheses) -> tuple[float, State, Status]:
+        """Descend from starts that need no path. Return the statistic, or NaN and the reason."""
+        continuation, objective = self.continuation, self.continuation.objective
+        nearest = continuation.restore(self.fitted.state.thetas, hypothesis)[0][0]
+        if (starts := self._feasible_starts(nearest, hypothesis)) is None:
+            free = continuation.basis @ continuation.split(nearest[None], hypothesis)[1][0]
+            count = _RANDOM_STARTS if isinstance(objective, MemoryObjective) else 1
+            spreads = np.linspace(0, 3 + continuation.distances(nearest[None])[0], count)[:, None]
+            noise = objective.options.generator(2**30).standard_normal((count, free.shape[1]))
+            starts = np.nan_to_num(nearest + spreads * noise @ free.T)
+        if not len(starts):
+            return np.nan, self.fitted.state, Status.OUTSIDE_HULL
+        hypotheses = hypothesis.take(np.zeros(len(starts), dtype=int))
+        thetas, is_there = continuation.restore(starts, hypotheses)
+        state = objective.evaluate(thetas)
+        state.statistics[~is_there] = np.inf
+        best = np.argsort(state.statistics)[:_DESCENTS]
+        state = state.take(best)
+        minima = continuation.descend(state, hypotheses.take(best))
+        if not np.isfinite(minima).any():
+            was_found = np.isfinite(state.statistics).any()
+            status = Status.NOT_CONVERGED if was_found else Status.NO_FEASIBLE_POINT_FOUND
+            return np.nan, state, status
+        best = np.nanargmin(minima, keepdims=True)
+        state = state.take(best)
+        return float(self.fitted.excess(minima[best], state.thetas)[0]), state, Status.OPTIMAL
+
+    def detour(self, hypothesis: Hypotheses, reached: State) -> tuple[float, State]:
+        """Go on in another valley, from where a path has met a dead end."""
+        there = hypothesis._replace(values=hypothesis.values - hypothesis.misses(reached.thetas))
+        nearest = self.continuation.restore(self.fitted.state.thetas, there)[0]
+        height = reached.statistics[0] - self.fitted.minimum
+        if not self.is_steep(height, nearest)[0]:
+            return np.nan, reached
+        statistic, state, _ = self.scattered(there)
+        if not statistic < 0.999 * height:
+            return np.nan, reached
+        minima = self.continuation.follow(state, hypothesis)
+        return float(self.fitted.excess(minima, state.thetas)[0]), state
+
+    def _feasible_starts(self, nearest: Array, hypothesis: Hypotheses) -> Array | None:
+        """Return the model's own starts: none if it proves a hypothesis impossible."""
+        continuation, objective = self.continuation, self.continuation.objective
+        needs_hull = objective.options.divergence.weight_range[0] >= 0
+        is_plain = self._is_linear and not objective.options.augment
+        if not (needs_hull and is_plain and isinstance(objective, MemoryObjective)):
+            return None
+        free = continuation.basis @ continuation.split(nearest[None], hypothesis)[1][0]
+        return objective.model.feasible_starts(nearest, free)
+
+    def _last_possible(self, row: Array, value: float, side: int) -> float:
+        """Return the value beyond which the model proves all others impossible."""
+        step = side * self._errors(row[None])[0]
+
+        def statistics(_: Array, distances: Array) -> Array:
+            values = value + step * distances[:, None]
+            hypothesis = Hypotheses(self.contrast, row[None, None], values)
+            nearest = self.continuation.restore(self.fitted.state.thetas, hypothesis)[0][0]
+            starts = self._feasible_starts(nearest, hypothesis)
+            return np.array([0.0 if starts is None or len(starts) else np.inf])
+
+        return float(value + step * find_crossings(statistics, np.ones(1), may_jump=True)[0])
+
+    def _opened(self, rows: Array, ends: Array, is_stalled: Array) -> Array:
+        """Move the ends whose paths broke off out, so that they leave no accepted value behind."""
+        for k, side in np.argwhere(is_stalled):
+            ends[k, side] = self._last_possible(rows[k], ends[k, side], 2 * side - 1)
+            warn_of_open_end()
+        return ends
+
+    def ray_ends(self, rows: Array, criticals: Array, start: State) -> tuple[Array, Array]:
+        """Return where the valley of a start rises to the critical values, and which broke off."""
         errors = self._errors(rows)
         directions = np.column_stack([-errors, errors]).reshape(-1, 1)
         both = np.repeat(rows, 2, axis=0)[:, None]
         origins = Hypotheses(self.contrast, both, both @ self.contrast.value(start.thetas)[0])
-        distances = Rays(fitted, origins, directions, np.repeat(criticals, 2), start).ends()
-        return (origins.values + distances[:, None] * directions).reshape(-1, 2)
+        rays = Rays(self.fitted, origins, directions, np.repeat(criticals, 2), start)
+        distances, is_stalled = rays.ends()
+        ends = origins.values + distances[:, None] * directions
+        return ends.reshape(-1, 2), is_stalled.reshape(-1, 2)
 
     def _errors(self, rows: Array) -> Array:
         slopes = rows @ self.contrast.jacobian(self.fitted.state.thetas)[0]
@@ -100,8 +189,15 @@ class Search:
         for k, height in enumerate(() if self.is_cold else fitted.rivals.statistics):
             if (near := np.flatnonzero(height - fitted.minimum < criticals)).size:
                 found = self.ray_ends(rows[near], criticals[near], fitted.rivals.take([k]))
-                for place, own in zip(near, found, strict=True):
+                for place, own in zip(near, self._opened(rows[near], *found), strict=True):
                     pieces[place].append(own[None])
+        for place in np.flatnonzero(np.isfinite(criticals) & (len(fitted.theta) > 1)):
+            row, critical = rows[[place]], criticals[[place]]
+            pieces[place] += self._aside_piece(row, critical)
+            for _ in range(_MOST_VALLEYS if self._is_small else 0):
+                if not (more := self._beyond(row, critical, union(np.vstack(pieces[place])))):
+                    break
+                pieces[place] += more
         is_odd = ~np.isfinite(ends).all(axis=1) | (criticals >= fitted.strength / 2)
         is_odd |= fitted.is_weak
         odd = [k for k in np.flatnonzero(is_odd & np.isfinite(criticals)) if self.can_scan(rows[k])]
@@ -110,6 +206,32 @@ class Search:
         for place in np.flatnonzero(np.isinf(criticals)):
             pieces[place].append(np.array([[-np.inf, np.inf]]))
         return [union(np.vstack(own)) for own in pieces]
+
+    def _aside_piece(self, row: Array, critical: Array) -> list[Array]:
+        if self.aside is None:
+            return []
+        state = self.aside.take([0])
+        own = Hypotheses(self.contrast, row[None], self.contrast.value(state.thetas) @ row.T)
+        if not self.continuation.descend(state, own)[0] - self.fitted.minimum < critical[0]:
+            return []
+        return [self.ray_ends(row, critical, state)[0]]
+
+    def _beyond(self, row: Array, critical: Array, pieces: Array) -> list[Array]:
+        """Return the pieces of the valleys that go on where the known ones end steeply."""
+        found = []
+        for side, end in enumerate(pieces[[0, -1], [0, 1]]):
+            if not np.isfinite(end):
+                continue
+            hypothesis = Hypotheses(self.contrast, row[None], np.array([[end]]))
+            nearest = self.continuation.restore(self.fitted.state.thetas, hypothesis)[0]
+            if not self.is_steep(critical, nearest)[0]:
+                continue
+            statistic, state, _ = self.scattered(hypothesis)
+            if statistic < 0.999 * critical[0]:
+                ends, is_stalled = self.ray_ends(row, critical, state)
+                is_stalled[:, 1 - side] = False  # That path led back among the known pieces.
+                found.append(self._opened(row, ends, is_stalled))
+        return found
 
     def can_scan(self, row: Array) -> bool:
         return self.fitted.form is not None if self._is_linear else self._rings_of(row).is_bent
@@ -165,7 +287,10 @@ class Search:
             is_open[can_scan] = ~(np.maximum(*sides) < criticals[can_scan])
         try:
             if is_open.any():
-                ends[is_open] = self.ray_ends(rows[is_open], criticals[is_open])
+                own, scans = rows[is_open], can_scan[is_open, None]
+                found, is_stalled = self.ray_ends(own, criticals[is_open], self.fitted.state)
+                found[is_stalled & scans] = np.nan
+                ends[is_open] = self._opened(own, found, is_stalled & ~scans)
         except ConvergenceError:
             if not can_scan[is_open].all():
                 raise
