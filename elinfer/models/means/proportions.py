@@ -41,13 +41,7 @@ def _exact(estimate: Array, is_binary: Array, ones: Array, rows: Any) -> Array:
 
 def _may_be_binary(mean: MeanProfile) -> bool:
     """Rule out most data without a pass over all rows."""
-    if mean.data.is_local:
-        return not _tally(*mean.data.subsample(_ROWS_GLANCED_AT).whole())[1].all()
-    return _any_is_a_chance(mean.estimate)
-
-
-def _any_is_a_chance(estimate: Array) -> bool:
-    return bool(np.any(np.abs(estimate - 0.5) <= 0.5 + 1e-12))
+    return not _tally(*mean.data.subsample(_ROWS_GLANCED_AT).whole())[1].all()
 
 
 def shares_of_mean(mean: MeanProfile, profile: Profile) -> Shares | None:
