@@ -283,3 +283,24 @@ def test_a_perfect_area_is_bounded_by_its_independent_pairs():
 def test_refusals_name_the_cause(call, cause):
     with pytest.raises(elinfer.InputError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("n", [101, 1001])
+@pytest.mark.parametrize(
+    "statistic",
+    [
+        lambda x, w: w @ (x < 0.6 * median(x, w)),
+        lambda x, w: w @ (x < 0.5 * (w @ x)),
+        lambda x, w: (w * (x > median(x, w))) @ x / (w @ x),
+    ],
+)
+def test_a_share_beyond_an_estimated_line_is_refused_at_once(statistic, n):
+    with pytest.raises(elinfer.InputError, match=r"estimated line.*Smooth a step"):
+        elinfer.functional(statistic, np.random.default_rng(n).lognormal(size=n))
+
+
+def test_a_kink_at_an_estimated_line_counts_the_lines_error():
+    x = np.random.default_rng(0).lognormal(size=200)
+    fit, line = elinfer.functional(lambda x, w: w @ np.maximum(w @ x - x, 0), x), x.mean()
+    influence = np.maximum(line - x, 0) + np.mean(x < line) * x
+    np.testing.assert_allclose(fit.bse, influence.std() / np.sqrt(200), rtol=1e-4)

@@ -1,6 +1,7 @@
 """Checks that a user's statistic depends on its weights, and does so smoothly."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,6 +17,11 @@ _PROBES = 3
 _SMOOTH, _TOLERABLE = 3e-6, 1e-2
 # Over one standard error, the change may differ from what the slope predicts by this factor.
 _FACTOR = 3.0
+# Jumps are sought on a few paths, which move each unit's mass by up to so many of its errors.
+_PATHS, _REACH = 4, 0.9
+# In standard errors. Jumps that add up to less hardly change an interval.
+_HARMLESS = 0.05
+_COARSE, _FINE = 2, 32
 
 
 def probe(statistic: Statistic, mass: Array, value: Array, rng: np.random.Generator) -> float:
@@ -62,6 +68,36 @@ def check_slopes(
         change = (statistic(mass + move)[j] - statistic(mass - move)[j]) / 2
         is_rough[j] = not 1 / _FACTOR < change / (move @ column / mass.sum()) < _FACTOR
     return is_rough
+
+
+def check_jumps(
+    statistic: Statistic, mass: Array, influence: Array, step: float, rng: np.random.Generator
+) -> Array:
+    """Say which values move by more than their slopes add up to, as the weights vary by chance.
+
+    A share below an estimated line has a slope everywhere, and yet jumps whenever the line passes
+    a row. The slope leaves out the line's error, and so would the standard error.
+    """
+    errors = np.sqrt(mass @ influence**2) / mass.sum()
+    harmless = np.where(errors > 0, _HARMLESS * errors, np.inf)
+    is_rough = np.zeros(len(errors), dtype=bool)
+    signs = rng.choice([-1.0, 1.0], size=(_PATHS, len(mass)))
+    for move in _REACH * np.minimum(np.sqrt(mass), mass) * signs:
+        with suppress(InputError):  # Weights under which the statistic fails prove no jump.
+            change = statistic(mass + move) - statistic(mass - move)
+            slopes = _slopes(statistic, mass, move, step, _COARSE)
+            if np.any(np.abs(change - 2 * slopes.mean(axis=0)) > harmless):
+                slopes = _slopes(statistic, mass, move, step, _FINE)
+                # The midpoint rule's own error, as at a kink or a pole, is bounded by this.
+                allowed = harmless + 4 / _FINE * np.abs(np.diff(slopes, axis=0)).sum(axis=0)
+                is_rough |= np.abs(change - 2 * slopes.mean(axis=0)) > allowed
+    return is_rough
+
+
+def _slopes(statistic: Statistic, mass: Array, move: Array, step: float, count: int) -> Array:
+    """Return the slopes in the middles of equal stretches, from mass − move to mass + move."""
+    middles = (mass + t * move for t in (2 * np.arange(count) + 1) / count - 1)
+    return np.array([statistic(each + step * move) - statistic(each) for each in middles]) / step
 
 
 def check_gradient(

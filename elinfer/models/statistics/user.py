@@ -164,7 +164,7 @@ def functional(
 
     def check(fitted: Fitted) -> None:
         with np.errstate(all="ignore"):
-            _check(fitted, names or range(len(value)), rng)
+            _check(fitted, names or range(len(value)), step, rng)
 
     return fit_functional("Statistic", own, sample, call, names, design, check)
 
@@ -247,7 +247,7 @@ def _affordable_design(sample: Sample, samples: Array | None, call: Call) -> Des
     return None
 
 
-def _check(fitted: Fitted, names: Sequence[Any], rng: np.random.Generator) -> None:
+def _check(fitted: Fitted, names: Sequence[Any], step: float, rng: np.random.Generator) -> None:
     weighting, value = fitted.weighting, fitted.value
 
     def statistic(mass: Array) -> Array:
@@ -256,10 +256,12 @@ def _check(fitted: Fitted, names: Sequence[Any], rng: np.random.Generator) -> No
     if weighting.functional.step is None:
         smoothness.check_gradient(statistic, weighting.mass, fitted.influence, rng)
     is_rough = smoothness.check_slopes(statistic, weighting.mass, value, fitted.influence, rng)
+    is_rough |= smoothness.check_jumps(statistic, weighting.mass, fitted.influence, 10 * step, rng)
     if is_rough.any():
         which = f" in {listed(np.array(names, object)[is_rough])}" if len(value) > 1 else ""
         raise InputError(
             f"the statistic is not smooth in its weights{which}: its slope does not predict how "
-            "it moves. It may jump, as a median or a rounded number does, or be at an extreme. "
-            "For a quantile, use elinfer.quantile"
+            "it moves. It may jump, as does a median, a rounded number or a share below an "
+            "estimated line, or be at an extreme. For a quantile, use elinfer.quantile. Smooth a "
+            "step x < line, as in scipy.special.ndtr((line - x) / bandwidth)"
         )
