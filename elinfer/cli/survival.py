@@ -40,7 +40,7 @@ def add_parser(subparsers: Any) -> None:
     add("--entry", metavar="COLUMN", help="the time after which each row was at risk")
     add = parser.add_argument_group("results").add_argument
     add("--at", nargs="+", type=number, metavar="TIME", help="the chance of surviving past these")
-    add("--quantile", type=level, metavar="PROB", help="such as 0.5, to compare medians")
+    add("--quantile", nargs="+", type=level, metavar="PROB", help="such as 0.5, to compare medians")
     add("--restricted-mean", type=number, metavar="HORIZON", help="the mean time up to this")
     add("--alpha", type=level, default=0.05, help="one minus the confidence level (default: 0.05)")
     add("--json", action="store_true", help="print one JSON object, with the whole curve")
@@ -127,7 +127,7 @@ def _fits(curve: Any, arguments: argparse.Namespace) -> dict[str, Any]:
         if (value := getattr(arguments, name)) is None:
             continue
         fits[name] = fit = getattr(curve, name)(
-            value[0] if name == "at" and len(value) == 1 else value
+            value[0] if isinstance(value, list) and len(value) == 1 else value
         )
         for kind in ("difference", "ratio") if len(curve.groups or ()) > 1 else ():
             try:

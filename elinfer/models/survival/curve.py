@@ -12,6 +12,7 @@ from elinfer.errors import InputError
 from elinfer.inference.fit import Fit
 from elinfer.inference.results import Frozen
 from elinfer.models.calls import Keywords
+from elinfer.models.quantiles.unconditional import as_probs
 from elinfer.models.survival import drawing
 from elinfer.models.survival.band import SurvivalBand, band_of
 from elinfer.models.survival.fits import SurvivalFit, SurvivalQuantileFit, described
@@ -81,25 +82,28 @@ class SurvivalCurve(Frozen):
         names = self._curves.names or ["mean"]
         return self._as(self._curves.areas(f"Restricted mean to {end:g}", end, names))
 
-    def quantile(self, prob: float = 0.5) -> SurvivalFit:
-        """Return the fit of the first time by which a share `prob` has had the event.
+    def quantile(self, prob: Any = 0.5) -> SurvivalFit:
+        """Return the fit of the first time by which a share, or each of several, has had the event.
 
         If a curve never falls so far, the estimate is infinite. So is an end of its interval.
         """
-        curves, prob = self._curves, check_level(prob, "prob")
-        quantiles = [Quantile(curves, k, prob) for k in range(len(curves.groups))]
-        title = "Median survival" if prob == 0.5 else f"Survival quantile at {prob:g}"
-        names = curves.names or ["median" if prob == 0.5 else "quantile"]
+        curves, probs = self._curves, as_probs(prob)
+        quantiles = [Quantile(curves, k, each) for k in range(len(curves.groups)) for each in probs]
+        title = "Median survival" if probs[0] == 0.5 else f"Survival quantile at {probs[0]:g}"
+        suffixes, names = [""], curves.names or ["median" if probs[0] == 0.5 else "quantile"]
+        if np.ndim(prob):
+            title, suffixes = "Survival quantiles", [f" at {each:g}" for each in probs]
+            names = [f"{name}{end}" for name in curves.names or ["quantile"] for end in suffixes]
         fit = curves.probabilities(title, [(q.number, q.anchor) for q in quantiles], names)
         notes = [
-            f"The curve of {curves.label(q.number)} never falls to {1 - prob:g}, so the estimate "
+            f"The curve of {curves.label(q.number)} never falls to {q.level:g}, so the estimate "
             f"is infinite: it lies past the follow-up, which ends at {q.group.end:g}."
             for q in quantiles
             if q.estimate == np.inf
         ]
         description = described(fit, curves.rows, notes=[*self._notes, *notes])
         profile = QuantilesProfile.of(quantiles, fit._profile)
-        return SurvivalQuantileFit(profile, description, _curves=curves)
+        return SurvivalQuantileFit(profile, description, _curves=curves, _suffixes=suffixes)
 
     def _as(self, fit: Fit, **own: Any) -> SurvivalFit:
         description = described(fit, self._curves.rows, notes=self._notes)

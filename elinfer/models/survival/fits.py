@@ -52,7 +52,7 @@ class SurvivalFit(Fit):
     """
 
     _curves: Curves
-    #: The times, if each group has a parameter for each of several.
+    #: The times or probabilities, if each group has a parameter for each of several.
     _suffixes: Sequence[str] = ("",)
 
     def difference(self, control: Any = None) -> Fit:

@@ -218,18 +218,23 @@ class QuantilesProfile(Profile):
         self.options, self.design = survival.options, survival.design
         self.has_influence = survival.has_influence
         for each in outputs:
-            self._check_independent(len(each.signs))
+            self._check_independent(list(each.signs))
 
     @classmethod
     def of(cls, quantiles: Sequence[Quantile], survival: Profile) -> "QuantilesProfile":
         return cls([Output(quantiles, k) for k in range(len(quantiles))], survival)
 
-    def _check_independent(self, count: int) -> None:
-        """Refuse to add up the statistics of groups that share a unit."""
+    def _check_independent(self, used: Sequence[int]) -> None:
+        """Refuse to add up the statistics of quantiles that share a unit."""
         rows = self.quantiles[0].curves.rows
         clusters, call = rows.sample.clusters, rows.call
-        if count < 2:
+        if len(used) < 2:
             return
+        if len({self.quantiles[k].number for k in used}) < len(used):
+            raise InputError(
+                "two quantiles of one curve have no joint test and no function of both; ask for "
+                "one probability at a time"
+            )
         is_shared = clusters is not None and (
             len(np.unique(clusters * len(self.quantiles) + rows.strata)) > clusters.max() + 1
         )
@@ -248,6 +253,14 @@ class QuantilesProfile(Profile):
 
     @cached_property
     def root(self) -> Array:
+        """Quantiles are correlated as the survival probabilities at them are."""
+        norms = np.linalg.norm(root := self.survival.root, axis=0)
+        standard = np.vstack([root / np.where(norms > 0, norms, 1.0), np.diag(norms == 0)])
+        return standard @ self._loadings
+
+    @cached_property
+    def _loadings(self) -> Array:
+        """What one standard error of each quantile adds to each number."""
         root = np.zeros((len(self.quantiles), self.size))
         for column, output in enumerate(self.outputs):
             for k in output.signs:
@@ -298,7 +311,7 @@ class QuantilesProfile(Profile):
             raise InputError(
                 "these hypotheses share a quantile, and have no joint test; use pairwise or compare"
             )
-        self._check_independent(self.size)
+        self._check_independent(self._uses.nonzero()[1].tolist())
         statistic = sum(each.statistic(v) for each, v in zip(self.outputs, value, strict=True))
         status = Status.OPTIMAL if statistic < np.inf else Status.OUTSIDE_HULL
         return Evaluation(float(statistic), status, self.size)
@@ -318,7 +331,7 @@ class QuantilesProfile(Profile):
     def _linear(self) -> Profile:
         """The function of survival probabilities that, to first order, varies as this does."""
         errors = self.survival.errors
-        return self.survival.restrict(Linear(self.root.T / np.where(errors > 0, errors, 1.0)))
+        return self.survival.restrict(Linear(self._loadings.T / np.where(errors > 0, errors, 1.0)))
 
     @property
     def calibrations(self) -> tuple[str, ...] | None:

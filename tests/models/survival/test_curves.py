@@ -237,3 +237,22 @@ def test_missing_values_are_dropped_only_when_asked_and_text_events_are_read():
 def test_bad_input_is_named(call, message):
     with pytest.raises(elinfer.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("options", [{}, {"clusters": np.arange(N) % 30}])
+def test_several_quantiles_are_those_asked_for_one_by_one(options):
+    curve, probs = elinfer.survival(TIME, EVENT, GROUP, **options), [0.25, 0.5]
+    both = curve.quantile(probs)
+    for prob in probs:
+        one = curve.quantile(prob)
+        for joint, alone in ((both, one), (both.difference(), one.difference())):
+            found = joint.tidy().loc[[f"{name} at {prob}" for name in alone.names]]
+            np.testing.assert_allclose(found, alone.tidy(), rtol=1e-6, atol=1e-12)
+    for call in (lambda: both.test("`a at 0.5` = `a at 0.25`"), both.difference().test):
+        with pytest.raises(elinfer.InputError, match="two quantiles of one curve"):
+            call()
+
+
+def test_quartiles_of_one_curve_are_correlated_as_order_statistics_are():
+    fit = elinfer.survival(np.arange(1, 401), np.ones(400)).quantile([0.25, 0.75])
+    assert fit.cov_params().iloc[0, 1] / fit.bse.prod() == pytest.approx(1 / 3)
