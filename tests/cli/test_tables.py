@@ -286,3 +286,9 @@ def test_a_point_is_no_decimal_mark_beside_decimal_commas(dtype):
     assert plain_floats(pd.Series(["1,5", "1.234"], dtype=dtype), ",") is None
     gapped = plain_floats(pd.Series(["NA", "1,5"], dtype=dtype), ",", ["NA"])
     assert pd.isna(gapped[0]) and gapped[1] == 1.5
+
+
+@pytest.mark.parametrize("bands", [["(0,19]", "(19,39]"], ["[0, 5)", "[5, 9]"], ["0-19", "20-39"]])
+def test_bands_of_numbers_are_labels(read, bands):
+    table = read(pd.DataFrame({"age": bands, "y": [1, 5]}).to_csv(index=False))
+    assert list(table.frame(["age"])["age"]) == bands

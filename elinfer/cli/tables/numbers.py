@@ -25,6 +25,8 @@ NUMBER = "|".join(WITH_MARK.values())
 _NUMBER = re.compile(NUMBER)
 # Amounts such as $12, (3.5), 7% or 12 kg, which would otherwise pass for labels.
 _AMOUNT = rf"^[^\pL\pN]{{0,3}}\pN[\pN.,{_SPACES}]*(?:[^\pL\pN]{{0,3}}| \pL{{1,3}})$"
+# Bands as R's and pandas' cut write them, such as (19,39].
+_BAND = r"^\[.+,.+[\])]$|^\(.+,.+\]$"
 _DOTTED_DATE = r"^\d{1,4}\. ?\d\d?\. ?\d{1,4}\.?$"
 
 
@@ -42,7 +44,8 @@ def are_mostly_numbers(text: pd.Series) -> bool:
     """Say whether most cells hold a number, perhaps with a symbol or a unit beside it."""
     counts = text.value_counts()
     cells = counts.index.to_series()
-    found = matches(cells, NUMBER) | matches(cells, _AMOUNT) & ~matches(cells, _DOTTED_DATE)
+    is_amount = matches(cells, _AMOUNT) & ~matches(cells, f"{_DOTTED_DATE}|{_BAND}")
+    found = matches(cells, NUMBER) | is_amount
     are_booleans = len(cells) > 0 and matches(cells, "(?i)^(true|false)$").all()
     return bool(are_booleans or 2 * counts[found].sum() > counts.sum())
 
