@@ -31,6 +31,8 @@ def is_on_device(data: Any) -> bool:
     """Recognize an array API array that NumPy cannot view, such as one on a GPU."""
     if isinstance(data, np.ndarray) or not hasattr(type(data), "__dlpack_device__"):
         return False
+    if getattr(data, "requires_grad", False):
+        raise TypeError("a tensor that tracks gradients cannot be read; pass its .detach()")
     if data.__dlpack_device__()[0] not in _HOST_MEMORY:
         return True
     try:
@@ -48,7 +50,7 @@ def namespace(array: Any) -> Any:
         from array_api_compat import array_namespace
     except ImportError:
         raise ImportError(
-            "PyTorch and CuPy arrays on a device need the package array-api-compat"
+            "PyTorch and CuPy arrays on a device need array-api-compat; install it with pip"
         ) from None
     return array_namespace(array)
 

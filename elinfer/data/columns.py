@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping
 from copy import deepcopy
 from decimal import Decimal
 from numbers import Real
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,9 @@ def as_frame(data: Any, name: str) -> Any:
     elif isinstance(data, np.ndarray) and data.dtype.names:
         return as_frame({label: data[label] for label in data.dtype.names}, name)
     else:
-        raise TypeError(f"{name} must be a table with named columns, got {type(data).__name__}")
+        problem = f"{name} must be a table with named columns, got {type(data).__name__}"
+        is_path = isinstance(data, str | PathLike)
+        raise TypeError(problem + "; read a file first, as with pandas.read_csv" * is_path)
     dtypes = frame.dtypes
     if kinds := [t for t in dtypes.unique() if t.name == "object" or isinstance(t, pd.ArrowDtype)]:
         frame = frame.copy(deep=False)

@@ -185,3 +185,14 @@ def test_special_functions_agree_with_scipy(name):
     with np.errstate(all="ignore"):
         found = arrays.to_host(function(DeviceArray(sent(x))).array)
     np.testing.assert_allclose(found, function(x), rtol=1e-11)
+
+
+def test_a_tensor_that_tracks_gradients_is_told_to_detach():
+    class Tensor:
+        requires_grad = True
+
+        def __dlpack_device__(self):
+            return 1, 0
+
+    with pytest.raises(TypeError, match="detach"):
+        elinfer.mean(Tensor())
