@@ -13,6 +13,7 @@ _LATEX = {each: f"\\{each}" for each in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\textquotedbl{}",
     "`": r"\textasciigrave{}", "≤": r"$\leq$", "≥": r"$\geq$", "∞": r"$\infty$",
+    "×": r"$\times$",
     # After the end of a row, these two would be taken as its options.
     "[": "{[}", "*": "{*}",
 }  # fmt: skip
@@ -30,7 +31,7 @@ class Grid(NamedTuple):
         header, *rows = _padded([self.header, *self.body, *self.footer])
         head, rule = "  ".join(header), "-" * _width("  ".join(header))
         lines, cut = ["  ".join(row).rstrip() for row in rows], len(self.body)
-        return "\n".join([head, rule, *lines[:cut], rule, *lines[cut:], "", self.note])
+        return "\n".join([head, rule, *lines[:cut], rule, *lines[cut:], "", self.note]).rstrip()
 
     def html(self) -> str:
         def row(cells: Sequence[str], tag: str) -> str:
@@ -52,14 +53,15 @@ class Grid(NamedTuple):
         first, *others = ("-" * max(_width(cell) - 1, 2) for cell in header)
         rule = [f":{first}", *(f"{each}:" for each in others)]
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-        return "\n".join([*lines, "", _markdown(self.note)])
+        return "\n".join([*lines, "", _markdown(self.note)]).rstrip()
 
     def latex(self) -> str:
         def rows(block: Sequence[Sequence[str]]) -> list[str]:
-            return [*(" & ".join(map(_latex, row)) + r" \\" for row in block), r"\hline"]
+            lines = [" & ".join(map(_latex, row)) + r" \\" for row in block]
+            return [*lines, r"\hline"] if lines else []
 
         count = len(self.header)
-        notes = re.split(r"(?<=\.) ", self.note)
+        notes = filter(None, re.split(r"(?<=\.) ", self.note))
         return "\n".join([
             rf"\begin{{tabular}}{{l{'r' * (count - 1)}}}", r"\hline",
             *rows([self.header]), *rows(self.body), *rows(self.footer),

@@ -44,7 +44,7 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--table",
         "--output",
-        type=_table_path,
+        type=table_path,
         metavar="FILE",
         help="write the table of estimates as .txt, .html, .md or .tex",
     )
@@ -66,7 +66,7 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _table_path(text: str) -> Path:
+def table_path(text: str) -> Path:
     """Check the name of a table while the arguments are parsed, before any work is done."""
     from elinfer.typesetting import FORMATS
 

@@ -14,7 +14,8 @@ from elinfer.cli.estimation import (
     number,
 )
 from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments
-from elinfer.cli.output import figure_path, new_axes, print_json, save_figure
+from elinfer.cli.output import check_output, figure_path, new_axes, print_json, save_figure
+from elinfer.cli.results import table_path
 from elinfer.errors import ElinferWarning, InputError, listed
 
 if TYPE_CHECKING:
@@ -45,6 +46,14 @@ def add_parser(subparsers: Any) -> None:
     add("--alpha", type=level, default=0.05, help="one minus the confidence level (default: 0.05)")
     add("--json", action="store_true", help="print one JSON object, with the whole curve")
     add("--plot", type=figure_path, metavar="FILE", help="draw the curves and the numbers at risk")
+    add(
+        "-o",
+        "--table",
+        "--output",
+        type=table_path,
+        metavar="FILE",
+        help="write the summaries, or else the medians, as .txt, .html, .md or .tex",
+    )
     add("--band", action="store_true", help="a simultaneous band, in the output and in the plot")
     add_estimation_arguments(parser)
     add_table_arguments(parser)
@@ -57,6 +66,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.control is not None and not arguments.group:
         raise InputError("--control needs --group")
+    if arguments.table:
+        check_output(str(arguments.table), [arguments.file])
     curve = _curve(read_table(arguments.file, TableOptions.of(arguments)), arguments)
     if arguments.control not in (None, *(curve.groups or ())):
         raise InputError(f"--control {arguments.control} is none of {listed(curve.groups)}")
@@ -74,6 +85,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.plot:
         ax = band.plot(ax=new_axes()) if band else curve.plot(alpha, ax=new_axes())
         save_figure(ax, arguments.plot)
+    if arguments.table:
+        titled = {fit._description.title: fit for fit in fits.values() or [curve.quantile()]}
+        elinfer.table(titled, layout="rows", alpha=alpha).save(arguments.table)
     (print_json if arguments.json else print)(results)
 
 

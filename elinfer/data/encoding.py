@@ -1,7 +1,7 @@
 """From terms to columns of numbers. Levels, knots and means are learnt once, for all later rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, reduce
 from itertools import product
 from math import prod
@@ -13,6 +13,7 @@ from elinfer.arrays import Array
 from elinfer.data.columns import column_of
 from elinfer.data.factors import Factor, as_numbers
 from elinfer.data.formulas import Terms, columns_of, factors_of
+from elinfer.display import format_value
 from elinfer.errors import InputError, listed
 from elinfer.resources import require_memory
 
@@ -63,6 +64,8 @@ class Encoder:
         self._purpose = f"the formula ({sizes})" if sizes else "the formula"
         require_memory(max(len(frame), width), width, self._purpose)
         self._contrasts: dict[Coded, Array] = {}
+        #: What tells a factor's columns apart, such as their levels.
+        self._fields: dict[Coded, list[str]] = {}
         coded = dict.fromkeys(each for part in self._products for each in part.coded)
         labels = {each: self._code(*each, fields.get(each[0])) for each in coded}
         self.names = [
@@ -85,8 +88,10 @@ class Encoder:
     def _code(self, factor: Factor, is_reduced: bool, fields: Any) -> list[str]:
         """Return the names of a factor's columns, and keep a category's contrasts."""
         if fields is None:
+            self._fields[factor, is_reduced] = [""]
             return [factor.name]
         if factor not in self._levels:
+            self._fields[factor, is_reduced] = [str(field) for field in fields[is_reduced:]]
             return [f"{factor.name}[{field}]" for field in fields[is_reduced:]]
         contrasts, levels = factor.coding()[0], fields.tolist()
         with factor.named_in_errors(f"; its levels are {listed(levels)}"):
@@ -94,6 +99,7 @@ class Encoder:
                 contrasts.get_coding_matrix(levels, reduced_rank=is_reduced), dtype=float
             )
             names = contrasts.get_coding_column_names(levels, reduced_rank=is_reduced)
+        self._fields[factor, is_reduced] = [format_value(name) for name in names]
         pattern = contrasts.get_factor_format(levels, reduced_rank=is_reduced)
         return [pattern.format(name=factor.name, field=name) for name in names]
 
@@ -170,6 +176,29 @@ class Encoder:
         pairs = zip(self._levels[coded[0][0]].tolist(), contrasts, strict=True)
         return {level: places[row.argmax()] if row.any() else None for level, row in pairs}
 
+    def relabelled(self, key: Any, labels: Mapping[Any, str]) -> dict[str, str]:
+        """Return new names for the columns of the term, factor or table's column that is `key`."""
+        found = {}
+        for each in self._named(key):
+            owners = [_label(factor, labels) for factor, _ in each.coded]
+            is_whole = key not in self.columns and all(
+                _bare(key) != _bare(f.name) for f in each.term
+            )
+            if not is_whole and not any(_label(f, {key: key}) for f, _ in each.coded):
+                continue
+            fields = product(*(self._fields[coded] for coded in reversed(each.coded)))
+            for place, backwards in zip(each.places, fields, strict=True):
+                levels = backwards[::-1]
+                if is_whole:
+                    shown = ", ".join(filter(None, levels)) if len(each.places) > 1 else ""
+                    parts = [(labels[key], shown)]
+                else:
+                    triples = zip(owners, each.coded, levels, strict=True)
+                    parts = [(own or f.column or f.name, level) for own, (f, _), level in triples]
+                title = " × ".join(f"{own}: {level}" if level else own for own, level in parts)
+                found[self.names[place]] = title
+        return found
+
     def is_linear_in(self, column: Any) -> bool:
         """Whether a column enters only as it stands, alone or in products."""
         return all(f.name == column for f in self._factors if column in f.columns)
@@ -189,6 +218,14 @@ class Encoder:
                 f"{listed(levels)}"
             )
         return self._contrasts[factor, is_reduced][codes]
+
+
+def _label(factor: Factor, labels: Mapping[Any, str]) -> str | None:
+    """Return the label of a factor, by its own name or by that of its column."""
+    for key, label in labels.items():
+        if key == factor.column or _bare(str(key)) == _bare(factor.name):
+            return label
+    return None
 
 
 def _bare(name: str) -> str:

@@ -600,6 +600,12 @@ class Fit(Frozen):
         levels = regression._levels_of(term) or {}
         return {key: name for key, name in levels.items() if name in (None, *self.names)} or None
 
+    def _relabelled(self, key: Any, labels: Mapping[Any, str]) -> dict[Any, str]:
+        """Return what to call the parameters of a regression's term or factor, given its label."""
+        if (regression := self._description.regression) is None:
+            return {}
+        return {x: y for x, y in regression._relabelled(key, labels).items() if x in self.names}
+
     @working("profile")
     def plot_profile(self, param: Any = 0, alpha: float = 0.05, ax: Any = None) -> Any:
         """Plot one parameter's statistic with its interval, and return the Matplotlib axes."""

@@ -66,8 +66,9 @@ class SideBySide:
 
 
 def table(
-    fits: Fit | Sequence[Fit] | Mapping[Any, Fit],
+    fits: Fit | Sequence[Any] | Mapping[Any, Any],
     *,
+    layout: str = "columns",
     params: Any = None,
     labels: Mapping[Any, Any] | None = None,
     show: str | Sequence[str] = "interval",
@@ -80,13 +81,18 @@ def table(
     Parameters
     ----------
     fits : Fit, list or mapping
-        Any fits. A mapping's keys head the columns, which are otherwise numbered.
+        Any fits. A mapping's keys head them, and they are otherwise numbered.
+    layout : {"columns", "rows"}
+        With ``"rows"``, the fits stand one below another, as a trial's endpoints do. Each may then
+        be a pair ``(arms, fit)``, where `arms` is a fit or a mapping whose values fill further
+        columns, matched by name.
     params : name or list, optional
         The rows, in order; all by default. A regression's factor stands for its coefficients.
     labels : mapping, optional
-        Text to show in place of some parameters' names. That of a factor precedes each level.
+        Text to show in place of some parameters' names. That of a factor precedes each level,
+        in interactions too.
     show : {"interval", "std_err", "pvalue"}, or a list of them
-        What stands below each estimate.
+        What stands below each estimate, or beside it.
     alpha : float
         One minus the intervals' confidence level.
     stars : bool
@@ -114,39 +120,76 @@ def table(
     <BLANKLINE>
     Standard errors in parentheses.
     """
-    named, alpha = _named(fits), check_level(alpha)
+    if layout not in ("columns", "rows"):
+        raise InputError(f"layout takes 'columns' or 'rows', got {layout!r}")
+    (named, arms), alpha = _named(fits, layout), check_level(alpha)
     digits, show = check_count("digits", digits, 0, 15), [show] if isinstance(show, str) else show
     if unknown := [each for each in show if each not in _SHOWN]:
         raise InputError(f"show takes {listed(_SHOWN)}, got {unknown[0]!r}")
     names, labels = _rows(list(named.values()), params), _labels(list(named.values()), labels or {})
     columns = [_cells(fit, names, show, alpha, stars, digits) for fit in named.values()]
+    level = f"{100 * (1 - alpha):g}%"
+    said = {
+        "interval": f"{level} intervals in brackets.",
+        "std_err": "Standard errors in parentheses.",
+    }
+    notes = [said[each] for each in show if each in said and layout == "columns"]
+    notes += [", ".join(f"{'*' * k} p ≤ {p}" for k, p in enumerate(_STARS, 1)) + "."] * bool(stars)
+    notes += dict.fromkeys(filter(None, (_unknown_errors(fit, names) for fit in named.values())))
+    if layout == "rows":
+        heads = {"interval": f"{level} interval", "std_err": "std err", "pvalue": "p-value"}
+        shown = ["estimate", *(heads[each] for each in show)]
+        header, body = _stacked(named, arms, columns, names, labels, digits)
+        return SideBySide(Grid([*header, *shown, "rows"], body, [], " ".join(notes)))
     body = [
         ["" if line else format_value(labels.get(name, name))]
         + [column[name][line] if name in column else "" for column in columns]
         for name in names
         for line in range(1 + len(show))
     ]
-    said = {
-        "interval": f"{100 * (1 - alpha):g}% intervals in brackets.",
-        "std_err": "Standard errors in parentheses.",
-    }
-    notes = [said[each] for each in show if each in said]
-    notes += [", ".join(f"{'*' * k} p ≤ {p}" for k, p in enumerate(_STARS, 1)) + "."] * bool(stars)
-    notes += dict.fromkeys(filter(None, (_unknown_errors(fit, names) for fit in named.values())))
     header = ["", *map(format_value, named)]
     return SideBySide(Grid(header, body, _footer(list(named.values())), " ".join(notes)))
 
 
-def _named(fits: Any) -> Mapping[Any, Fit]:
+def _named(fits: Any, layout: str) -> tuple[dict[Any, Fit], dict[Any, dict[Any, Any]]]:
+    """Return the fits by their headings, and the values that stand before some of them."""
     if not isinstance(fits, Mapping):
         fits = fits if isinstance(fits, list | tuple) else [fits]
         fits = {f"({k})": fit for k, fit in enumerate(fits, 1)}
     if not fits:
         raise InputError("a table needs one fit or more")
-    for fit in fits.values():
+    named, arms = {}, {}
+    for key, fit in fits.items():
+        if layout == "rows" and isinstance(fit, tuple) and len(fit) == 2:
+            values, fit = fit
+            if isinstance(values, Fit):
+                values = dict(zip(values.names, np.asarray(values.params), strict=True))
+            if not hasattr(values, "items"):
+                raise TypeError(f"arms must be a fit or a mapping, got {type(values).__name__}")
+            arms[key] = dict(values.items())
         if not isinstance(fit, Fit):
             raise TypeError(f"a table takes elinfer's fits, got {type(fit).__name__}")
-    return fits
+        named[key] = fit
+    return named, arms
+
+
+def _stacked(
+    fits: Mapping[Any, Fit], arms: dict[Any, dict[Any, Any]], cells: list[dict[Any, list[str]]],
+    names: list[Any], labels: Mapping[Any, Any], digits: int,
+) -> tuple[list[str], list[list[str]]]:  # fmt: skip
+    """Return the first headings, and one row for each parameter of each fit."""
+    groups, body = list(dict.fromkeys(x for own in arms.values() for x in own)), []
+    for (key, fit), own in zip(fits.items(), cells, strict=True):
+        values = (arms.get(key, {}).get(group, "") for group in groups)
+        before = [_number(x, digits) if isinstance(x, float) else format_value(x) for x in values]
+        for name in filter(own.__contains__, names):
+            title = [key, labels.get(name, name)] if len(own) > 1 else [key]
+            after = [line.removeprefix("p = ").removeprefix("p ") for line in own[name]]
+            body.append([": ".join(map(format_value, title)), *before, *after, f"{fit.nobs:,}"])
+            before = [""] * len(groups)
+    if len(body) > _MOST_ROWS:
+        raise TooLargeError(f"a table holds {_MOST_ROWS:,} rows, not {len(body):,}; give params")
+    return ["", *map(format_value, groups)], body
 
 
 def _rows(fits: list[Fit], params: Any) -> list[Any]:
@@ -165,12 +208,14 @@ def _rows(fits: list[Fit], params: Any) -> list[Any]:
 
 def _labels(fits: list[Fit], labels: Mapping[Any, Any]) -> dict[Any, Any]:
     found: dict[Any, str] = {}
-    for key, label in labels.items():
-        levels = [pair for fit in fits for pair in (fit._levels_of(key) or {}).items()]
-        if not levels and all(key not in fit.names for fit in fits):
+    texts = {key: format_value(label) for key, label in labels.items()}
+    # A label for an interaction overrides those of its factors.
+    for key in sorted(labels, key=lambda key: str(key).count(":")):
+        own = {x: y for fit in fits for x, y in fit._relabelled(key, texts).items()}
+        if not own and all(key not in fit.names for fit in fits):
             raise InputError(f"labels: no fit has the parameter or the factor {key!r}")
-        found |= {name: f"{label}: {format_value(level)}" for level, name in levels}
-    return found | dict(labels)
+        found |= own
+    return found | texts
 
 
 def _unknown_errors(fit: Fit, names: list[Any]) -> str | None:

@@ -63,3 +63,42 @@ def test_the_suffix_chooses_the_format(tmp_path):
         table.save(tmp_path / "a.doc")
     with pytest.raises(elinfer.InputError, match="no fit has the parameter 'q'"):
         elinfer.table(FITS, params="q")
+
+
+def test_labels_reach_interactions():
+    rows = DATA.assign(after=np.where(DATA.z > 0, "yes", "no"), h=np.where(DATA.x > 0, "u", "v"))
+    fit = elinfer.lm("y ~ after * h + x:C(g)", rows, calibration="f")
+
+    def titles(**labels):
+        lines = str(elinfer.table(fit, labels=labels, show=[])).splitlines()[2:]
+        return dict(zip(fit.names, (line.split("  ")[0] for line in lines), strict=False))
+
+    found = titles(after="After", g="Group", x="Dose")
+    assert found["after[T.yes]:h[T.v]"] == "After: yes × h: v"
+    assert found["x:C(g)[b]"] == "Dose × Group: b" and found["h[T.v]"] == "h[T.v]"
+    found = titles(**{"h:after": "Effect", "after": "After", "x:C(g)": "Slope"})
+    assert found["after[T.yes]:h[T.v]"] == "Effect" and found["after[T.yes]"] == "After: yes"
+    assert found["x:C(g)[c]"] == "Slope: c"
+
+
+def test_fits_stand_in_rows_beside_their_arms():
+    change = elinfer.two_sample(DATA.x, DATA.z)
+    fits = {"both": FITS[0], "means": (change.means, change), "counts": ({"y": "5/30"}, change)}
+    table = elinfer.table(fits, layout="rows", show=["interval", "pvalue"])
+    header, _, *rows = (
+        [x.strip() for x in y.split("|")[1:-1]] for y in table.to_markdown().split("\n")
+    )
+    assert header == ["", "x", "y", "estimate", "95% interval", "p-value", "rows"]
+    assert [row[0] for row in rows] == ["both: Intercept", "both: x", "means", "counts"]
+    assert rows[2][1:3] == [f"{DATA.x.mean():.3f}", f"{DATA.z.mean():.3f}"]
+    one = change.tidy().iloc[0]
+    ends = rf"\[{one.lower:.3f}, {one.upper:.3f}\]"
+    assert rows[3][1:] == ["", "5/30", f"{one.estimate:.3f}", ends, f"{one.pvalue:.4f}", "120"]
+    assert table.to_latex().count("hline") == 3
+    with pytest.raises(elinfer.InputError, match="layout takes"):
+        elinfer.table(FITS, layout="row")
+
+
+def test_a_path_in_place_of_a_table_says_to_read_it():
+    with pytest.raises(TypeError, match="read a file first"):
+        elinfer.lm("y ~ x", "data.dta")

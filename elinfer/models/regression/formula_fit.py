@@ -1,5 +1,6 @@
 """What the fits of all regressions share: they know the terms behind their coefficients."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,10 @@ class FormulaFit(Fit):
         if encoder is None or not self._term(term) or not (places := encoder.dummies(term)):
             return None
         return {level: None if j is None else encoder.names[j] for level, j in places.items()}
+
+    def _relabelled(self, key: Any, labels: Mapping[Any, str]) -> dict[Any, str]:
+        encoder = self._matrix.encoding.regressors
+        return {} if encoder is None else dict(encoder.relabelled(key, labels))
 
     def _restrictions(self, name: Any) -> Array:
         encoder = self._matrix.encoding.regressors
