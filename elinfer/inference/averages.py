@@ -18,7 +18,7 @@ from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.profile import Profile
 from elinfer.inference.survey_profile import SurveyProfile, under_design
 from elinfer.sampling.design import Design, Pooling
-from elinfer.sampling.leverage import LEAST_KEPT
+from elinfer.sampling.leverage import kept_share
 
 
 class Averages(NamedTuple):
@@ -84,12 +84,9 @@ class AveragesProfile(MeanProfile):
         if clusters is not None:
             parts = [np.array([np.bincount(clusters, copies * x) for x in p.T]).T for p in parts]
             copies = np.ones(len(leverage))
-        # The copies of a row share its leverage.
         copies = np.maximum(copies, 1)[:, None]
         spread, fitted = (each**2 + 1e-300 for each in parts)
-        restored = spread / (1 - 1 / self.n) + fitted / np.maximum(
-            1 - leverage / copies, LEAST_KEPT
-        )
+        restored = spread / (1 - 1 / self.n) + fitted / kept_share(leverage, copies)
         return copies * (1 - (spread + fitted) / restored)
 
 

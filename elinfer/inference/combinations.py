@@ -12,10 +12,10 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.calibrated import Calibrated
-from elinfer.inference.contrasts import Contrast, Linear
-from elinfer.inference.fit import Fit
+from elinfer.inference.contrasts import Contrast, Linear, selector
+from elinfer.inference.fit import Description, Fit
 from elinfer.inference.laws import ChiSquare, Law
-from elinfer.inference.links import IDENTITY, Link
+from elinfer.inference.links import IDENTITY, LOG, Link
 from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.results import Test
 from elinfer.program.status import Status
@@ -264,3 +264,9 @@ def combined(
     """Return the fit of some combinations. `own` holds its description and its further fields."""
     profile = CombinationsProfile(source._profile, combinations, len(combinations.matrix))
     return kind(profile, own.pop("description"), _source=source, _combinations=combinations, **own)
+
+
+def exponentiated(fit: Fit, chosen: list[int], description: Description) -> Fit:
+    """Return the fit of the exponentials of some parameters: ratios, tested against one."""
+    combinations = Combinations(selector(chosen, len(fit.names)), np.zeros(len(chosen)), LOG)
+    return combined(fit, combinations, description=description, _null=1.0)

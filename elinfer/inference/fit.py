@@ -53,21 +53,26 @@ class Description(NamedTuple):
     #: The clusters' labels, if clusters are the units.
     units: Any = None
 
+    def named(self, names: Any) -> "Description":
+        """Give the parameters other names, or none."""
+        columns = None if names is None else tuple(names)
+        return self._replace(labels=self.labels._replace(columns=columns))
+
     def about(self, title: str, names: Any, regression: "Fit | None" = None) -> "Description":
         """Describe other estimates from the same rows."""
-        labels = self.labels._replace(columns=None if names is None else tuple(names))
-        return self._replace(title=title, labels=labels, regression=regression)
+        return self.named(names)._replace(title=title, regression=regression)
+
+    def plus(self, facts: Mapping[str, Any] = {}, notes: Sequence[str] = ()) -> "Description":
+        """Add facts and notes."""
+        return self._replace(facts={**self.facts, **facts}, notes=(*self.notes, *notes))
 
 
-def describe(
-    title: str, sample: Sample, nobs: float, design: Design, labels: Labels | None = None
-) -> Description:
-    labels = sample.labels if labels is None else labels
-    if isinstance(design, Pooling):  # Weights and influence then belong to units, not to rows.
-        labels = labels._replace(index=None)
+def describe(title: str, sample: Sample, nobs: float, design: Design) -> Description:
+    # Where rows are pooled, weights and influence belong to units, and have no row's label.
+    labels = sample.labels._replace(index=None) if isinstance(design, Pooling) else sample.labels
     units = sample.unit_labels if isinstance(design, Clusters) else None
     return Description(
-        title, nobs, labels, sample.n_dropped, design.facts, sample.notes, units=units
+        title, nobs, labels, sample.n_dropped, design.facts, sample.notes, None, units
     )
 
 
@@ -88,11 +93,10 @@ class Fit(Frozen):
         "names", "params", "bse", "nobs", "n_dropped", "divergence", "calibration",
     )  # fmt: skip
 
-    #: The value of no effect, which p-values test.
-    _null: ClassVar[float] = 0.0
-
     _profile: Profile = field(kw_only=False)
     _description: Description = field(kw_only=False)
+    #: The value of no effect, which p-values test.
+    _null: float = 0.0
     _parts: dict[bytes, Calibrated] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -70,7 +70,7 @@ class Profile(ABC):
     has_influence = False
     #: Whether some parameters rest on columns of zeros and ones.
     has_shares = False
-    #: Whether `restrict` takes a function that is not linear.
+    #: Whether `restrict` takes a contrast without an `lhs`: a curve, or a line with an offset.
     takes_curves = True
 
     @property

@@ -250,9 +250,8 @@ def transformed(fit: Fit, function: Callable[[Any], Any], names: Any) -> Fit:
         names = fit._description.labels.columns
     if names is not None and len(names) != len(value):
         raise InputError(f"function gives {len(value)} values, but there are {len(names)} names")
-    labels = fit._description.labels._replace(columns=names and tuple(names))
     title = f"{fit._description.title}: a function of the parameters"
-    description = fit._description._replace(title=title, labels=labels)
+    description = fit._description.named(names)._replace(title=title)
     require_memory(len(value), profile.size, "the function's derivative", copies=3)
     if profile.takes_curves:
         kind, image = TransformedFit, profile.restrict(contrast)

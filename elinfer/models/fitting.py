@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from elinfer.data.sample import Labels, Sample
+from elinfer.data.sample import Sample
 from elinfer.errors import InputError
 from elinfer.inference.calibrations.automatic import has_many_conditions
 from elinfer.inference.equations import assembly
@@ -33,12 +33,9 @@ def fit_equations(
     plain = objective.varied(augment=None)
     design = call.design_of(sample, lambda: plain.rows(starts[0]).whole().dense)
     objective = objective.under(design)
-    labels = Labels(None if names is None else tuple(names), sample.labels.index)
-    description = describe(title, sample, equations.source.total, design, labels)
+    description = describe(title, sample, equations.source.total, design).named(names)
     if known is not None:
-        description = description._replace(
-            facts={**description.facts, "known margins": known.shape[1]}
-        )
+        description = description.plus({"known margins": known.shape[1]})
 
     is_overidentified = objective.n_conditions > starts.shape[1]
     if options.has_penalty and not is_overidentified:
@@ -52,8 +49,7 @@ def fit_equations(
 
         return fit_many(equations, objective, starts[0], design, description)
     profile = assembly.profile_of(equations, objective, starts, design)
-    description = description._replace(notes=(*description.notes, *profile.fitted.notes()))
-    return Fit(under_design(profile, design), description)
+    return Fit(under_design(profile, design), description.plus(notes=profile.fitted.notes()))
 
 
 def takes_penalty(options: Options, n: float, d: int, p: int) -> bool:

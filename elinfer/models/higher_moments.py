@@ -9,8 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
-from elinfer.data.columns import check_aligned
-from elinfer.data.sample import Sample, as_matrix
+from elinfer.data.sample import Sample
 from elinfer.data.sources import Mapped, Source, source_of
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear, Smooth, selector
@@ -20,6 +19,7 @@ from elinfer.inference.equations.ratios import mean_equations
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import fit_equations
+from elinfer.models.samples import one_column, two_columns
 from elinfer.program.basis import whiten
 from elinfer.program.rows import Rows
 
@@ -130,31 +130,6 @@ class Correlation(StandardizedMoment):
 
     def attainable(self) -> tuple[float, float]:
         return -1.0, 1.0
-
-
-def one_column(x: Any, call: Call, what: str) -> Sample:
-    sample = call.thinned(call.sample(x, "x"))
-    if (width := source_of(sample).n_columns) != 1:
-        raise InputError(f"{what} takes one column, and x has {width}")
-    return sample
-
-
-def two_columns(x: Any, y: Any, call: Call) -> Sample:
-    import pandas as pd
-
-    (first, labels), (second, _) = as_matrix(x, "x"), as_matrix(y, "y")
-    if first.shape[1] != 1 or second.shape != first.shape:
-        raise InputError(
-            f"x and y must be columns of one length, got {first.shape} and {second.shape}"
-        )
-    if np.ndim(y) == 1:
-        check_aligned(y, "y", len(first), labels.index)
-    sample = call.thinned(
-        call.sample(pd.DataFrame({"x": first[:, 0], "y": second[:, 0]}, labels.index), "the data")
-    )
-    if labels.is_empty:
-        sample.labels = labels
-    return sample
 
 
 def _fit(kind: type[StandardizedMoment], sample: Sample, call: Call) -> Fit:

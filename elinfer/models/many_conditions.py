@@ -89,8 +89,7 @@ def fit_many(
     at_estimate = Sample(
         np.ascontiguousarray(plain.rows(profile.fitted.theta).whole().dense), _kept(objective.mass)
     )
-    described = description._replace(notes=(*description.notes, note))
-    return ManyConditionsFit(profile, described, _conditions=at_estimate)
+    return ManyConditionsFit(profile, description.plus(notes=[note]), _conditions=at_estimate)
 
 
 def _kept(mass: Array | None) -> Array | None:

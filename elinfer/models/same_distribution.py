@@ -22,7 +22,7 @@ from elinfer.inference.kernels.signals import (
 )
 from elinfer.inference.options import check_options
 from elinfer.models.calls import Call
-from elinfer.models.means.two_samples import matched, side_of, stacked
+from elinfer.models.samples import calls_by_sample, matched, stacked
 from elinfer.program.divergences import DivergenceLike
 from elinfer.resources import require_memory
 from elinfer.sampling.order import canonical_ranks
@@ -72,14 +72,14 @@ def same_distribution(
     True
     """
     options = check_options(divergence, rng=rng)
-    call = Call(options, freq_weights, clusters, missing)
+    one, other = calls_by_sample(Call(options, freq_weights, clusters, missing), 2)
     if is_chunked(x) or is_chunked(y):
         raise InputError("same_distribution needs x and y in memory")
-    first, ours, n = _read(x, "x", side_of(call, 0))
-    second, theirs, m = _read(y, "y", side_of(call, 1))
+    first, ours, n = _read(x, "x", one)
+    second, theirs, m = _read(y, "y", other)
     second, kernel = matched(first, second), as_kernel(kernel, n + m)
     require_memory(n + m, first.matrix.shape[1], "same_distribution")
-    both, sides = stacked(first, second, may_share=True)
+    both, sides = stacked([first, second])
     names = first.labels.columns or second.labels.columns
     names = names or tuple(f"x{j}" for j in range(both.matrix.shape[1]))
     counts = np.ones(len(sides)) if both.mass is None else both.mass

@@ -1,14 +1,42 @@
-"""Several samples, as the rows of one."""
+"""Reading one column, two paired ones, or several samples as the rows of one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from elinfer.arrays import Array
-from elinfer.data.sample import Sample
+from elinfer.arrays import Array, to_dense
+from elinfer.data.columns import check_aligned
+from elinfer.data.sample import Labels, Sample, as_matrix
+from elinfer.data.sources import source_of
 from elinfer.errors import InputError
 from elinfer.models.calls import Call
+
+
+def one_column(x: Any, call: Call, what: str) -> Sample:
+    sample = call.thinned(call.sample(x, "x"))
+    if (width := source_of(sample).n_columns) != 1:
+        raise InputError(f"{what} takes one column, and x has {width}")
+    return sample
+
+
+def two_columns(x: Any, y: Any, call: Call) -> Sample:
+    import pandas as pd
+
+    (first, labels), (second, _) = as_matrix(x, "x"), as_matrix(y, "y")
+    if first.shape[1] != 1 or second.shape != first.shape:
+        raise InputError(
+            f"x and y must be columns of one length, got {first.shape} and {second.shape}"
+        )
+    if np.ndim(y) == 1:
+        check_aligned(y, "y", len(first), labels.index)
+    sample = call.thinned(
+        call.sample(pd.DataFrame({"x": first[:, 0], "y": second[:, 0]}, labels.index), "the data")
+    )
+    if labels.is_empty:
+        sample.labels = labels
+    return sample
 
 
 def calls_by_sample(call: Call, count: int) -> list[Call]:
@@ -25,24 +53,45 @@ def calls_by_sample(call: Call, count: int) -> list[Call]:
     return [call._replace(**chosen) for chosen in own]
 
 
-def stacked(samples: Sequence[Sample], matrices: Sequence[Array]) -> tuple[Sample, Array]:
-    """Return one sample with the given rows, and the number of each row's own sample.
+def matched(first: Sample, second: Sample) -> Sample:
+    """Return the second sample with its columns in the order of the first."""
+    for sample in (first, second):
+        if not source_of(sample).is_local:
+            raise InputError(f"two_sample needs {sample.name} in memory")
+    if first.matrix.shape[1] != second.matrix.shape[1]:
+        raise InputError(
+            f"x has {first.matrix.shape[1]} columns, but y has {second.matrix.shape[1]}"
+        )
+    ours, theirs = first.labels.columns, second.labels.columns
+    if ours is None or theirs is None or ours == theirs or len(ours) == 1:
+        return second
+    if set(ours) != set(theirs) or len(set(ours)) < len(ours):
+        odd = next((label for label in ours if label not in theirs), None)
+        raise InputError(f"x and y must have the same columns, but {odd!r} is only in x")
+    places = {label: place for place, label in enumerate(theirs)}
+    matrix = second.matrix[:, [places[label] for label in ours]]
+    return replace(second, matrix=matrix, labels=second.labels._replace(columns=ours))
+
+
+def stacked(samples: Sequence[Sample]) -> tuple[Sample, Array]:
+    """Return one sample with all rows, and the number of each row's own sample.
 
     A cluster whose label occurs in several samples is one cluster.
     """
-    sizes = [len(matrix) for matrix in matrices]
-    whole = Sample(np.vstack(matrices), n_dropped=sum(each.n_dropped for each in samples))
+    sizes, labels = [each.matrix.shape[0] for each in samples], Labels(samples[0].labels.columns)
+    matrix = np.vstack([to_dense(each.matrix) for each in samples])
+    whole = Sample(matrix, labels=labels, n_dropped=sum(each.n_dropped for each in samples))
     pairs = list(zip(samples, sizes, strict=True))
     if any(each.mass is not None for each in samples):
         whole.mass = np.concatenate([np.ones(n) if s.mass is None else s.mass for s, n in pairs])
     if any(each.clusters is not None for each in samples):
         import pandas as pd
 
-        labels = [
+        given = np.concatenate([
             np.full(n, None) if s.cluster_labels is None else s.cluster_labels[s.clusters]
             for s, n in pairs
-        ]
-        codes, found = pd.factorize(np.concatenate(labels))
-        whole.cluster_labels = np.append(found, np.full(np.count_nonzero(codes < 0), None))
-        whole.clusters = np.where(codes < 0, codes.max() + np.cumsum(codes < 0), codes)
+        ])  # fmt: skip
+        codes = pd.factorize(given)[0]  # A row without a label is a cluster of its own.
+        whole.clusters = pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+        whole.cluster_labels = given[np.unique(whole.clusters, return_index=True)[1]]
     return whole, np.repeat(np.arange(len(sizes)), sizes)

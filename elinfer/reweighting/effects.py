@@ -16,7 +16,6 @@ from elinfer.inference.contrasts import Linear
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import check_options
 from elinfer.inference.stacked import StackedProfile
-from elinfer.inference.transformed import TransformedFit
 from elinfer.models.survey.variables import Columns
 from elinfer.program.divergences import ET, DivergenceLike
 from elinfer.program.penalties import Penalty, as_penalty
@@ -29,10 +28,6 @@ from elinfer.reweighting.outcomes import MeanOutcomes, by_rows, mean_outcomes, o
 from elinfer.reweighting.overlap import LOGISTIC
 from elinfer.reweighting.weighting import survey_divergence
 from elinfer.sampling.stages import Stages
-
-
-class _RatioFit(TransformedFit):
-    _null = 1.0
 
 
 class TreatmentEffect(Fit):
@@ -122,12 +117,8 @@ class TreatmentEffect(Fit):
                     "outcome alone"
                 )
         found = self.means.transform(function, names)
-        assert isinstance(found, TransformedFit)
         title = f"{kind.capitalize()} among {arms.target_group}"
-        return _RatioFit(
-            found._profile, found._description._replace(title=title),
-            _source=self.means, _function=found._function,
-        )  # fmt: skip
+        return replace(found, _description=found._description._replace(title=title), _null=1.0)
 
     def summary(self, alpha: float = 0.05) -> Report:
         """Return the effects with their intervals, and the balance, ready to print."""

@@ -16,7 +16,9 @@ from elinfer.sampling.absorbed import Absorbed
 from elinfer.sampling.stages import Stages
 
 # A residual that is fitted exactly says nothing of its error, however much it is enlarged.
-LEAST_KEPT = 1e-10
+_LEAST_KEPT = 1e-10
+#: Outside a regression a leverage is rough, so no unit gets more than this.
+ROUGH_LEVERAGE = 0.75
 _CELLS_AT_ONCE = 2**22
 _LEAST_SHARE = 0.1
 _MOST_FAR_UNITS = 5
@@ -36,7 +38,7 @@ class _ByRow:
     def factors(self, rows: Matrix, weights: Array) -> Array:
         kept = 1 - 2 * weights * _quadratic(rows, self.inverse) + _quadratic(rows, self.sandwich)
         # The design's variance has already allowed for one mean.
-        return np.sqrt((1 - 1 / max(self.n_units, 2)) / np.maximum(kept, LEAST_KEPT))
+        return np.sqrt((1 - 1 / max(self.n_units, 2)) / np.maximum(kept, _LEAST_KEPT))
 
     def __call__(self, chunk: Chunk) -> Array:
         return self.factors(self.columns(chunk), chunk[self.weights])
@@ -117,9 +119,9 @@ class Leverage:
         return vectors[:, values < 1e-8].T
 
 
-def cluster_leverage(regressors: Array, slopes: Array, clusters: Array) -> Array:
-    """Return each cluster's `Leverage` on linear functions of the coefficients."""
-    return Leverage(regressors, clusters).of(slopes)
+def kept_share(leverage: Array, copies: Array | float = 1.0) -> Array:
+    """Return the share of a unit's variance that fitting leaves. Copies share their leverage."""
+    return np.maximum(1 - leverage / np.maximum(copies, 1), _LEAST_KEPT)
 
 
 class FarUnits(NamedTuple):
@@ -147,7 +149,7 @@ def far_units(regressors: Array, clusters: Array | None, copies: Array | None) -
             leverage /= np.maximum(copies, 1)
         if (highest := float(leverage.max())) <= 0.5:
             return FarUnits(np.array([*far]), np.array([*far.values()]), highest) if far else None
-        if highest > 1 - LEAST_KEPT:
+        if highest > 1 - _LEAST_KEPT:
             break
         far[int(leverage.argmax())] = highest
         units = np.arange(regressors.shape[1]) if clusters is None else clusters

@@ -10,7 +10,7 @@ import numpy as np
 from elinfer.arrays import Array, Matrix, to_dense
 from elinfer.data.dataset import Chunk, Reader, Weighted, constant
 from elinfer.errors import InputError
-from elinfer.sampling.leverage import LEAST_KEPT, is_negligible, unshrinking
+from elinfer.sampling.leverage import is_negligible, kept_share, unshrinking
 from elinfer.sampling.replicates import Replicates
 from elinfer.sampling.stages import Stages
 from elinfer.sampling.variance import ErrorSource, Influence, Linearization, Replication, Sandwich
@@ -189,8 +189,7 @@ class SurveyRows(Sandwich):
         shares, clusters = self._all_shares[self.kept] / self._all_shares.sum(), self.clusters
         if clusters is not None:
             shares, leverage = np.bincount(clusters, shares)[clusters], leverage[clusters]
-        kept = np.maximum(1 - leverage, LEAST_KEPT)
-        return self._on_all_rows(np.sqrt(np.abs(1 - shares[:, None]) / kept), 1.0)
+        return self._on_all_rows(np.sqrt(np.abs(1 - shares[:, None]) / kept_share(leverage)), 1.0)
 
     def _on_all_rows(self, values: Array, otherwise: float = 0.0) -> Array:
         spread = np.full((len(self._all_shares), values.shape[1]), otherwise)

@@ -9,7 +9,7 @@ from elinfer.arrays import Array
 from elinfer.data.sample import as_groups
 from elinfer.errors import InputError
 from elinfer.sampling.design import membership
-from elinfer.sampling.leverage import LEAST_KEPT
+from elinfer.sampling.leverage import kept_share
 from elinfer.sampling.satterthwaite import Spread, powers, satterthwaite
 from elinfer.sampling.variance import ErrorSource, Sandwich
 
@@ -38,7 +38,7 @@ class TwoWay(Sandwich):
         return [_CrossedSums(sums, self._counts)], rounding
 
     def unshrinking(self, leverages: Sequence[Array]) -> list[Array]:
-        return [1 / np.sqrt(np.maximum(1 - each, LEAST_KEPT)) for each in leverages]
+        return [1 / np.sqrt(kept_share(each)) for each in leverages]
 
 
 class _CrossedSums(ErrorSource):

@@ -23,7 +23,7 @@ from elinfer.program.basis import whiten
 from elinfer.program.batch import solve_batch
 from elinfer.program.divergences import CHI2, EL
 from elinfer.program.rows import Rows
-from elinfer.sampling.leverage import LEAST_KEPT
+from elinfer.sampling.leverage import kept_share
 from elinfer.sampling.variance import Sandwich
 
 _BOOTSTRAP = Bootstrap(999)
@@ -101,8 +101,8 @@ def restore(profile: Profile) -> Restored | None:
     clusters = profile.design.clusters
     if (leverage := profile.leverage(clusters)) is None:
         kept = np.full(len(mass), 1 - 1 / profile.n)
-    else:  # The copies of a row share its leverage.
-        kept = np.maximum(1 - leverage.mean(axis=1) / np.maximum(mass, 1), LEAST_KEPT)
+    else:
+        kept = kept_share(leverage.mean(axis=1), mass)
     if (misfit := profile.overidentification("lr")) and (extra := misfit.influence()):
         # Further conditions act as control variates, whose slopes both fit and add noise.
         controls = extra[0] @ whiten(Rows.of(extra[0], mass)).basis

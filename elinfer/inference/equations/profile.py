@@ -22,21 +22,18 @@ from elinfer.inference.laws import Law
 from elinfer.inference.profile import Evaluation, Profile, Units
 from elinfer.program.basis import whiten
 from elinfer.program.blocks import Block
-from elinfer.program.dispatch import solve_program
 from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.resources import spans
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
-from elinfer.sampling.leverage import FarUnits, cluster_leverage, far_units
+from elinfer.sampling.leverage import ROUGH_LEVERAGE, FarUnits, Leverage, far_units
 from elinfer.sampling.order import Distinct, canonical_ranks
 
 # The predicted fall is subtracted, which leaves an error far below the Monte Carlo error.
 _RESAMPLE_TOLERANCE = 0.02
 _CELLS_AT_ONCE = 2**18
-# A model that is not a regression has only a rough leverage, so no unit gets more than this.
-_ROUGH_LEVERAGE = 0.75
 # EL's statistic for each unit where the typical weight has shrunk ten million times.
 _MOST_PER_UNIT, _ALWAYS_SOUGHT = 32.0, 1000.0
 
@@ -250,7 +247,7 @@ class ModelProfile(Profile):
             is_defined = np.isfinite(rows.mean_squares()).all()
         if not is_defined:
             raise InputError("the conditions are not finite at the hypothesis")
-        solution = solve_program(Program(rows, self.options.divergence), self.options.solver)
+        solution = self.options.solve(rows)
         (statistic,) = self.fitted.excess(np.array([solution.statistic]), theta[None])
         return Evaluation(float(statistic), solution.status, self.df, self._restated(solution))
 
@@ -398,15 +395,15 @@ class ModelProfile(Profile):
             return None
         if self.setting.regressors is None:
             mass, own = self.objective.local().mass, self.fitted.self_influence
-            own = np.clip(own, 0, _ROUGH_LEVERAGE) * (1.0 if mass is None else mass)
+            own = np.clip(own, 0, ROUGH_LEVERAGE) * (1.0 if mass is None else mass)
             if clusters is not None and not isinstance(self.design, Pooling):
-                own = np.bincount(clusters, own).clip(0, _ROUGH_LEVERAGE)
+                own = np.bincount(clusters, own).clip(0, ROUGH_LEVERAGE)
             return own[:, None]
         regressors, whitening = self.setting.regressors
         if clusters is None:
             return self.setting.row_leverage
         slopes = self.contrast.jacobian(self.fitted.state.thetas)[0] @ whitening
-        return cluster_leverage(regressors, slopes, clusters)
+        return Leverage(regressors, clusters).of(slopes)
 
     def far_units(self) -> FarUnits | None:
         return self.setting.far_units

@@ -19,6 +19,7 @@ from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
+from elinfer.sampling.leverage import ROUGH_LEVERAGE
 from elinfer.sampling.order import Distinct
 
 # In standard errors, with a gradient and with differences. Steps cost more with many units, and so
@@ -32,8 +33,6 @@ _NEAR_BOUND = 0.02
 _DEPENDENT = 1e-5
 # Past so many units, leverage no longer moves an interval enough to be worth n evaluations.
 _MOST_JACKKNIFED = 300
-# Outside a regression a leverage is rough, so no unit gets more than this.
-_ROUGH_LEVERAGE = 0.75
 # The jackknife's bias is itself noisy, and is believed up to so many standard errors.
 _MOST_BIAS = 1.0
 _FAILURES = (InputError, ConvergenceError, np.linalg.LinAlgError)
@@ -245,7 +244,7 @@ class FunctionalProfile(Profile):
             # In a regression, this ratio is one minus the hat matrix's diagonal.
             shown = jackknife @ self._slopes.T
             kept = np.divide(self._influence, shown, out=np.ones_like(shown), where=shown != 0)
-            kept = np.clip(np.nan_to_num(kept), 1 - _ROUGH_LEVERAGE, 1.0)
+            kept = np.clip(np.nan_to_num(kept), 1 - ROUGH_LEVERAGE, 1.0)
             if self.weighting.functional.counts_bias:
                 # The statistic's mean grows by the squared bias over the variance.
                 bias = self.mass @ np.nan_to_num(shown) / self.n
@@ -259,7 +258,7 @@ class FunctionalProfile(Profile):
             own = weights
         if clusters is not None:
             own = np.bincount(clusters[clusters >= 0], own[clusters >= 0])
-            own = np.minimum(own, _ROUGH_LEVERAGE)
+            own = np.minimum(own, ROUGH_LEVERAGE)
         elif self.weighting.pooling is not None:
             return None
         return own[:, None]

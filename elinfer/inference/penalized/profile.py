@@ -11,7 +11,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.sample import Labels
 from elinfer.errors import InputError
-from elinfer.inference.contrasts import Contrast, Linear, picked
+from elinfer.inference.contrasts import Contrast, picked
 from elinfer.inference.options import Options
 from elinfer.inference.penalized import scales
 from elinfer.inference.penalized.binary import BinaryColumns
@@ -117,8 +117,8 @@ class PenalizedProfile(Profile):
 
     def restrict(self, contrast: Contrast) -> Profile:
         """Return the profile of a part: under the default penalty if it needs one, else plain."""
-        assert isinstance(contrast, Linear)
-        lhs, options = contrast.matrix, self.options._replace(penalty="auto")
+        lhs, options = contrast.lhs, self.options._replace(penalty="auto")
+        assert lhs is not None
         if not self.is_exact:
             if not is_wide(self.plain.n, len(lhs)):
                 return self.plain.restrict(contrast)

@@ -7,11 +7,11 @@ import numpy as np
 
 from elinfer.errors import InputError, listed
 from elinfer.inference.averages import Averages, averaged
+from elinfer.inference.combinations import exponentiated
 from elinfer.inference.contrasts import selector
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.links import IDENTITY, LOG
 from elinfer.models.after_fit.counterfactuals import Counterfactuals
-from elinfer.models.after_fit.ratios import exponentiated
 from elinfer.resources import require_memory
 
 if TYPE_CHECKING:
@@ -135,8 +135,5 @@ def _against(values: list[Any], base: Any) -> Any:
 def _described(
     fit: Fit, title: str, names: Sequence[Any], at: Any, notes: Sequence[str] = ()
 ) -> Description:
-    description = fit._description.about(title, names, fit)
     fixed = {"at": ", ".join(f"{column} = {value}" for column, value in at.items())} if at else {}
-    return description._replace(
-        facts={**description.facts, **fixed}, notes=(*description.notes, *notes)
-    )
+    return fit._description.about(title, names, fit).plus(fixed, notes)

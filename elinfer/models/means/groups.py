@@ -63,8 +63,8 @@ def fit_groups(
         model, description = fit._profile, fit._description
     else:
         design = call.design_of(sample, lambda: x)
-        named = Labels(None if names is None else tuple(names), sample.labels.index)
-        description = describe(title, sample, sum(rows.total for rows in members), design, named)
+        total = sum(rows.total for rows in members)
+        description = describe(title, sample, total, design).named(names)
     survey = None if call.design is None else call.survey
     if (shares := shares_of_groups(sample, groups, is_binary, survey, model)) is not None:
         left_out = np.tile(~is_modelled, count)

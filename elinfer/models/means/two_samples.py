@@ -27,6 +27,7 @@ from elinfer.models.means.groups import fit_groups
 from elinfer.models.means.one_sample import independent_rows, too_few_rows
 from elinfer.models.means.proportions import binary_columns, shares_of_groups
 from elinfer.models.means.support import check_call, supported_fit
+from elinfer.models.samples import calls_by_sample, matched, stacked
 from elinfer.sampling.design import design_of
 
 _SEPARATE = "the samples are separate, and in memory"
@@ -44,7 +45,7 @@ class TwoSample(Fit):
         names = ["x", "y"]
         if len(self.names) > 1:
             names = [f"{side}: {column}" for side in names for column in self.names]
-        both, groups = stacked(*self._samples, may_share=True)
+        both, groups = stacked(self._samples)
         call = Call(self._profile.options)
         return fit_groups("Means of x and y", both, groups, _SAMPLES, np.eye(2), call, names)
 
@@ -88,10 +89,7 @@ def two_sample(
     call.refuse("two_sample", "compare a survey's groups by design.mean(y, by=...)", "design")
     if support is not None:
         check_call(call, scale)
-    first, second = (
-        side_of(call, side).sample(data, name)
-        for side, (data, name) in enumerate([(x, "x"), (y, "y")])
-    )
+    first, second = map(Call.sample, calls_by_sample(call, 2), (x, y), "xy")
     second = matched(first, second)
     if support is not None and (fit := supported_fit([first, second], support, call.options)):
         return fit
@@ -113,73 +111,17 @@ def two_sample(
     return TwoSample(fit._profile, fit._description, _samples=(first, second))
 
 
-def side_of(call: Call, side: int) -> Call:
-    chosen = {}
-    for role in ("freq_weights", "clusters"):
-        if (value := getattr(call, role)) is not None and not isinstance(value, str):
-            if not isinstance(value, tuple | list) or len(value) != 2 or np.isscalar(value[side]):
-                raise InputError(f"{role} must be a pair: one array (or None) for x, one for y")
-            chosen[role] = value[side]
-    return call._replace(**chosen)
-
-
-def matched(first: Sample, second: Sample) -> Sample:
-    """Return the second sample with its columns in the order of the first."""
-    for sample in (first, second):
-        if not source_of(sample).is_local:
-            raise InputError(f"two_sample needs {sample.name} in memory")
-    if first.matrix.shape[1] != second.matrix.shape[1]:
-        raise InputError(
-            f"x has {first.matrix.shape[1]} columns, but y has {second.matrix.shape[1]}"
-        )
-    ours, theirs = first.labels.columns, second.labels.columns
-    if ours is None or theirs is None or ours == theirs or len(ours) == 1:
-        return second
-    if set(ours) != set(theirs) or len(set(ours)) < len(ours):
-        odd = next((label for label in ours if label not in theirs), None)
-        raise InputError(f"x and y must have the same columns, but {odd!r} is only in x")
-    places = {label: place for place, label in enumerate(theirs)}
-    matrix = second.matrix[:, [places[label] for label in ours]]
-    return replace(second, matrix=matrix, labels=second.labels._replace(columns=ours))
-
-
-def stacked(first: Sample, second: Sample, may_share: bool) -> tuple[Sample, Array]:
-    """Return the rows of both samples as one, and the sample that each came from."""
-    sizes = first.matrix.shape[0], second.matrix.shape[0]
-    both = Sample(
-        np.vstack([to_dense(first.matrix), to_dense(second.matrix)]),
-        labels=Labels(first.labels.columns),
-        n_dropped=first.n_dropped + second.n_dropped,
-    )
-    pairs = list(zip((first, second), sizes, strict=True))
-    if first.mass is not None or second.mass is not None:
-        both.mass = np.concatenate(
-            [np.ones(n) if each.mass is None else each.mass for each, n in pairs]
-        )
-    if may_share and first.cluster_labels is not None and second.cluster_labels is not None:
-        import pandas as pd
-
-        own, other = (pd.Index(each.cluster_labels).take(each.clusters) for each in (first, second))
-        both.clusters = own.append(other).factorize()[0]
-    elif first.clusters is not None or second.clusters is not None:
-        own, other = (np.arange(n) if each.clusters is None else each.clusters for each, n in pairs)
-        both.clusters = np.concatenate([own, other + own.max() + 1])
-        if first.cluster_labels is not None and second.cluster_labels is not None:
-            both.cluster_labels = np.append(first.cluster_labels, second.cluster_labels)
-    return both, np.repeat([0, 1], sizes)
-
-
 def _difference(first: Sample, second: Sample, options: Options) -> Fit:
     """Fit the difference of two independent samples' means."""
     return fit_groups(
-        "Mean of x minus mean of y", *stacked(first, second, may_share=False), _SAMPLES,
+        "Mean of x minus mean of y", *stacked([first, second]), _SAMPLES,
         np.array([[1.0, -1.0]]), Call(options), first.labels.columns,
     )  # fmt: skip
 
 
 def _shared_difference(first: Sample, second: Sample, shared: MeanProfile) -> Fit:
     """Fit the difference of two samples' means that have clusters in common."""
-    both, groups = stacked(first, second, may_share=True)
+    both, groups = stacked([first, second])
     shares = shares_of_groups(both, groups, binary_columns(both, shared.options))
     profile = with_shares(shared, shares, np.kron([[1.0, -1.0]], np.eye(shared.size)))
     return Fit(profile, describe_difference(first, second, shared))

@@ -149,8 +149,7 @@ def panel_fit(
     family: Any = None,
 ) -> PanelFit:
     """`columns` holds the matrix's partialled columns as rows, and `fitted` each row's mean."""
-    said, block, partialled = fit._description, matrix.sample.matrix, None
-    said = said._replace(facts={**said.facts, **facts}, notes=(*said.notes, *notes))
+    said, block, partialled = fit._description.plus(facts, notes), matrix.sample.matrix, None
     if matrix.instruments != matrix.regressors:
         within = np.hstack([columns.T, block[:, len(columns) :]])
         partialled = matrix._replace(sample=replace(matrix.sample, matrix=within))

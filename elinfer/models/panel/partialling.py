@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.data.sample import Labels
 from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError, listed
 from elinfer.inference.equations.assembly import Equations
@@ -131,7 +130,7 @@ def fit_partialled(
     )  # fmt: skip
     names = tuple(matrix.encoding.names) if matrix.encoding.has_labels else None
     total = len(solved.residuals) if mass is None else mass.sum()
-    description = describe(title, sample, total, design, Labels(names, sample.labels.index))
+    description = describe(title, sample, total, design).named(names)
     profile = under_design(PartialledProfile(regression), design)
     return PartialledFit(profile, description, _spare=solved.spare, _regression=regression)
 

@@ -13,7 +13,7 @@ from elinfer.errors import InputError
 from elinfer.inference.crossings import find_crossings
 from elinfer.inference.results import Frozen
 from elinfer.models.calls import Call
-from elinfer.models.higher_moments import one_column
+from elinfer.models.samples import one_column
 
 #: Larger samples constrain this many ranks. The band keeps its exact level and widens slightly.
 _MOST_RANKS = 1000

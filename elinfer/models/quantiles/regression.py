@@ -7,7 +7,7 @@ import numpy as np
 
 from elinfer import plots
 from elinfer.arrays import Array, to_dense
-from elinfer.data.sample import Labels, check_level
+from elinfer.data.sample import check_level
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError, listed
 from elinfer.inference.contrasts import Linear, as_hypothesis, positions, selector
@@ -198,7 +198,7 @@ def quantile_regression(
     design, sample, p = planes.design, matrix.sample, len(planes.basis)
     profile = under_design(RankScoreProfile(planes), design)
     names = tuple(matrix.encoding.names) if matrix.encoding.has_labels else None
-    description = describe("", sample, planes.total, design, Labels(names, sample.labels.index))
+    description = describe("", sample, planes.total, design).named(names)
     each = []
     for k, rows in enumerate(np.split(np.eye(profile.size), len(probs))):
         own = profile.restrict(Linear(rows)) if len(probs) > 1 else profile

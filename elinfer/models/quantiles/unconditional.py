@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from elinfer.arrays import Array, to_dense
-from elinfer.data.sample import Labels, Sample, check_level
+from elinfer.data.sample import Sample, check_level
 from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear, picked
@@ -22,8 +22,7 @@ from elinfer.inference.rank_scores.planes import Planes
 from elinfer.inference.rank_scores.profile import RankScoreProfile
 from elinfer.inference.survey_profile import under_design
 from elinfer.models.calls import Call, Keywords
-from elinfer.models.higher_moments import one_column
-from elinfer.models.samples import calls_by_sample, stacked
+from elinfer.models.samples import calls_by_sample, one_column, stacked
 from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design, design_of
 from elinfer.sampling.survey import SurveyRows
@@ -261,10 +260,8 @@ def quantile(x: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
     lowest = np.array([one.estimate for one in each])
     planes = Planes(np.ones((len(values), 1)), values, mass, probs, design, call.options, lowest)
     profile = SeveralQuantiles(each, under_design(RankScoreProfile(planes), design))
-    labels = Labels(_names(probs), sample.labels.index)
-    description = describe("Quantiles", sample, total, design, labels)
-    facts = {**description.facts, "intervals": "as for each quantile alone"}
-    return Fit(profile, description._replace(facts=facts))
+    description = describe("Quantiles", sample, total, design).named(_names(probs))
+    return Fit(profile, description.plus({"intervals": "as for each quantile alone"}))
 
 
 def quantile_difference(x: Any, y: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
@@ -293,17 +290,16 @@ def quantile_difference(x: Any, y: Any, prob: Any = 0.5, **options: Unpack[Keywo
     call, probs, name = Call.of(options), as_probs(prob), "quantile_difference"
     call.refuse(name, "its conditions are not smooth", "penalty", "margins", "augment")
     call.refuse(name, "use quantile_regression on the group", "design", "blocks", "subsample")
-    samples, columns, estimates = [], [], []
+    samples, estimates = [], []
     for own, data, role in zip(calls_by_sample(call, 2), (x, y), "xy", strict=True):
-        samples.append(own.sample(data, role))
-        if (width := source_of(samples[-1]).n_columns) != 1:
+        if (width := source_of(sample := own.sample(data, role)).n_columns) != 1:
             raise InputError(f"{name} takes one column, and {role} has {width}")
-        values, mass = _values(samples[-1])
-        if source_of(samples[-1]).total < 2:
+        if source_of(sample).total < 2:
             raise InputError(f"{name} needs 2 or more rows in {role}")
-        columns.append(values[:, None])
+        values, mass = _values(sample)
+        samples.append(replace(sample, matrix=values[:, None]))
         estimates.append(np.quantile(values, probs, method="inverted_cdf", weights=mass))
-    sample, groups = stacked(samples, columns)
+    sample, groups = stacked(samples)
     design, indicators = design_of(sample), np.eye(2)[groups]
     values, lowest = sample.matrix[:, 0], np.column_stack(estimates)
     planes = Planes(indicators, values, sample.mass, probs, design, call.options, lowest)
@@ -312,7 +308,7 @@ def quantile_difference(x: Any, y: Any, prob: Any = 0.5, **options: Unpack[Keywo
         title, names = f"Difference of the quantiles at {probs[0]:g}", samples[0].labels.columns
     else:
         title, names = "Differences of quantiles", _names(probs)
-    return Fit(profile, describe(title, sample, planes.total, design, Labels(names)))
+    return Fit(profile, describe(title, sample, planes.total, design).named(names))
 
 
 def _values(sample: Sample) -> tuple[Array, Array | None]:

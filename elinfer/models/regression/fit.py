@@ -1,7 +1,6 @@
 """The fit of a regression, with all that can be asked of it beyond its coefficients."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -263,8 +262,7 @@ def fit_regression(
         fit: Fit = fit_many_terms(title, equations, matrix)
     else:
         fit = fit_equations(title, equations, matrix.sample, matrix.call, names)
-    shared = {each.name: getattr(fit, each.name) for each in fields(Fit)}
-    shared["_description"] = fit._description._replace(
-        facts={**fit._description.facts, **(facts or {})}
+    description = fit._description.plus(facts or {})
+    return RegressionFit(
+        fit._profile, description, _parts=fit._parts, _matrix=matrix, family=family, _equations=fit
     )
-    return RegressionFit(**shared, _matrix=matrix, family=family, _equations=fit)

@@ -7,10 +7,10 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
+from elinfer.inference.combinations import exponentiated
 from elinfer.inference.contrasts import as_hypothesis
 from elinfer.inference.fit import Fit
 from elinfer.inference.results import Test
-from elinfer.models.after_fit import ratios
 from elinfer.models.model_matrix import ModelMatrix
 
 
@@ -75,4 +75,4 @@ class FormulaFit(Fit):
         if params is None and len(chosen) > 1:
             chosen = [j for j in chosen if self.names[j] != "Intercept"]
         description = self._description.about(title, [self.names[j] for j in chosen], self)
-        return ratios.exponentiated(self, chosen, description)
+        return exponentiated(self, chosen, description)

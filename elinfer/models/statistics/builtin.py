@@ -14,9 +14,7 @@ from elinfer.data.sources import source_of
 from elinfer.errors import ElinferWarning, InputError, listed
 from elinfer.inference.fit import Fit
 from elinfer.models.calls import Call, Keywords
-from elinfer.models.higher_moments import one_column, two_columns
-from elinfer.models.means.two_samples import matched
-from elinfer.models.samples import calls_by_sample, stacked
+from elinfer.models.samples import calls_by_sample, matched, one_column, stacked, two_columns
 from elinfer.models.statistics.fitting import fit_functional
 from elinfer.models.statistics.ranks import Areas, Gini, Spearman, TrimmedMean
 
@@ -137,7 +135,7 @@ def spearman(x: Any, y: Any, **options: Unpack[Keywords]) -> Fit:
 
 
 class _AreaFit(Fit):
-    _null = 0.5
+    _null: float = 0.5
 
     def _remarks(self) -> tuple[str, ...]:
         return ("The p-values test an area of 0.5.",)
@@ -202,9 +200,7 @@ def _two_classes(x: Any, y: Any, call: Call) -> tuple[Sample, Array]:
             "it says which rows are positive, call auc(scores, positive=marks)",
             ElinferWarning, stacklevel=3,
         )  # fmt: skip
-    sample, classes = stacked([first, second], parts)
-    sample.labels = sample.labels._replace(columns=first.labels.columns)
-    return sample, classes
+    return stacked([first, second])
 
 
 def _marked(x: Any, positive: Any, call: Call) -> tuple[Sample, Array]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
-from elinfer.data.sample import Labels, Sample
+from elinfer.data.sample import Sample
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.functional.base import Functional
 from elinfer.inference.functional.edges import with_edges
@@ -44,5 +44,4 @@ def fit_functional(
     if check is not None:
         check(fitted)
     profile = under_design(with_edges(FunctionalProfile(fitted, call.options)), design)
-    labels = Labels(None if names is None else tuple(names), sample.labels.index)
-    return Fit(profile, describe(title, sample, float(mass.sum()), design, labels))
+    return Fit(profile, describe(title, sample, float(mass.sum()), design).named(names))

@@ -204,8 +204,9 @@ def _read_several(data: tuple[Any, ...], call: Call) -> tuple[Any, Sample, Array
         *map(_read, data, calls, [f"sample {k}" for k in range(len(data))]), strict=True
     )
     width = max(each.matrix.shape[1] for each in samples)
-    padded = [np.pad(s.matrix, ((0, 0), (0, width - s.matrix.shape[1]))) for s in samples]
-    return parts, *stacked(samples, padded)
+    for each in samples:
+        each.matrix = np.pad(each.matrix, ((0, 0), (0, width - each.matrix.shape[1])))
+    return parts, *stacked(samples)
 
 
 def _first_value(rows: Weighting) -> Array:

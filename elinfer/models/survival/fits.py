@@ -68,7 +68,7 @@ class SurvivalFit(Fit):
         if not self._profile.estimate[bottoms].all():
             raise InputError("the control's value is zero, so there is no ratio; use difference")
         about = self._about("ratios", names)
-        return self._derived(_Ratios(np.array(tops), np.array(bottoms)), about)
+        return self._derived(_Ratios(np.array(tops), np.array(bottoms)), about, 1.0)
 
     def _pairs(self, control: Any, sign: str) -> tuple[list[int], list[int], list[str]]:
         groups, width = self._curves.names or [], len(self._suffixes)
@@ -84,10 +84,9 @@ class SurvivalFit(Fit):
     def _about(self, kind: str, names: Any) -> Description:
         return self._description.about(f"{self._description.title}: {kind}", names)
 
-    def _derived(self, contrast: Contrast, description: Description) -> Fit:
+    def _derived(self, contrast: Contrast, about: Description, null: float = 0.0) -> Fit:
         profile = self._profile.restrict(contrast)
-        kind = _ComparedByRatio if isinstance(contrast, _Ratios) else Compared
-        return kind(profile, description, _source=self, _function=contrast)
+        return Compared(profile, about, _null=null, _source=self, _function=contrast)
 
 
 class Compared(TransformedFit):
@@ -109,9 +108,9 @@ class SurvivalQuantileFit(SurvivalFit):
 
     _profile: QuantilesProfile = field(kw_only=False)
 
-    def _derived(self, contrast: Contrast, description: Description) -> Fit:
-        kind = _QuantileRatio if isinstance(contrast, _Ratios) else SurvivalQuantileFit
-        return kind(self._profile.restrict(contrast), description, _curves=self._curves)
+    def _derived(self, contrast: Contrast, about: Description, null: float = 0.0) -> Fit:
+        profile = self._profile.restrict(contrast)
+        return SurvivalQuantileFit(profile, about, _null=null, _curves=self._curves)
 
     def _pairs(self, control: Any, sign: str) -> tuple[list[int], list[int], list[str]]:
         if self._profile.outputs[0].contrast is not None:
@@ -128,14 +127,6 @@ class SurvivalQuantileFit(SurvivalFit):
             )
         about = self._about("a function of the parameters", names)
         return SurvivalQuantileFit(profile, about, _curves=self._curves)
-
-
-class _ComparedByRatio(Compared):
-    _null = 1.0
-
-
-class _QuantileRatio(SurvivalQuantileFit):
-    _null = 1.0
 
 
 class _CensoredFit(FormulaFit):
