@@ -5,9 +5,9 @@ from typing import Any
 
 import elinfer
 from elinfer.cli import weighting
+from elinfer.cli.messages import with_own_options
 from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments
 from elinfer.cli.output import check_output, new_axes, print_json, save_figure
-from elinfer.cli.wording import with_own_options
 from elinfer.errors import InputError
 
 _DESIGN = ("design_weights", "clusters", "strata")

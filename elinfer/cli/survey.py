@@ -11,9 +11,9 @@ import elinfer
 from elinfer.cli import weighting
 from elinfer.cli.design import COLUMNS, add_design_arguments, find_replicate_weights, plan_of
 from elinfer.cli.estimation import level, number
+from elinfer.cli.messages import with_own_options
 from elinfer.cli.options import TABLE_HELP, TableOptions, add_table_arguments, count
 from elinfer.cli.output import check_output, print_json
-from elinfer.cli.wording import with_own_options
 from elinfer.errors import InputError, listed
 
 _ESTIMATES = ("mean", "share", "total", "ratio", "quantile", "crosstab")

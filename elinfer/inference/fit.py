@@ -14,13 +14,14 @@ from elinfer.arrays import Array
 from elinfer.data.sample import NO_LABELS, Labels, Sample, check_level
 from elinfer.display import Report, Table, plain_data
 from elinfer.errors import ElinferWarning, InputError, listed
-from elinfer.inference import coefficients, contrasts
+from elinfer.inference import contrasts
+from elinfer.inference.reports import plots as coefficients
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.automatic import choose, requested
+from elinfer.inference.comparisons import Comparisons, Family
 from elinfer.inference.contrasts import Linear, as_hypothesis, selector
 from elinfer.inference.influence import Influence
 from elinfer.inference.laws import Fisher, Law
-from elinfer.inference.multiple import Comparisons, Family
 from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.regions import Region
 from elinfer.inference.results import Frozen, Test
@@ -557,7 +558,7 @@ class Fit(Frozen):
         >>> ratio.test(2).pvalue > 0.05
         True
         """
-        from elinfer.inference.transformed import transformed
+        from elinfer.inference.derived.transformed import transformed
 
         return transformed(self, function, names)
 

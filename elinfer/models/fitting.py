@@ -12,7 +12,7 @@ from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import Extended
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.options import Options
-from elinfer.inference.survey_profile import under_design
+from elinfer.inference.survey.profile import under_design
 from elinfer.models.calls import Call, known_columns
 from elinfer.progress import working
 

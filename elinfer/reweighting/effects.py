@@ -15,7 +15,7 @@ from elinfer.errors import InputError, listed
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import check_options
-from elinfer.inference.stacked import StackedProfile
+from elinfer.inference.survey.stacked import StackedProfile
 from elinfer.models.survey.variables import Columns
 from elinfer.program.divergences import ET, DivergenceLike
 from elinfer.program.penalties import Penalty, as_penalty

@@ -10,7 +10,7 @@ from elinfer.data.columns import is_category
 from elinfer.data.dataset import Chunk, Complete, Dataset, Field
 from elinfer.errors import ConvergenceError, InputError, listed
 from elinfer.inference.profile import Profile
-from elinfer.inference.stacked import stacked
+from elinfer.inference.survey.stacked import stacked
 from elinfer.models.survey.ratios import ratios
 from elinfer.models.survey.variables import Columns, Variables
 from elinfer.reweighting.balancing import Balancing

@@ -7,8 +7,8 @@ from scipy import stats
 from scipy.optimize import minimize_scalar
 
 import elinfer
+from elinfer.inference.comparisons import Family
 from elinfer.inference.crossings import find_crossings
-from elinfer.inference.multiple import Family
 from elinfer.inference.options import Options
 
 FRAME = pd.DataFrame(

@@ -16,7 +16,7 @@ from elinfer.inference.equations.profile import ModelProfile
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.profile import Profile
-from elinfer.inference.survey_profile import SurveyProfile, under_design
+from elinfer.inference.survey.profile import SurveyProfile, under_design
 from elinfer.sampling.design import Design, Pooling
 from elinfer.sampling.leverage import kept_share
 

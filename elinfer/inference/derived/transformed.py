@@ -10,8 +10,8 @@ from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference import contrasts
 from elinfer.inference.calibrated import Calibrated
-from elinfer.inference.combinations import CombinationsProfile
 from elinfer.inference.contrasts import Contrast, Smooth, selector
+from elinfer.inference.derived.combinations import CombinationsProfile
 from elinfer.inference.fit import Fit
 from elinfer.inference.laws import Law
 from elinfer.inference.profile import Evaluation, Profile, involves

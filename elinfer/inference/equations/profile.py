@@ -15,9 +15,9 @@ from elinfer.inference.equations.chord import Chord
 from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.estimation import Estimate, enter, without
 from elinfer.inference.equations.objective import MemoryObjective, State
-from elinfer.inference.equations.pairs import Pairs
 from elinfer.inference.equations.rays import Rays
 from elinfer.inference.equations.search import Search
+from elinfer.inference.equations.two_groups import Pairs
 from elinfer.inference.laws import Law
 from elinfer.inference.profile import Evaluation, Profile, Units
 from elinfer.program.basis import whiten

@@ -13,8 +13,8 @@ from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.automatic import BY_NAME, candidates, named
 from elinfer.inference.calibrations.resampling import Bootstrap
 from elinfer.inference.calibrations.symmetry import Bound
+from elinfer.inference.comparisons import Family
 from elinfer.inference.fit import Fit
-from elinfer.inference.multiple import Family
 from elinfer.inference.profile import Profile
 from elinfer.inference.results import Test
 from elinfer.inference.support.bound import SupportBound

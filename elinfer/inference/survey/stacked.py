@@ -11,7 +11,7 @@ from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.laws import Law
 from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.profile import Joined, Profile
-from elinfer.inference.survey_profile import SurveyProfile
+from elinfer.inference.survey.profile import SurveyProfile
 from elinfer.sampling.stages import Stages
 from elinfer.sampling.variance import Influence, Linearization
 

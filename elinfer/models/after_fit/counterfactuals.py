@@ -10,7 +10,7 @@ from elinfer.arrays import Array
 from elinfer.data.columns import is_category
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError, listed
-from elinfer.inference.averages import Averages
+from elinfer.inference.derived.averages import Averages
 from elinfer.inference.links import LOG
 from elinfer.models.model_matrix import OFFSET, RESPONSE
 

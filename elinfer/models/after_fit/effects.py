@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elinfer.errors import InputError, listed
-from elinfer.inference.averages import Averages, averaged
-from elinfer.inference.combinations import exponentiated
 from elinfer.inference.contrasts import selector
+from elinfer.inference.derived.averages import Averages, averaged
+from elinfer.inference.derived.combinations import exponentiated
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.links import IDENTITY, LOG
 from elinfer.models.after_fit.counterfactuals import Counterfactuals

@@ -10,7 +10,7 @@ from elinfer.data.sources import Mapped, source_of
 from elinfer.errors import InputError, listed
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.profile import Profile
-from elinfer.inference.survey_profile import SurveyProfile, under_design
+from elinfer.inference.survey.profile import SurveyProfile, under_design
 from elinfer.models.model_matrix import ModelMatrix
 from elinfer.program.basis import whiten
 

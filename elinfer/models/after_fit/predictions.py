@@ -11,7 +11,7 @@ from elinfer.data.columns import as_frame, check_aligned, column_of, is_category
 from elinfer.data.sample import as_vector, check_level
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError, listed
-from elinfer.inference.combinations import Combinations, CombinationsFit, combined
+from elinfer.inference.derived.combinations import Combinations, CombinationsFit, combined
 from elinfer.inference.links import IDENTITY
 from elinfer.models.model_matrix import OFFSET, RESPONSE
 

@@ -10,11 +10,11 @@ from elinfer.data.columns import as_column, check_aligned
 from elinfer.data.sample import Labels, Sample, as_groups, as_matrix, missing_message
 from elinfer.data.sources import InMemory
 from elinfer.errors import InputError
+from elinfer.inference.comparisons import Comparisons
 from elinfer.inference.contrasts import Linear, selector
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.ratios import Ratios
 from elinfer.inference.fit import Fit, describe
-from elinfer.inference.multiple import Comparisons
 from elinfer.inference.proportions.profile import ProportionProfile
 from elinfer.inference.results import Test
 from elinfer.models.calls import Call, Keywords

@@ -14,7 +14,7 @@ from elinfer.inference.fit import Fit, describe
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import check_options
 from elinfer.inference.proportions.profile import with_shares
-from elinfer.inference.survey_profile import under_design
+from elinfer.inference.survey.profile import under_design
 from elinfer.models.calls import Call, complete_rows, margin_columns
 from elinfer.models.means.proportions import shares_of_mean
 from elinfer.models.means.support import check_call, supported_fit

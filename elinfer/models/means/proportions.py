@@ -19,7 +19,7 @@ from elinfer.inference.proportions.shares import (
     domain_trials,
     effective_trials,
 )
-from elinfer.inference.survey_profile import SurveyProfile
+from elinfer.inference.survey.profile import SurveyProfile
 from elinfer.sampling.design import Pooling, membership
 from elinfer.sampling.survey import Survey, SurveyRows
 

@@ -13,7 +13,7 @@ from elinfer.inference.fit import Fit, describe
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.partialled import PartialledProfile, Regression
 from elinfer.inference.results import Test
-from elinfer.inference.survey_profile import under_design
+from elinfer.inference.survey.profile import under_design
 from elinfer.models.model_matrix import ModelMatrix
 from elinfer.models.regression.index_model import IndexModel
 from elinfer.resources import require_memory

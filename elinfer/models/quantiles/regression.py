@@ -15,7 +15,7 @@ from elinfer.inference.fit import Fit, describe
 from elinfer.inference.rank_scores.planes import Planes
 from elinfer.inference.rank_scores.profile import RankScoreProfile
 from elinfer.inference.results import Test
-from elinfer.inference.survey_profile import under_design
+from elinfer.inference.survey.profile import under_design
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.models.quantiles.unconditional import as_probs

@@ -20,7 +20,7 @@ from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, ExactProfile, Joined, Profile, Units, involves
 from elinfer.inference.rank_scores.planes import Planes
 from elinfer.inference.rank_scores.profile import RankScoreProfile
-from elinfer.inference.survey_profile import under_design
+from elinfer.inference.survey.profile import under_design
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.samples import calls_by_sample, one_column, stacked
 from elinfer.program.status import Status

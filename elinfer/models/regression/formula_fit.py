@@ -7,8 +7,8 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
-from elinfer.inference.combinations import exponentiated
 from elinfer.inference.contrasts import as_hypothesis
+from elinfer.inference.derived.combinations import exponentiated
 from elinfer.inference.fit import Fit
 from elinfer.inference.results import Test
 from elinfer.models.model_matrix import ModelMatrix

@@ -12,7 +12,7 @@ from elinfer.inference.functional.base import Functional
 from elinfer.inference.functional.edges import with_edges
 from elinfer.inference.functional.profile import Fitted, FunctionalProfile
 from elinfer.inference.functional.weighting import Weighting
-from elinfer.inference.survey_profile import under_design
+from elinfer.inference.survey.profile import under_design
 from elinfer.models.calls import Call
 from elinfer.sampling.design import INDEPENDENT, Design
 

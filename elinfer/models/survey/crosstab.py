@@ -19,7 +19,7 @@ from elinfer.inference.fit import Description, Fit
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation
 from elinfer.inference.results import Frozen, Test
-from elinfer.inference.survey_profile import SurveyProfile
+from elinfer.inference.survey.profile import SurveyProfile
 from elinfer.models.margins import KnownMargin
 from elinfer.models.survey.fit import SurveyFit
 from elinfer.models.survey.ratios import ratios, sizes_of

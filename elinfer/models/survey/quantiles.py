@@ -15,7 +15,7 @@ from elinfer.inference.contrasts import Contrast, Linear, picked, selector
 from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Joined, Profile, involves
-from elinfer.inference.survey_profile import SurveyProfile
+from elinfer.inference.survey.profile import SurveyProfile
 from elinfer.models.quantiles.unconditional import as_probs, quantile, weighted_quantile
 from elinfer.models.survey.ratios import Sizes
 from elinfer.models.survey.variables import MAX_ESTIMATES, Variables

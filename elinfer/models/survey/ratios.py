@@ -13,8 +13,8 @@ from elinfer.errors import InputError, listed
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Profile
 from elinfer.inference.proportions.profile import with_shares
-from elinfer.inference.ratio_profile import RatioProfile
-from elinfer.inference.survey_profile import SurveyProfile
+from elinfer.inference.survey.profile import SurveyProfile
+from elinfer.inference.survey.ratios import RatioProfile
 from elinfer.models.means.proportions import shares_of_ratios, shares_of_totals
 from elinfer.models.survey.variables import Variables
 from elinfer.program.divergences import EL

@@ -10,9 +10,9 @@ from elinfer.arrays import Array
 from elinfer.errors import InputError, listed
 from elinfer.inference import contrasts
 from elinfer.inference.contrasts import Contrast, Linear, selector
+from elinfer.inference.derived.transformed import TransformedFit
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.functional.base import Functional
-from elinfer.inference.transformed import TransformedFit
 from elinfer.models.model_matrix import ModelMatrix
 from elinfer.models.regression.formula_fit import FormulaFit
 from elinfer.models.statistics.fitting import fit_functional

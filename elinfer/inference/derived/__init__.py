@@ -1,0 +1,1 @@
+"""Fits of functions of the parameters of another fit."""
