@@ -1,16 +1,26 @@
 """Several comparisons at once, with the family-wise error controlled."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
 from elinfer.arrays import Array
+from elinfer.data.sample import check_level
 from elinfer.display import Report, Table
+from elinfer.errors import InputError
+from elinfer.inference import contrasts
 from elinfer.inference.calibrations.resampling import resample
+from elinfer.inference.contrasts import selector
 from elinfer.inference.options import Options
+from elinfer.inference.profile import AT_ONCE
 from elinfer.inference.results import Frozen
+from elinfer.resources import spans
+
+if TYPE_CHECKING:
+    from elinfer.inference.fit import Fit
 
 _DRAWS = 200_000
 _MAX_SIMULATED = 1000
@@ -111,3 +121,58 @@ class Comparisons(Frozen):
     def report(self) -> Report:
         facts = {"family-wise level": self.alpha, "calibration": self.calibration}
         return Report("Simultaneous comparisons", facts, [Table(self.names, self._columns(), 4)])
+
+
+def compare(fit: "Fit", lhs: Any, rhs: Any, alpha: float, names: Any) -> Comparisons:
+    if contrasts.is_text(lhs):
+        if rhs is not None:
+            raise InputError("equations hold their own right sides; leave rhs out")
+        names = names or (None if isinstance(lhs, str) else lhs)
+        lhs, rhs = contrasts.parse(lhs, fit.names)
+    alpha, rows = check_level(alpha), contrasts.as_lhs(lhs, fit.names)
+    values = contrasts.right_side(rhs, "rhs", len(rows))
+    if names is not None and len(names) != len(rows):
+        raise InputError(f"names must have length {len(rows)}, but has length {len(names)}")
+    family = fit._family(len(rows), lambda root: root @ rows.T)
+    statistics, pvalues, calibration = _each_test(fit, rows, values)
+    lower, upper = fit._checked_intervals(rows, family.level(alpha)).T
+    return Comparisons(
+        names=list(names or (f"row {k}" for k in range(len(rows)))),
+        estimate=fit._profile.estimates(rows), lower=lower, upper=upper,
+        statistic=statistics, pvalue=family.adjust(pvalues), alpha=alpha,
+        calibration=calibration,
+    )  # fmt: skip
+
+
+def _each_test(fit: "Fit", rows: Array, values: Array) -> tuple[Array, Array, str]:
+    """Return each equation's statistic and p-value, and the first one's calibration."""
+    statistics, pvalues = np.full((2, len(rows)), np.nan)
+    if fit._profile.searches_jointly and fit._whole.deciding is fit._profile:
+        shown = np.flatnonzero(~fit._is_blind(rows))
+        for own in (shown[span] for span in spans(len(shown), AT_ONCE)):
+            ceilings = np.full(len(own), np.inf)
+            statistics[own] = fit._statistics(rows[own], values[own], ceilings)
+    for k in range(len(rows)):
+        # Only a test names its calibration, so the first is always run.
+        if k and not np.isnan(statistics[k]) and (law := fit._part(rows[[k]]).law):
+            pvalues[k] = law.pvalue(statistics[k])
+            continue
+        test = fit._checked_test(rows[[k]], values[[k]])
+        statistics[k], pvalues[k] = test.statistic, test.pvalue
+        if k == 0:
+            calibration = test.calibration
+    return statistics, pvalues, calibration
+
+
+def pairwise(fit: "Fit", alpha: float, params: Any, control: Any) -> Comparisons:
+    chosen = fit._chosen(params)
+    if control is not None:
+        base = contrasts.positions([control], fit.names)
+        chosen = base + [j for j in chosen if j not in base]
+    if not 2 <= len(chosen) <= 100:
+        raise InputError(f"pairwise compares 2 to 100 parameters, got {len(chosen)}")
+    pairs = [pair for pair in combinations(chosen, 2) if control is None or chosen[0] in pair]
+    first, second = zip(*pairs, strict=True)
+    names = [f"{fit.names[b]} - {fit.names[a]}" for a, b in zip(first, second, strict=True)]
+    size = fit._profile.size
+    return fit.compare(selector(second, size) - selector(first, size), None, alpha, names)

@@ -4,38 +4,30 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property
-from itertools import combinations
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from elinfer import plots
 from elinfer.arrays import Array
 from elinfer.data.sample import NO_LABELS, Labels, Sample, check_level
 from elinfer.display import Report, Table, plain_data
 from elinfer.errors import ElinferWarning, InputError, listed
-from elinfer.inference import contrasts
-from elinfer.inference.reports import plots as coefficients
+from elinfer.inference import comparisons, contrasts
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.automatic import choose, requested
 from elinfer.inference.comparisons import Comparisons, Family
 from elinfer.inference.contrasts import Linear, as_hypothesis, selector
 from elinfer.inference.influence import Influence
-from elinfer.inference.laws import Fisher, Law
-from elinfer.inference.profile import Evaluation, Profile
+from elinfer.inference.laws import Law
+from elinfer.inference.profile import AT_ONCE, Evaluation, Profile
 from elinfer.inference.regions import Region
+from elinfer.inference.reports import plots, tables
 from elinfer.inference.results import Frozen, Test
 from elinfer.program.status import Status
 from elinfer.progress import working
 from elinfer.resources import require_memory, spans
 from elinfer.sampling.design import Clusters, Design, Pooling
 
-_SUMMARY_ROWS = 40
-_SMALLEST_SHOWN = 1e-4
-# With more degrees of freedom than this, an interval is at most 1% wider for them.
-_FEW_DF = 120
-# Parameters whose searches run as one batch.
-_AT_ONCE = 128
 _ALTERNATIVES = {"two-sided": 0, "greater": 1, "less": -1}
 
 
@@ -143,7 +135,7 @@ class Fit(Frozen):
         found = np.full(len(chosen), np.nan)
         # A share without events reports no error, but it has a p-value.
         scales = np.where(self._is_blind(), np.nan, self._profile.errors)
-        for span in spans(len(chosen), _AT_ONCE):
+        for span in spans(len(chosen), AT_ONCE):
             rows, errors = selector(chosen[span], self._profile.size), scales[chosen[span]]
             goals = np.full(len(rows), self._null)
             found[span] = self._pvalues_at(rows, goals, errors, floor)
@@ -402,7 +394,7 @@ class Fit(Frozen):
         self._profile.confirm()
         size, known = self._profile.size, self._ends
         wanted = [j for j in chosen if (j, alpha) not in known]
-        for span in spans(len(wanted), _AT_ONCE):
+        for span in spans(len(wanted), AT_ONCE):
             ends = self._checked_intervals(selector(wanted[span], size), alpha)
             known.update(((j, alpha), pair) for j, pair in zip(wanted[span], ends, strict=True))
         return np.array([known[j, alpha] for j in chosen]).reshape(-1, 2)
@@ -415,7 +407,7 @@ class Fit(Frozen):
     def _checked_intervals(self, rows: Array, alpha: float) -> Array:
         ends = np.full((len(rows), 2), np.nan)
         shown = np.flatnonzero(~self._is_blind(rows))
-        for span in spans(len(shown), _AT_ONCE):
+        for span in spans(len(shown), AT_ONCE):
             ends[shown[span]] = self._intervals(rows[shown[span]], alpha)
         return ends
 
@@ -484,57 +476,11 @@ class Fit(Frozen):
         -------
         Comparisons
         """
-        if contrasts.is_text(lhs):
-            if rhs is not None:
-                raise InputError("equations hold their own right sides; leave rhs out")
-            names = names or (None if isinstance(lhs, str) else lhs)
-            lhs, rhs = contrasts.parse(lhs, self.names)
-        alpha, rows = check_level(alpha), contrasts.as_lhs(lhs, self.names)
-        values = contrasts.right_side(rhs, "rhs", len(rows))
-        if names is not None and len(names) != len(rows):
-            raise InputError(f"names must have length {len(rows)}, but has length {len(names)}")
-        family = self._family(len(rows), lambda root: root @ rows.T)
-        statistics, pvalues, calibration = self._each_test(rows, values)
-        lower, upper = self._checked_intervals(rows, family.level(alpha)).T
-        return Comparisons(
-            names=list(names or (f"row {k}" for k in range(len(rows)))),
-            estimate=self._profile.estimates(rows), lower=lower, upper=upper,
-            statistic=statistics, pvalue=family.adjust(pvalues), alpha=alpha,
-            calibration=calibration,
-        )  # fmt: skip
-
-    def _each_test(self, rows: Array, values: Array) -> tuple[Array, Array, str]:
-        """Return each equation's statistic and p-value, and the first one's calibration."""
-        statistics, pvalues = np.full((2, len(rows)), np.nan)
-        if self._profile.searches_jointly and self._whole.deciding is self._profile:
-            shown = np.flatnonzero(~self._is_blind(rows))
-            for own in (shown[span] for span in spans(len(shown), _AT_ONCE)):
-                ceilings = np.full(len(own), np.inf)
-                statistics[own] = self._statistics(rows[own], values[own], ceilings)
-        for k in range(len(rows)):
-            # Only a test names its calibration, so the first is always run.
-            if k and not np.isnan(statistics[k]) and (law := self._part(rows[[k]]).law):
-                pvalues[k] = law.pvalue(statistics[k])
-                continue
-            test = self._checked_test(rows[[k]], values[[k]])
-            statistics[k], pvalues[k] = test.statistic, test.pvalue
-            if k == 0:
-                calibration = test.calibration
-        return statistics, pvalues, calibration
+        return comparisons.compare(self, lhs, rhs, alpha, names)
 
     def pairwise(self, alpha: float = 0.05, params: Any = None, control: Any = None) -> Comparisons:
         """Compare all pairs of parameters, or each with a control, at a family-wise alpha."""
-        chosen = self._chosen(params)
-        if control is not None:
-            base = contrasts.positions([control], self.names)
-            chosen = base + [j for j in chosen if j not in base]
-        if not 2 <= len(chosen) <= 100:
-            raise InputError(f"pairwise compares 2 to 100 parameters, got {len(chosen)}")
-        pairs = [pair for pair in combinations(chosen, 2) if control is None or chosen[0] in pair]
-        first, second = zip(*pairs, strict=True)
-        names = [f"{self.names[b]} - {self.names[a]}" for a, b in zip(first, second, strict=True)]
-        size = self._profile.size
-        return self.compare(selector(second, size) - selector(first, size), None, alpha, names)
+        return comparisons.pairwise(self, alpha, params, control)
 
     def transform(self, function: Callable[[Any], Any], names: Any = None) -> "Fit":
         """Return a fit for a smooth function of the parameters, such as a ratio.
@@ -580,7 +526,7 @@ class Fit(Frozen):
 
     def tidy(self, alpha: float = 0.05, params: Any = None) -> Any:
         """Return a data frame of `estimate`, `std_err`, `pvalue`, `lower` and `upper`."""
-        return coefficients.tidy(self, alpha, params)
+        return tables.tidy(self, alpha, params)
 
     def plot_coefficients(
         self, params: Any = None, alpha: float = 0.05, simultaneous: bool = False, ax: Any = None
@@ -590,7 +536,7 @@ class Fit(Frozen):
         An intercept is left out unless `params` names it. If `params` is a regression's factor
         whose levels are numbers, they form the horizontal axis, as in an event study.
         """
-        return coefficients.plot_coefficients(self, params, alpha, simultaneous, ax)
+        return plots.plot_coefficients(self, params, alpha, simultaneous, ax)
 
     def _term(self, name: Any) -> list[Any]:
         """Return the parameters that a name stands for, if it is not that of one of them."""
@@ -614,26 +560,7 @@ class Fit(Frozen):
     @working("profile")
     def plot_profile(self, param: Any = 0, alpha: float = 0.05, ax: Any = None) -> Any:
         """Plot one parameter's statistic with its interval, and return the Matplotlib axes."""
-        alpha, chosen = check_level(alpha), self._chosen([param])
-        row = selector(chosen, self._profile.size)
-        part, ends = self._part(row), self._checked_intervals(row, alpha)[0]
-        line = part.deciding
-        centre, error = line.estimate[0], line.errors[0]
-        if np.isnan(ends).any() or not (error > 0 and np.isfinite(centre)):
-            raise InputError(f"{self.names[chosen[0]]!r} has no error, and so no profile")
-        widths = np.where(np.isfinite(ends), 1.4 * np.abs(ends - centre), 8 * error)
-        values = centre + np.concatenate(
-            [np.linspace(-widths[0], 0, 40), np.linspace(0, widths[1], 40)[1:]]
-        )
-        statistics = np.array([part.score(value[None]) for value in values])
-        label = f"{100 * (1 - alpha):g}% interval ({part.calibration.name})"
-        name = self.names[chosen[0]]
-        ax = plots.profile(values, statistics, part.threshold(alpha), ends, name, label, ax)
-        if part.law is None:
-            ax.set_ylabel(f"squared normal score of the {part.calibration.name} p-value")
-        elif line is not part.profile:
-            ax.set_ylabel(f"statistic of the {part.calibration.name} test")
-        return ax
+        return plots.plot_profile(self, param, alpha, ax)
 
     def _notes(self) -> tuple[str, ...]:
         dropped = self.n_dropped
@@ -663,36 +590,7 @@ class Fit(Frozen):
     @working("summary")
     def summary(self, alpha: float = 0.05) -> Report:
         """Return the estimates, errors, p-values against zero and intervals, ready to print."""
-        shown = list(range(min(self._profile.size, _SUMMARY_ROWS)))
-        ends = self._own_intervals(shown, check_level(alpha))
-        level = f"{100 * (1 - alpha):g}%"
-        columns: dict[str, Any] = {"estimate": self._profile.estimate, "std err": self._errors}
-        rows = selector(shown, self._profile.size)
-        laws = [None if np.isnan(self._errors[j]) else self._law(rows[j]) for j in shown]
-        df = np.array([law.residual_df if isinstance(law, Fisher) else np.nan for law in laws])
-        if np.any(df < _FEW_DF):
-            columns["df"] = ["" if np.isnan(each) else f"{each:.{int(each < 100)}f}" for each in df]
-        columns["p-value"] = list(map(_shown_pvalue, self._pvalues(shown, _SMALLEST_SHOWN), laws))
-        columns |= {f"lower {level}": ends[:, 0], f"upper {level}": ends[:, 1]}
-        facts = self._facts() | {"calibration": self.calibration}
-        whole = self._whole
-        notes = [*self._notes(), *self._remarks(), *whole.calibration.notes_on(whole.profile)]
-        if self._profile.overidentification("lr"):
-            test = self.overid_test()
-            facts["over-identification"] = (
-                f"statistic {test.statistic:.4g} on {test.df:.4g} df, p-value {test.pvalue:.4g}"
-            )
-        known = np.flatnonzero(~np.isnan(ends[:, 0]))
-        for j, gaps in zip(known, self._gaps(rows[known], alpha), strict=True):
-            if len(gaps):
-                inside = " and ".join(f"from {low:.4g} to {high:.4g}" for low, high in gaps)
-                notes.append(
-                    f"The accepted values of {self.names[j]!r} form {len(gaps) + 1} pieces: those "
-                    f"{inside} are rejected. See conf_set."
-                )
-        if np.isinf(ends).any():
-            notes.append("An infinite end means that the interval is unbounded on that side.")
-        return Report(self._description.title, facts, [Table(self.names, columns)], notes)
+        return tables.summary(self, alpha)
 
     def report(self) -> Report:
         columns = {"estimate": self._profile.estimate, "std err": self._errors}
@@ -709,9 +607,3 @@ def _side(alternative: str) -> int:
     if not isinstance(alternative, str) or alternative not in _ALTERNATIVES:
         raise InputError(f"alternative must be one of {listed(_ALTERNATIVES)}, got {alternative!r}")
     return _ALTERNATIVES[alternative]
-
-
-def _shown_pvalue(pvalue: float, law: Law | None) -> str:
-    if law is not None and pvalue <= law.resolution > 0:
-        return f"≤{law.resolution:.2g}"
-    return f"<{_SMALLEST_SHOWN}" if pvalue < _SMALLEST_SHOWN else f"{pvalue:.4f}"

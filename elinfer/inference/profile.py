@@ -19,6 +19,9 @@ from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design
 from elinfer.sampling.leverage import FarUnits
 
+#: The most linear functions that a profile is asked to search at once.
+AT_ONCE = 128
+
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:

@@ -18,7 +18,8 @@ from elinfer.inference.equations.objective import (
     Objective,
     implied,
 )
-from elinfer.inference.equations.profile import ModelProfile, Setting
+from elinfer.inference.equations.profile import ModelProfile
+from elinfer.inference.equations.setting import Setting
 from elinfer.inference.options import Options
 from elinfer.program.basis import whiten
 from elinfer.sampling.design import Design

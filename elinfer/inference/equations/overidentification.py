@@ -66,11 +66,11 @@ class Overidentification(Profile):
         return conditions @ self._combinations[0] - self.estimate, mass
 
     def units(self) -> Units | None:
-        return self.model.units() and self.model.units_for(self._resampled)
+        return self.model.units() and self.model.resamples.units_for(self._resampled)
 
     def _resampled(self, masses: Array) -> Array:
         free = no_hypotheses(len(masses), self.state.thetas.shape[1])
-        return self._measure(self.model.minimize(free, masses), masses)
+        return self._measure(self.model.resamples.minimize(free, masses), masses)
 
     def _measure(self, state: State, masses: Array | None) -> Array:
         if self.kind == "lr":

@@ -1,108 +1,30 @@
 """The profile of any function of a model's parameters."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.data.sources import Source
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.crossings import UNCERTIFIED
-from elinfer.inference.equations.chord import Chord
 from elinfer.inference.equations.continuation import Hypotheses
-from elinfer.inference.equations.estimation import Estimate, enter, without
 from elinfer.inference.equations.objective import MemoryObjective, State
 from elinfer.inference.equations.rays import Rays
+from elinfer.inference.equations.resamples import Resamples
 from elinfer.inference.equations.search import Search
-from elinfer.inference.equations.two_groups import Pairs
+from elinfer.inference.equations.setting import Setting
 from elinfer.inference.laws import Law
 from elinfer.inference.profile import Evaluation, Profile, Units
-from elinfer.program.basis import whiten
 from elinfer.program.blocks import Block
 from elinfer.program.problem import Program
-from elinfer.program.rows import Rows
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
-from elinfer.resources import spans
-from elinfer.sampling.design import INDEPENDENT, Design, Pooling
-from elinfer.sampling.leverage import ROUGH_LEVERAGE, FarUnits, Leverage, far_units
-from elinfer.sampling.order import Distinct, canonical_ranks
+from elinfer.sampling.design import Pooling
+from elinfer.sampling.leverage import ROUGH_LEVERAGE, FarUnits, Leverage
 
-# The predicted fall is subtracted, which leaves an error far below the Monte Carlo error.
-_RESAMPLE_TOLERANCE = 0.02
-_CELLS_AT_ONCE = 2**18
 # EL's statistic for each unit where the typical weight has shrunk ten million times.
 _MOST_PER_UNIT, _ALWAYS_SOUGHT = 32.0, 1000.0
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What the profiles of one fitted model share."""
-
-    fitted: Estimate
-    #: Takes a multiplier from the engine's conditions to the user's, if they differ.
-    condition_basis: Array | None = None
-    strata: Array | None = None
-    design: Design = INDEPENDENT
-    #: Rows along which the parameters of interest can move without the data showing an error.
-    blind: Array | None = None
-    #: The rows, before any pooling.
-    source: Source | None = None
-
-    @cached_property
-    def chord(self) -> Chord | None:
-        return Chord.of(self.fitted)
-
-    @cached_property
-    def pairs(self) -> Pairs | None:
-        return Pairs.of(self.fitted.continuation.objective)
-
-    def shortcut(self, slopes: Array) -> Chord | Pairs | None:
-        """Return what searches many linear functions at once, ahead of the continuation."""
-        are_pairs = np.all(np.count_nonzero(slopes, axis=1) == 2)
-        return self.pairs if are_pairs and self.pairs else self.chord
-
-    @cached_property
-    def row_leverage(self) -> Array:
-        assert self.regressors is not None
-        return np.einsum("ij,ij->j", self.regressors[0], self.regressors[0])[:, None]
-
-    @cached_property
-    def far_units(self) -> FarUnits | None:
-        if self.regressors is None or self.fitted.form is not None:
-            return None
-        if not isinstance(self.design, Pooling):
-            mass = self.fitted.continuation.objective.local().mass
-            return far_units(self.regressors[0], None, mass)
-        clusters = self.design.clusters
-        return None if clusters is None else far_units(self.regressors[0], clusters.clip(0), None)
-
-    @cached_property
-    def aside(self) -> State | None:
-        """The fit without the far units. It lies in a valley where those have little weight."""
-        if self.far_units is None:
-            return None
-        objective = self.fitted.continuation.objective
-        thetas = without(objective.varied(augment=None), self.fitted.theta, self.far_units.places)
-        state = objective.evaluate(thetas) if len(thetas) else None
-        return state if state is not None and np.isfinite(state.statistics[0]) else None
-
-    @cached_property
-    def regressors(self) -> tuple[Array, Array] | None:
-        """The model's regressors as orthonormal rows, and the matrix that made them so."""
-        objective = self.fitted.continuation.objective
-        if self.source is None or not isinstance(objective, MemoryObjective):
-            return None
-        mass = self.source.rowwise(lambda x, m: np.ones(x.shape[0]) if m is None else m)
-        if (regressors := objective.model.regressors(self.fitted.theta, mass)) is None:
-            return None
-        values, vectors = np.linalg.eigh(regressors @ regressors.T)
-        is_signal = values > 1e-14 * values[-1]
-        whitening = vectors[:, is_signal] / np.sqrt(values[is_signal])
-        return whitening.T @ regressors, whitening
 
 
 class ModelProfile(Profile):
@@ -207,7 +129,7 @@ class ModelProfile(Profile):
             if shortcut := self.setting.shortcut(slopes):
                 found = shortcut.statistics(slopes, values - rows @ self.estimate, ceilings)
         if (hard := np.flatnonzero(np.isnan(found))).size:
-            hypotheses = self._hypotheses(values[hard, None], rows[hard, None])
+            hypotheses = self.hypotheses(values[hard, None], rows[hard, None])
             state, lowest = self.fitted.copies(len(hard)), self.fitted.minimum
             minima = self.continuation.follow(state, hypotheses, lowest + ceilings[hard])
             found[hard] = np.minimum(self.fitted.excess(minima, state.thetas), ceilings[hard])
@@ -215,12 +137,12 @@ class ModelProfile(Profile):
             found[hard[self._search.is_steep(found[hard], nearest)]] = np.nan
         return np.where(found <= self.fitted.trusted, found, np.nan)
 
-    def _hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:
+    def hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:
         rows = np.tile(np.eye(self.size), (len(values), 1, 1)) if rows is None else rows
         return Hypotheses(self.contrast, rows, values)
 
     def at(self, value: Array) -> Evaluation:
-        hypothesis, state = self._hypotheses(value[None]), self.fitted.copies(1)
+        hypothesis, state = self.hypotheses(value[None]), self.fitted.copies(1)
         nearest, is_allowed = self.continuation.restore(state.thetas, hypothesis)
         is_linear = isinstance(self.contrast, Linear)
         if is_linear and not is_allowed[0] and self.continuation.has_bounds:
@@ -249,7 +171,9 @@ class ModelProfile(Profile):
             raise InputError("the conditions are not finite at the hypothesis")
         solution = self.options.solve(rows)
         (statistic,) = self.fitted.excess(np.array([solution.statistic]), theta[None])
-        return Evaluation(float(statistic), solution.status, self.df, self._restated(solution))
+        return Evaluation(
+            float(statistic), solution.status, self.df, self.setting.restated(solution)
+        )
 
     def solution(self, state: State) -> Solution:
         program = Program(self.objective.rows(state.thetas[0]), self.options.divergence)
@@ -257,23 +181,10 @@ class ModelProfile(Profile):
             float(state.statistics[0]), Status.OPTIMAL, self.options.solver, self.n_conditions,
             program, state.multipliers[0],
         )  # fmt: skip
-        return self._restated(solution)
-
-    def _restated(self, solution: Solution) -> Solution:
-        """Express a solution in the conditions as the user knows them."""
-        if (basis := self.setting.condition_basis) is None:
-            return solution
-        sizes = np.hypot.reduce(basis, axis=1)
-        sizes[sizes == 0] = 1.0
-        rows = solution.program.rows.transformed(np.linalg.pinv(basis / sizes[:, None]) / sizes)
-        point, direction = (
-            None if each is None else basis @ each for each in (solution.point, solution.direction)
-        )
-        program = replace(solution.program, rows=rows)
-        return replace(solution, program=program, point=point, direction=direction)
+        return self.setting.restated(solution)
 
     def reach(self, directions: Array, criticals: Array) -> Array:
-        origins = self._hypotheses(np.tile(self.estimate, (len(directions), 1)))
+        origins = self.hypotheses(np.tile(self.estimate, (len(directions), 1)))
         ends, is_stalled = Rays(self.fitted, origins, directions, criticals).ends()
         if is_stalled.any():
             raise ConvergenceError(UNCERTIFIED)
@@ -310,75 +221,11 @@ class ModelProfile(Profile):
         return ends
 
     def units(self) -> Units | None:
-        return self._units if self._is_local else None
+        return self.resamples.units if self._is_local else None
 
     @cached_property
-    def _mass(self) -> Array:
-        """The masses under which the conditions hold: the implied ones, if there are more."""
-        objective = self.objective.local()
-        if not self.n_overidentifying:
-            return np.ones(objective.n_rows) if objective.mass is None else objective.mass
-        shares = np.maximum(self.solution(self.fitted.state).weights[: objective.n_rows], 0)
-        return shares * self.n / shares.sum()
-
-    @cached_property
-    def _units(self) -> Units:
-        return self.units_for(self._resampled)
-
-    def units_for(self, statistics: Callable[[Array], Array]) -> Units:
-        """Return the different units, for a function that takes masses on all of them."""
-        objective, strata = self.objective.local(), self.setting.strata
-        ranks = np.arange(objective.n_rows)
-        if not self.design.is_ordered:
-            (conditions, mass), theta = self.conditions(), self.fitted.theta
-            white = conditions @ whiten(Rows.of(conditions, mass)).basis
-            # Units are equal only if their conditions also agree beside the estimate.
-            beside = objective.stencil.centres(theta + 100 * objective.stencil.steps)
-            moved = np.nan_to_num(objective.model.moments(beside[None])[0].T)
-            raw = np.column_stack([self.influence()[0], np.hypot.reduce(moved, axis=1)])  # type: ignore[index]
-            ranks = canonical_ranks(white, raw, strata)
-        positions, mass = Distinct.of(ranks, self._mass)
-
-        def on_all_units(masses: Array) -> Array:
-            found = []
-            for span in spans(len(masses), _CELLS_AT_ONCE // objective.n_rows):
-                spread = np.zeros((len(masses[span]), objective.n_rows))
-                spread[:, positions] = masses[span]
-                found.append(statistics(spread))
-            return np.concatenate(found)
-
-        is_safe = isinstance(self.contrast, Linear) and objective.model.is_thread_safe
-        return Units(on_all_units, mass, None if strata is None else strata[positions], is_safe)
-
-    def minimize(self, hypotheses: Hypotheses, masses: Array) -> State:
-        """Minimize in resamples, from where a linear model puts each minimum."""
-        influence = self.fitted.influence
-        shifts = (masses - self._mass) @ influence / masses.sum(axis=1)[:, None]
-        thetas, is_there = self.continuation.restore(self.fitted.theta + shifts, hypotheses)
-        thetas[~is_there] = self.fitted.theta
-        state = self.objective.evaluate(thetas, None, masses)
-        if (lost := np.flatnonzero(np.isinf(state.statistics))).size:
-            thetas = np.tile(self.fitted.theta, (len(lost), 1))
-            state.put(lost, enter(self.continuation, thetas, hypotheses.take(lost), masses[lost]))
-        return state._replace(statistics=self._descend(state, hypotheses, masses))
-
-    def _descend(self, state: State, hypotheses: Hypotheses, masses: Array) -> Array:
-        """Return the minima. A search that stalls leaves a value too large, which is safe."""
-        minima = self.continuation.descend(state, hypotheses, masses, _RESAMPLE_TOLERANCE)
-        return np.where(np.isfinite(minima), minima, state.statistics)
-
-    def _resampled(self, masses: Array) -> Array:
-        count, theta = len(masses), self.fitted.theta
-        if self.size == len(theta) and not self.n_overidentifying:
-            batch = self.objective.solve(theta[None], np.zeros((count, self.n_conditions)), masses)
-            return np.where(batch.has_weights, batch.statistics, np.inf)
-        hypotheses = self._hypotheses(np.tile(self.estimate, (count, 1)))
-        restricted = self.minimize(hypotheses, masses).statistics
-        if not self.n_overidentifying:
-            return restricted
-        lowest = self.minimize(hypotheses.unconstrained(), masses).statistics
-        with np.errstate(invalid="ignore"):
-            return np.where(np.isinf(restricted), np.inf, np.maximum(restricted - lowest, 0))
+    def resamples(self) -> Resamples:
+        return Resamples(self)
 
     def conditions(self) -> tuple[Array, Array | None]:
         return self.objective.local().varied(augment=None).rows(self.fitted.theta).source.whole()

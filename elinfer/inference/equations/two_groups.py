@@ -18,7 +18,7 @@ _TOLERANCE = 1e-11
 _LARGEST_GROUP = 2000
 
 
-class Pairs:
+class TwoGroups:
     """Each group's values less their mean, as rows. Values without mass fill up the shorter."""
 
     def __init__(self, samples: Array, masses: Array) -> None:
@@ -27,7 +27,7 @@ class Pairs:
         self.masses, self.variances = masses, np.sum(self.samples**2 * masses, axis=1) / totals**2
 
     @classmethod
-    def of(cls, objective: Objective) -> "Pairs | None":
+    def of(cls, objective: Objective) -> "TwoGroups | None":
         """Return None unless the parameters are groups' means, under plain EL."""
         options = objective.options
         is_plain = options.divergence == EL and not options.augment and options.solver == "auto"

@@ -1,4 +1,4 @@
-"""A fit's parameters as a data frame, and as a plot."""
+"""Plots of a fit's intervals, and of one parameter's statistic."""
 
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -8,21 +8,12 @@ import numpy as np
 from elinfer import plots
 from elinfer.data.sample import check_level
 from elinfer.errors import InputError
+from elinfer.inference.contrasts import selector
 
 if TYPE_CHECKING:
     from elinfer.inference.fit import Fit
 
 _MOST_DRAWN = 200
-
-
-def tidy(fit: "Fit", alpha: float, params: Any) -> Any:
-    import pandas as pd
-
-    chosen = fit._chosen(params)
-    ends = np.asarray(fit.conf_int(alpha, params))
-    columns = {"estimate": fit._profile.estimate[chosen], "std_err": fit._errors[chosen]}
-    columns |= {"pvalue": fit._pvalues(chosen), "lower": ends[:, 0], "upper": ends[:, 1]}
-    return pd.DataFrame(columns, index=[fit.names[j] for j in chosen])
 
 
 def plot_coefficients(fit: "Fit", params: Any, alpha: float, simultaneous: bool, ax: Any) -> Any:
@@ -45,3 +36,26 @@ def plot_coefficients(fit: "Fit", params: Any, alpha: float, simultaneous: bool,
         return plots.event_study(np.array(list(levels), float), bands, is_base, params, label, ax)
     shown = [f"{level} (base)" if name is None else level for level, name in levels.items()]
     return plots.coefficients(shown, bands, null, label, ax)
+
+
+def plot_profile(fit: "Fit", param: Any, alpha: float, ax: Any) -> Any:
+    alpha, chosen = check_level(alpha), fit._chosen([param])
+    row = selector(chosen, fit._profile.size)
+    part, ends = fit._part(row), fit._checked_intervals(row, alpha)[0]
+    line = part.deciding
+    centre, error = line.estimate[0], line.errors[0]
+    if np.isnan(ends).any() or not (error > 0 and np.isfinite(centre)):
+        raise InputError(f"{fit.names[chosen[0]]!r} has no error, and so no profile")
+    widths = np.where(np.isfinite(ends), 1.4 * np.abs(ends - centre), 8 * error)
+    values = centre + np.concatenate(
+        [np.linspace(-widths[0], 0, 40), np.linspace(0, widths[1], 40)[1:]]
+    )
+    statistics = np.array([part.score(value[None]) for value in values])
+    label = f"{100 * (1 - alpha):g}% interval ({part.calibration.name})"
+    name = fit.names[chosen[0]]
+    ax = plots.profile(values, statistics, part.threshold(alpha), ends, name, label, ax)
+    if part.law is None:
+        ax.set_ylabel(f"squared normal score of the {part.calibration.name} p-value")
+    elif line is not part.profile:
+        ax.set_ylabel(f"statistic of the {part.calibration.name} test")
+    return ax
