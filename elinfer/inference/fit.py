@@ -512,12 +512,16 @@ class Fit(Frozen):
         """Test the over-identifying conditions with ``"lr"``, ``"lm"`` or ``"j"``."""
         if not isinstance(kind, str) or kind.lower() not in ("lr", "lm", "j"):
             raise InputError(f"kind must be 'lr', 'lm' or 'j', got {kind!r}")
-        if (misfit := self._profile.overidentification(kind.lower())) is None:
+        if (misfit := self._misfit(kind.lower())) is None:
             raise InputError(
                 "there are as many conditions as parameters, so no over-identifying ones to test"
             )
-        test = self._calibrate(misfit).test(np.zeros(misfit.size))
+        test = misfit.test(np.zeros(misfit.profile.size))
         return replace(test, title=f"{kind.upper()} test of the over-identifying conditions")
+
+    def _misfit(self, kind: str) -> Calibrated | None:
+        profile = self._profile.overidentification(kind)
+        return None if profile is None else self._calibrate(profile)
 
     def influence(self) -> Influence:
         """Return how far each row, or each cluster, moves the estimate."""

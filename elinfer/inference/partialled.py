@@ -110,15 +110,12 @@ class CoefficientProfile(Profile):
         self.options, self.design = regression.options, regression.design
         self.contrast, self._coefficients = contrast or Linear(np.eye(len(estimate))), estimate
         self._jacobian = self.contrast.jacobian(estimate[None])[0]
-        self.size, self._is_linear = len(self._jacobian), isinstance(self.contrast, Linear)
+        self.size = self.df = len(self._jacobian)
+        self._is_linear = isinstance(self.contrast, Linear)
 
     @cached_property
     def estimate(self) -> Array:
         return self.contrast.value(self._coefficients[None])[0]
-
-    @property
-    def df(self) -> int:
-        return self.size
 
     @abstractmethod
     def influence(self) -> tuple[Array, Array | None]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,8 +52,8 @@ class Units(NamedTuple):
 class Profile(ABC):
     """What calibrations, intervals and regions need to know of a statistic.
 
-    The methods from `units` on return None where a profile lacks what they ask for. Whoever needs
-    it then refuses, with the reason.
+    The methods from `units` on return None where a profile and its `proxy` lack what they ask
+    for. Whoever needs it then refuses, with the reason.
     """
 
     options: Options
@@ -94,8 +95,9 @@ class Profile(ABC):
     def restrict(self, contrast: Contrast) -> "Profile":
         """Return the profile of a function of the parameters."""
 
-    @property
+    @cached_property
     def df(self) -> int:
+        """The rank of `root`. A profile that knows it beforehand sets it."""
         return len(self.root)
 
     @property
@@ -118,6 +120,11 @@ class Profile(ABC):
         """The standard errors."""
         return np.hypot.reduce(self.root, axis=0, initial=0.0)
 
+    @property
+    def proxy(self) -> "Profile | None":
+        """A profile of the same hypotheses, whose units and laws serve for this one too."""
+        return None
+
     def estimates(self, rows: Array) -> Array:
         """Return some linear functions of the estimate. Override it if that can be infinite."""
         return rows @ self.estimate
@@ -128,6 +135,8 @@ class Profile(ABC):
 
     def fisher_law(self) -> Law:
         """Return Hotelling's law for the statistic."""
+        if self.proxy:
+            return self.proxy.fisher_law()
         return self._hotelling(self.n, self.n - self.df)
 
     def _hotelling(self, n: float, residual_df: float) -> Law:
@@ -190,18 +199,18 @@ class Profile(ABC):
 
     def units(self) -> Units | None:
         """Return what resampling needs, if the units are independent and in memory."""
-        return None
+        return self.proxy.units() if self.proxy else None
 
     def influence(self) -> tuple[Array, Array | None] | None:
         """Return each unit's influence on the estimate, whose mean is its error, and the masses."""
-        return None
+        return self.proxy.influence() if self.proxy else None
 
     def leverage(self, clusters: Array | None) -> Array | None:
         """Return the share of each row's or cluster's influence that fitting a model has hidden.
 
         There is a column for each parameter, or one for all. None stands for that of a mean.
         """
-        return None
+        return self.proxy.leverage(clusters) if self.proxy else None
 
     def far_units(self) -> FarUnits | None:
         """Return the units that each outweigh all others in a regression, if there are any."""
@@ -209,7 +218,7 @@ class Profile(ABC):
 
     def kurtosis(self) -> float | None:
         """Return Mardia's kurtosis of the influence values, if they are too many to gather."""
-        return None
+        return self.proxy.kurtosis() if self.proxy else None
 
     def weakness(self) -> tuple[int, float] | None:
         """Return the instruments beyond those needed and their strength, if that is not ample."""
@@ -217,15 +226,15 @@ class Profile(ABC):
 
     def satterthwaite_law(self) -> Law | None:
         """Return the F law whose degrees of freedom the units' contributions suggest."""
-        return None
+        return self.proxy.satterthwaite_law() if self.proxy else None
 
     def conditions(self) -> tuple[Array, Array | None] | None:
         """Return the conditions at the estimate (a sample, if in chunks) and their masses."""
-        return None
+        return self.proxy.conditions() if self.proxy else None
 
     def euclidean(self) -> "Profile | None":
         """Return the same profile with the χ² divergence."""
-        return None
+        return self.proxy.euclidean() if self.proxy else None
 
     def exact(self) -> "ExactProfile | None":
         """Return a statistic of the same hypotheses whose null distribution can be enumerated."""
@@ -237,7 +246,7 @@ class Profile(ABC):
 
     def points(self) -> Any:
         """Return the observations to draw a region over, if they live in the parameters' space."""
-        return None
+        return self.proxy.points() if self.proxy else None
 
 
 def involves(rows: Array | None, is_marked: Array) -> Array:

@@ -21,7 +21,7 @@ class Overidentification(Profile):
 
     def __init__(self, model: ModelProfile, kind: str) -> None:
         self.model, self.kind, self.state = model, kind, model.fitted.state
-        self.design = model.design
+        self.design, self.df = model.design, model.n_overidentifying
         self.options, self.n, self.size = model.options, model.n, model.n_overidentifying
 
     @cached_property
@@ -39,10 +39,6 @@ class Overidentification(Profile):
     @property
     def root(self) -> Array:
         return np.linalg.cholesky(self._combinations[2] / self.n).T
-
-    @property
-    def df(self) -> int:
-        return self.size
 
     def at(self, value: Array) -> Evaluation:
         statistic = float(self._measure(self.state, None)[0])

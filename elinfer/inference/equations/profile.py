@@ -40,7 +40,7 @@ class ModelProfile(Profile):
         self.options, self.n, self.size = objective.options, objective.n, len(self.estimate)
         self.n_overidentifying = objective.n_conditions - len(self.fitted.theta)
         self._is_local = isinstance(objective, MemoryObjective)
-        self.design = setting.design
+        self.design, self.df = setting.design, self.size
         #: The profile that this is a part of, and its place there.
         self._origin: tuple[ModelProfile, int] | None = None
         self._search = Search(self.fitted, contrast, setting.aside)
@@ -70,8 +70,12 @@ class ModelProfile(Profile):
         return self.contrast.value(self.fitted.state.thetas)[0]
 
     @cached_property
+    def _slopes(self) -> Array:
+        return self.contrast.jacobian(self.fitted.state.thetas)[0]
+
+    @cached_property
     def _spread(self) -> Array:
-        return (self.contrast.jacobian(self.fitted.state.thetas)[0] @ self.continuation.basis).T
+        return (self._slopes @ self.continuation.basis).T
 
     @cached_property
     def root(self) -> Array:
@@ -80,10 +84,6 @@ class ModelProfile(Profile):
     @property
     def errors(self) -> Array:
         return np.hypot.reduce(self._spread, axis=0, initial=0.0)
-
-    @property
-    def df(self) -> int:
-        return self.size
 
     @property
     def largest_statistic(self) -> float:
@@ -234,8 +234,7 @@ class ModelProfile(Profile):
         self.confirm()
         if not self._is_local:
             return None
-        slopes = self.contrast.jacobian(self.fitted.state.thetas)[0]
-        return self.fitted.influence @ slopes.T, self.objective.local().mass
+        return self.fitted.influence @ self._slopes.T, self.objective.local().mass
 
     def leverage(self, clusters: Array | None) -> Array | None:
         if not self._is_local:
@@ -249,8 +248,7 @@ class ModelProfile(Profile):
         regressors, whitening = self.setting.regressors
         if clusters is None:
             return self.setting.row_leverage
-        slopes = self.contrast.jacobian(self.fitted.state.thetas)[0] @ whitening
-        return Leverage(regressors, clusters).of(slopes)
+        return Leverage(regressors, clusters).of(self._slopes @ whitening)
 
     def far_units(self) -> FarUnits | None:
         return self.setting.far_units
@@ -269,7 +267,7 @@ class ModelProfile(Profile):
     @cached_property
     def _kurtoses(self) -> tuple[float, Array]:
         """The joint kurtosis and each parameter's own, from one pass over the rows."""
-        slopes = self.fitted.influence_map @ self.contrast.jacobian(self.fitted.state.thetas)[0].T
+        slopes = self.fitted.influence_map @ self._slopes.T
         slopes = slopes / (np.sqrt(self.n) * np.where(self.errors > 0, self.errors, 1.0))
         whitening = np.linalg.pinv(self.root / np.where(self.errors > 0, self.errors, 1.0))
 

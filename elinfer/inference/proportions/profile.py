@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.inference.contrasts import Contrast, Linear, selector
-from elinfer.inference.laws import Law
 from elinfer.inference.options import Options
-from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.proportions.restricted import RestrictedRisks
 from elinfer.inference.proportions.shares import Shares
 from elinfer.program.status import Status
@@ -188,44 +186,20 @@ class ProportionProfile(Profile):
         status = Status.OPTIMAL if statistic < np.inf else Status.INFEASIBLE
         return Evaluation(statistic, status, self.df)
 
-    # What other calibrations, regions and diagnostics ask for is the model's.
+    @property
+    def proxy(self) -> Profile | None:
+        """What other calibrations, regions and diagnostics ask for is the model's."""
+        return self.model and self._regular
 
     @property
     def n_conditions(self) -> int:
         return self.size if self.model is None else self._regular.n_conditions
-
-    def fisher_law(self) -> Law:
-        return self._regular.fisher_law()
-
-    def satterthwaite_law(self) -> Law | None:
-        return self._regular.satterthwaite_law()
 
     def reach(self, directions: Array, criticals: Array) -> Array:
         return self._regular.reach(directions, criticals)
 
     def intervals(self, rows: Array, criticals: Array) -> Array:
         return self._regular.intervals(rows, criticals)
-
-    def units(self) -> Units | None:
-        return self._regular.units() if self.model else None
-
-    def influence(self) -> tuple[Array, Array | None] | None:
-        return self._regular.influence() if self.model else None
-
-    def leverage(self, clusters: Array | None) -> Array | None:
-        return self._regular.leverage(clusters) if self.model else None
-
-    def kurtosis(self) -> float | None:
-        return self._regular.kurtosis() if self.model else None
-
-    def conditions(self) -> tuple[Array, Array | None] | None:
-        return self._regular.conditions() if self.model else None
-
-    def euclidean(self) -> Profile | None:
-        return self._regular.euclidean() if self.model else None
-
-    def points(self) -> Any:
-        return self._regular.points() if self.model else None
 
 
 class _Combination(Linear):

@@ -1,6 +1,5 @@
 """From a regression's columns to a fit whose tests partial out all the other coefficients."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +7,11 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError, listed
+from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.fit import Fit, describe
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.partialled import PartialledProfile, Regression
-from elinfer.inference.results import Test
 from elinfer.inference.survey.profile import under_design
 from elinfer.models.model_matrix import ModelMatrix
 from elinfer.models.regression.index_model import IndexModel
@@ -41,22 +40,18 @@ class PartialledFit(Fit):
     _spare: Array | None
     _regression: Regression
 
-    def overid_test(self, kind: str = "lr") -> Test:
+    def _misfit(self, kind: str) -> Calibrated | None:
         """Test whether the spare instruments are orthogonal to the two-stage residuals."""
         if self._spare is None or not len(self._spare):
-            return super().overid_test(kind)
-        if not isinstance(kind, str) or kind.lower() not in ("lr", "lm", "j"):
-            raise InputError(f"kind must be 'lr', 'lm' or 'j', got {kind!r}")
+            return None
         regression, count = self._regression, len(self._spare)
         if count >= regression.n:
             raise InputError(f"{regression.n:g} clusters cannot support {count} conditions")
         mass = 1.0 if regression.mass is None else np.where(regression.mass > 0, regression.mass, 1)
         rows = InMemory((self._spare * regression.residuals / mass).T, regression.mass)
         misfit = MeanProfile(rows, regression.options, regression.design)
-        profile = misfit if kind.lower() == "lr" else misfit.euclidean()
-        fit = Fit(under_design(profile, regression.design), self._description)
-        test = fit._whole.test(np.zeros(count))
-        return replace(test, title=f"{kind.upper()} test of the over-identifying conditions")
+        profile = misfit if kind == "lr" else misfit.euclidean()
+        return Fit(under_design(profile, regression.design), self._description)._whole
 
 
 def solve(matrix: ModelMatrix, columns: Array, sizes: Array, others: str) -> Solved:

@@ -40,7 +40,8 @@ def weighted_quantile(x: Array, prob: Any, weights: Array | None) -> Array:
 class QuantileProfile(Profile):
     """θ is a p-quantile if F(θ−) ≤ p ≤ F(θ). Only the side that the sample breaks is tested."""
 
-    size, has_shares, takes_curves = 1, True, False
+    size = df = 1
+    has_shares, takes_curves = True, False
 
     def __init__(
         self, x: Array, mass: Array | None, prob: float, options: Options, design: Design
@@ -56,10 +57,6 @@ class QuantileProfile(Profile):
     @cached_property
     def estimate(self) -> Array:
         return weighted_quantile(self.x, np.array([self.prob]), self.mass)
-
-    @property
-    def df(self) -> int:
-        return 1
 
     @cached_property
     def root(self) -> Array:

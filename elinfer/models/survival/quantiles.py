@@ -17,8 +17,7 @@ from scipy import special
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Contrast, Linear, Smooth
-from elinfer.inference.laws import Law
-from elinfer.inference.profile import Evaluation, Profile, Units, involves
+from elinfer.inference.profile import Evaluation, Profile, involves
 from elinfer.models.survival.product_limit import Curves
 from elinfer.program.status import Status
 
@@ -214,7 +213,7 @@ class QuantilesProfile(Profile):
 
     def __init__(self, outputs: Sequence[Output], survival: Profile) -> None:
         self.outputs, self.survival, self.quantiles = outputs, survival, outputs[0].quantiles
-        self.size, self.n = len(outputs), survival.n
+        self.size, self.df, self.n = len(outputs), len(outputs), survival.n
         self.options, self.design = survival.options, survival.design
         self.has_influence = survival.has_influence
         for each in outputs:
@@ -268,10 +267,6 @@ class QuantilesProfile(Profile):
                 rise = output.at({k: centre + 1e-5 * error}) - output.at({})
                 root[k, column] = rise * 1e5 if np.isfinite(rise) and rise else 1.0
         return root
-
-    @property
-    def df(self) -> int:
-        return self.size
 
     @cached_property
     def _uses(self) -> Array:
@@ -328,7 +323,7 @@ class QuantilesProfile(Profile):
         return super().reach(directions, criticals)
 
     @cached_property
-    def _linear(self) -> Profile:
+    def proxy(self) -> Profile:
         """The function of survival probabilities that, to first order, varies as this does."""
         errors = self.survival.errors
         return self.survival.restrict(Linear(self._loadings.T / np.where(errors > 0, errors, 1.0)))
@@ -336,18 +331,3 @@ class QuantilesProfile(Profile):
     @property
     def calibrations(self) -> tuple[str, ...] | None:
         return self.survival.calibrations
-
-    def fisher_law(self) -> Law:
-        return self._linear.fisher_law()
-
-    def satterthwaite_law(self) -> Law | None:
-        return self._linear.satterthwaite_law()
-
-    def units(self) -> Units | None:
-        return self._linear.units()
-
-    def influence(self) -> tuple[Array, Array | None] | None:
-        return self._linear.influence()
-
-    def leverage(self, clusters: Array | None) -> Array | None:
-        return self._linear.leverage(clusters)
