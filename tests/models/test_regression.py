@@ -83,7 +83,7 @@ def test_the_bootstrap_profiles_each_resample():
     ]
     slope = fit._part(np.array([[0.0, 1.0]])).profile
     np.testing.assert_allclose(
-        slope._resampled(counts.astype(float)), expected, rtol=5e-3, atol=1e-3
+        slope.resamples._resampled(counts.astype(float)), expected, rtol=5e-3, atol=1e-3
     )
 
 
