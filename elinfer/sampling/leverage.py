@@ -130,6 +130,8 @@ class FarUnits(NamedTuple):
     places: Array
     leverages: Array
     highest: float
+    #: Their part in the variance of some functions of the coefficients, if all errors were alike.
+    share: float = 0.0
 
 
 def far_units(regressors: Array, clusters: Array | None, copies: Array | None) -> FarUnits | None:

@@ -27,3 +27,17 @@ def test_a_far_row_does_not_open_the_interval_of_a_logit():
     fit = elinfer.glm("y ~ x", {"x": x, "y": y}, "binomial")
     assert np.isfinite(fit.conf_int().to_numpy()).all()
     assert fit.pvalues["x"] > 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_far_row_that_happens_to_fit_does_not_narrow_the_interval(seed):
+    x, y = np.random.default_rng(seed).normal(size=(2, 50))
+    y -= np.polyfit(x[1:], y[1:], 1)[0] * x  # The others now predict the far row closely.
+    x[0], y[0] = 999, 1.5
+    fit = elinfer.lm("y ~ x", {"x": x, "y": y})
+    ((lower, upper),) = fit.conf_set("x")
+    ((low, high),) = elinfer.lm("y ~ x", {"x": x[1:], "y": y[1:]}).conf_set("x")
+    assert 2 * low < lower < low and high < upper < 2 * high
+    conditions = np.column_stack([np.ones(50), x])
+    least = min(elinfer.solve(conditions * (y - a)[:, None]).statistic for a in np.r_[-1:1:41j])
+    assert fit.test({"x": 0}).statistic <= least + 1e-6

@@ -18,7 +18,8 @@ from elinfer.program.divergences import Divergence
 class SettingAside(Law):
     """A law, cut down to that of the other units plus the cost of setting the far ones aside."""
 
-    law: Law
+    #: The widest of these is the law that is cut down.
+    laws: tuple[Law, ...]
     others: Law
     #: The most that each far unit's score may be, in standard errors of the others' sum.
     sizes: Array
@@ -31,12 +32,14 @@ class SettingAside(Law):
         return (root + pull) ** 2 + 2 * float(self.divergence.conjugate(weights - 1).sum())
 
     def critical(self, alpha: float) -> float:
-        return min(self.law.critical(alpha), self._ceiling(math.sqrt(self.others.critical(alpha))))
+        own = max(law.critical(alpha) for law in self.laws)
+        return min(own, self._ceiling(math.sqrt(self.others.critical(alpha))))
 
     def pvalue(self, statistic: float) -> float:
         from scipy.optimize import brentq
 
+        own = max(law.pvalue(statistic) for law in self.laws)
         if not 0 < statistic < np.inf:
-            return self.law.pvalue(statistic)
+            return own
         root = brentq(lambda root: self._ceiling(root) - statistic, 0, math.sqrt(statistic))
-        return min(self.law.pvalue(statistic), self.others.pvalue(root**2))
+        return min(own, self.others.pvalue(root**2))

@@ -85,12 +85,14 @@ class InfluenceBootstrap(Calibration):
 def _with_far_units(law: Law, profile: Profile) -> Law:
     if not profile.df or (found := profile.far_units()) is None:
         return law
-    _, far, highest = found
+    _, far, highest, share = found
     # Leverages of at most h leave a variance at least 1/h degrees of freedom.
     others = _hotelling(profile, min(1 / highest, profile.n - 1), 1 / (1 - highest))
     # A far unit's error may grow with its distance, which is √(nh/(1 − h)) times a typical one.
     sizes = np.sqrt(profile.n) * far / (1 - far)
-    return SettingAside(law, others, sizes, profile.options.divergence)
+    # A far row's residual can be small by chance, and the variance then seems well estimated.
+    least = _hotelling(profile, share**-2 + profile.df - 1, 1.0) if share > 0.5 else law
+    return SettingAside((law, least), others, sizes, profile.options.divergence)
 
 
 def restore(profile: Profile) -> Restored | None:

@@ -251,7 +251,13 @@ class ModelProfile(Profile):
         return Leverage(regressors, clusters).of(self._slopes @ whitening)
 
     def far_units(self) -> FarUnits | None:
-        return self.setting.far_units
+        if (far := self.setting.far_units) is None or self.design.clusters is not None:
+            return far
+        assert self.setting.regressors is not None
+        regressors, whitening = self.setting.regressors
+        slopes = self.contrast.jacobian(self.fitted.state.thetas)[0] @ whitening
+        parts = np.linalg.qr(slopes.T).Q.T @ regressors[:, far.places]
+        return far._replace(share=float(np.linalg.norm(parts, 2) ** 2))
 
     def weakness(self) -> tuple[int, float] | None:
         form, wald = self.fitted.form, self.fitted.strength + self.fitted.minimum

@@ -1,5 +1,7 @@
 """The lowest statistic on a hypothesis, and the accepted set, over all known valleys."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from elinfer.arrays import Array
@@ -24,10 +26,25 @@ _FEW_UNITS = 20
 _STEEP, _HARMLESS = 1.5, 2.0
 
 
+class Aside(NamedTuple):
+    """The fit without the far units, and the shape of its covariance."""
+
+    state: State
+    covariance: Array
+
+    def starts(self, hypotheses: Hypotheses) -> Array:
+        """Return about the points that the other units would choose on each hypothesis."""
+        thetas = self.state.thetas.repeat(len(hypotheses.values), axis=0)
+        slopes = hypotheses.rows @ hypotheses.contrast.jacobian(thetas)
+        moves = self.covariance @ slopes.mT
+        lengths = np.linalg.pinv(slopes @ moves) @ hypotheses.misses(thetas)[..., None]
+        return thetas + (moves @ lengths)[..., 0]
+
+
 class Search:
     """Tests and sets of one contrast. Both take the lowest over the same starts, and so agree."""
 
-    def __init__(self, fitted: Estimate, contrast: Contrast, aside: State | None) -> None:
+    def __init__(self, fitted: Estimate, contrast: Contrast, aside: Aside | None) -> None:
         self.fitted, self.continuation, self.contrast = fitted, fitted.continuation, contrast
         #: A point in another valley, which is no minimum.
         self.aside = aside
@@ -39,7 +56,7 @@ class Search:
         self._is_small = is_plain and size > 1 and n <= _FEW_UNITS * size
         self._rings: dict[bytes, Rings] = {}
 
-    def __reduce__(self) -> tuple[type["Search"], tuple[Estimate, Contrast, State | None]]:
+    def __reduce__(self) -> tuple[type["Search"], tuple[Estimate, Contrast, Aside | None]]:
         return Search, (self.fitted, self.contrast, self.aside)
 
     def minima(self, hypotheses: Hypotheses) -> tuple[Array, State]:
@@ -54,7 +71,11 @@ class Search:
             chosen = every[~(minima <= height)]
             self._add_path(minima, state, hypotheses, chosen, fitted.rivals.take([k]))
         if self.aside is not None and hypotheses.values.shape[1] < len(fitted.theta):
-            self._add_path(minima, state, hypotheses, every, self.aside)
+            self._add_path(minima, state, hypotheses, every, self.aside.state)
+            if self._is_linear:  # That path is lost where a far unit's residual changes its sign.
+                starts = self.aside.starts(hypotheses)
+                found, other, owners = descend_from(self.continuation, hypotheses, starts, every)
+                _improve(minima, state, found, other, owners)
         if not starts_cold:
             chosen = every[~(minima - fitted.minimum < fitted.strength / 2)]
             self._add_cold(minima, state, hypotheses, chosen)
@@ -194,7 +215,7 @@ class Search:
         for place in np.flatnonzero(np.isfinite(criticals) & (len(fitted.theta) > 1)):
             row, critical = rows[[place]], criticals[[place]]
             pieces[place] += self._aside_piece(row, critical)
-            for _ in range(_MOST_VALLEYS if self._is_small else 0):
+            for _ in range(_MOST_VALLEYS if self._is_small or self.aside else 0):
                 if not (more := self._beyond(row, critical, union(np.vstack(pieces[place])))):
                     break
                 pieces[place] += more
@@ -210,7 +231,7 @@ class Search:
     def _aside_piece(self, row: Array, critical: Array) -> list[Array]:
         if self.aside is None:
             return []
-        state = self.aside.take([0])
+        state = self.aside.state.take([0])
         own = Hypotheses(self.contrast, row[None], self.contrast.value(state.thetas) @ row.T)
         if not self.continuation.descend(state, own)[0] - self.fitted.minimum < critical[0]:
             return []
@@ -224,9 +245,11 @@ class Search:
                 continue
             hypothesis = Hypotheses(self.contrast, row[None], np.array([[end]]))
             nearest = self.continuation.restore(self.fitted.state.thetas, hypothesis)[0]
-            if not self.is_steep(critical, nearest)[0]:
-                continue
-            statistic, state, _ = self.scattered(hypothesis)
+            statistic = np.inf
+            if self.aside is not None and self._is_linear:
+                (statistic,), state = self.minima(hypothesis)
+            if not statistic < 0.999 * critical[0] and self.is_steep(critical, nearest)[0]:
+                statistic, state, _ = self.scattered(hypothesis)
             if statistic < 0.999 * critical[0]:
                 ends, is_stalled = self.ray_ends(row, critical, state)
                 is_stalled[:, 1 - side] = False  # That path led back among the known pieces.

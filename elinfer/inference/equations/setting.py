@@ -9,7 +9,8 @@ from elinfer.arrays import Array
 from elinfer.data.sources import Source
 from elinfer.inference.equations.chord import Chord
 from elinfer.inference.equations.estimation import Estimate, without
-from elinfer.inference.equations.objective import MemoryObjective, State
+from elinfer.inference.equations.objective import MemoryObjective
+from elinfer.inference.equations.search import Aside
 from elinfer.inference.equations.two_groups import TwoGroups
 from elinfer.program.solution import Solution
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
@@ -57,14 +58,20 @@ class Setting:
         return None if clusters is None else far_units(self.regressors[0], clusters.clip(0), None)
 
     @cached_property
-    def aside(self) -> State | None:
+    def aside(self) -> Aside | None:
         """The fit without the far units. It lies in a valley where those have little weight."""
         if self.far_units is None:
             return None
         objective = self.fitted.continuation.objective
         thetas = without(objective.varied(augment=None), self.fitted.theta, self.far_units.places)
         state = objective.evaluate(thetas) if len(thetas) else None
-        return state if state is not None and np.isfinite(state.statistics[0]) else None
+        if state is None or not np.isfinite(state.statistics[0]):
+            return None
+        assert self.regressors is not None
+        (regressors, whitening), clusters = self.regressors, self.design.clusters
+        units = np.arange(regressors.shape[1]) if clusters is None else clusters
+        others = regressors[:, ~np.isin(units, self.far_units.places)]
+        return Aside(state, whitening @ np.linalg.solve(others @ others.T, whitening.T))
 
     @cached_property
     def regressors(self) -> tuple[Array, Array] | None:
