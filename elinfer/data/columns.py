@@ -157,7 +157,7 @@ def column_of(frame: Any, label: Any, role: str) -> Any:
 
 def check_aligned(values: Any, role: str, n: int, index: Any) -> None:
     """Check that there is one value for each row, in the rows' order."""
-    if np.ndim(values) != 1 or len(values) != n:
+    if np.shape(values) != (n,):
         raise InputError(f"{role} needs one value for each of {n} rows, got {np.shape(values)}")
     own: Any = getattr(values, "index", None)
     is_labelled = index is not None and hasattr(own, "equals")

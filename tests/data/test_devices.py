@@ -196,3 +196,9 @@ def test_a_tensor_that_tracks_gradients_is_told_to_detach():
 
     with pytest.raises(TypeError, match="detach"):
         elinfer.mean(Tensor())
+
+
+def test_two_columns_are_copied_to_the_host():
+    x, y = X[:500, 1], Y[:500]
+    found = elinfer.correlation(sent(x), sent(y)).params
+    np.testing.assert_allclose(found, np.corrcoef(x, y)[0, 1])

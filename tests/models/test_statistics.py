@@ -304,3 +304,18 @@ def test_a_kink_at_an_estimated_line_counts_the_lines_error():
     fit, line = elinfer.functional(lambda x, w: w @ np.maximum(w @ x - x, 0), x), x.mean()
     influence = np.maximum(line - x, 0) + np.mean(x < line) * x
     np.testing.assert_allclose(fit.bse, influence.std() / np.sqrt(200), rtol=1e-4)
+
+
+def test_moments_refuses_a_step_at_an_estimated_line_but_not_a_kink():
+    def fit(below):
+        def g(x, theta):
+            return np.column_stack([x - theta[0], below(x, 0.6 * theta[0]) - theta[1]])
+
+        return elinfer.moments(g, x, start=[1.0, 0.2], **CHI2)
+
+    x = np.random.default_rng(0).lognormal(size=300)
+    with pytest.raises(elinfer.InputError, match=r"column 1 of g jumps.*Smooth a step"):
+        fit(np.less)
+    gap = elinfer.functional(lambda x, w: w @ np.maximum(0.6 * (w @ x) - x, 0), x)
+    found = fit(lambda x, line: np.maximum(line - x, 0))
+    np.testing.assert_allclose(found.bse[1], gap.bse[0], rtol=1e-3)

@@ -20,6 +20,7 @@ from elinfer.inference.equations.objective import (
 )
 from elinfer.inference.equations.profile import ModelProfile
 from elinfer.inference.equations.setting import Setting
+from elinfer.inference.jumps import REMEDY
 from elinfer.inference.options import Options
 from elinfer.program.basis import whiten
 from elinfer.sampling.design import Design
@@ -89,6 +90,11 @@ def first_estimates(equations: Equations, objective: Objective) -> Array:
             "poor start"
         )
     local.model.check(theta, objective.stencil)
+    if (is_rough := starting.jumping_conditions(local, theta, objective.stencil)).any():
+        raise InputError(
+            f"column {is_rough.argmax()} of g jumps as the parameters change, as an indicator does "
+            f"at an estimated line, so its slope would give wrong errors. {REMEDY}"
+        )
     return theta[None]
 
 

@@ -1,5 +1,7 @@
 """From a user's guess to a consistent estimate, with numerical steps that suit each parameter."""
 
+from functools import partial
+
 import numpy as np
 from scipy import special
 
@@ -7,6 +9,7 @@ from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.equations.model import Stencil
 from elinfer.inference.equations.objective import MemoryObjective
+from elinfer.inference.jumps import has_jumps
 from elinfer.program.basis import whiten
 from elinfer.program.rows import Rows
 
@@ -35,6 +38,25 @@ def adapt_steps(objective: MemoryObjective, theta: Array) -> tuple[Stencil, Arra
                     break
                 step /= np.clip(change, 1e-3, 1e3) if np.isfinite(change) else 1e3
     return stencil._replace(steps=steps), is_smooth
+
+
+def jumping_conditions(objective: MemoryObjective, theta: Array, stencil: Stencil) -> Array:
+    """Say which conditions jump within a standard error or two of a consistent estimate."""
+    mass = np.ones(objective.n_rows) if objective.mass is None else objective.mass
+
+    def means(move: Array, t: float) -> Array:
+        point = np.clip(theta + t * move, stencil.lower, stencil.upper)
+        return objective.model.moments(point[None])[0] @ mass / objective.n
+
+    with np.errstate(all="ignore"):
+        errors = np.sqrt(objective.model.moments(theta[None])[0] ** 2 @ mass) / objective.n
+        sizes, steps = np.where(errors > 0, errors, np.inf), np.diag(stencil.steps)
+        slopes = np.column_stack([(means(step, 1) - means(step, -1)) / 2 / sizes for step in steps])
+        if not np.isfinite(slopes).all():
+            return np.zeros(len(errors), dtype=bool)
+        # Each parameter moves alone, by twice the error that it would have with the others known.
+        moves = steps * 2 / np.maximum(np.hypot.reduce(slopes, axis=0), 1e-300)
+        return np.any([has_jumps(partial(means, move), errors, 1e-5) for move in moves], axis=0)
 
 
 def method_of_moments(objective: MemoryObjective, start: Array) -> Array:

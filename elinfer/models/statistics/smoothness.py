@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import InputError
+from elinfer.inference.jumps import has_jumps
 
 #: Takes masses on the rows or units, of any total, and returns the statistic.
 Statistic = Callable[[Array], Array]
@@ -19,9 +21,6 @@ _SMOOTH, _TOLERABLE = 3e-6, 1e-2
 _FACTOR = 3.0
 # Jumps are sought on a few paths, which move each unit's mass by up to so many of its errors.
 _PATHS, _REACH = 4, 0.9
-# In standard errors. Jumps that add up to less hardly change an interval.
-_HARMLESS = 0.05
-_COARSE, _FINE = 2, 32
 
 
 def probe(statistic: Statistic, mass: Array, value: Array, rng: np.random.Generator) -> float:
@@ -73,31 +72,18 @@ def check_slopes(
 def check_jumps(
     statistic: Statistic, mass: Array, influence: Array, step: float, rng: np.random.Generator
 ) -> Array:
-    """Say which values move by more than their slopes add up to, as the weights vary by chance.
-
-    A share below an estimated line has a slope everywhere, and yet jumps whenever the line passes
-    a row. The slope leaves out the line's error, and so would the standard error.
-    """
+    """Say which values jump as the weights vary by chance."""
     errors = np.sqrt(mass @ influence**2) / mass.sum()
-    harmless = np.where(errors > 0, _HARMLESS * errors, np.inf)
     is_rough = np.zeros(len(errors), dtype=bool)
+
+    def moved(move: Array, t: float) -> Array:
+        return statistic(mass + t * move)
+
     signs = rng.choice([-1.0, 1.0], size=(_PATHS, len(mass)))
     for move in _REACH * np.minimum(np.sqrt(mass), mass) * signs:
         with suppress(InputError):  # Weights under which the statistic fails prove no jump.
-            change = statistic(mass + move) - statistic(mass - move)
-            slopes = _slopes(statistic, mass, move, step, _COARSE)
-            if np.any(np.abs(change - 2 * slopes.mean(axis=0)) > harmless):
-                slopes = _slopes(statistic, mass, move, step, _FINE)
-                # The midpoint rule's own error, as at a kink or a pole, is bounded by this.
-                allowed = harmless + 4 / _FINE * np.abs(np.diff(slopes, axis=0)).sum(axis=0)
-                is_rough |= np.abs(change - 2 * slopes.mean(axis=0)) > allowed
+            is_rough |= has_jumps(partial(moved, move), errors, step)
     return is_rough
-
-
-def _slopes(statistic: Statistic, mass: Array, move: Array, step: float, count: int) -> Array:
-    """Return the slopes in the middles of equal stretches, from mass − move to mass + move."""
-    middles = (mass + t * move for t in (2 * np.arange(count) + 1) / count - 1)
-    return np.array([statistic(each + step * move) - statistic(each) for each in middles]) / step
 
 
 def check_gradient(

@@ -15,6 +15,7 @@ from elinfer.inference.fit import Fit
 from elinfer.inference.functional.base import Functional
 from elinfer.inference.functional.profile import Fitted
 from elinfer.inference.functional.weighting import Weighting
+from elinfer.inference.jumps import REMEDY
 from elinfer.models.calls import Call, Keywords, complete_rows
 from elinfer.models.samples import calls_by_sample, stacked
 from elinfer.models.statistics import smoothness
@@ -263,6 +264,5 @@ def _check(fitted: Fitted, names: Sequence[Any], step: float, rng: np.random.Gen
         raise InputError(
             f"the statistic is not smooth in its weights{which}: its slope does not predict how "
             "it moves. It may jump, as does a median, a rounded number or a share below an "
-            "estimated line, or be at an extreme. For a quantile, use elinfer.quantile. Smooth a "
-            "step x < line, as in scipy.special.ndtr((line - x) / bandwidth)"
+            f"estimated line, or be at an extreme. For a quantile, use elinfer.quantile. {REMEDY}"
         )
