@@ -86,9 +86,14 @@ def run(arguments: argparse.Namespace) -> None:
         ax = band.plot(ax=new_axes()) if band else curve.plot(alpha, ax=new_axes())
         save_figure(ax, arguments.plot)
     if arguments.table:
-        titled = {fit._description.title: fit for fit in fits.values() or [curve.quantile()]}
+        titled = {_heading(fit): fit for fit in fits.values() or [curve.quantile()]}
         elinfer.table(titled, layout="rows", alpha=alpha).save(arguments.table)
     (print_json if arguments.json else print)(results)
+
+
+def _heading(fit: Any) -> str:
+    """A table names a fit's parameters only if it has several, but a comparison needs its sign."""
+    return fit._description.title + (f": {fit.names[0]}" if len(fit.names) == 1 else "")
 
 
 def _records(frame: Any) -> list[dict[str, Any]]:

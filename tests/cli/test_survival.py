@@ -90,8 +90,9 @@ def test_fit_names_what_is_wrong(run, words, message):
 
 
 def test_survival_writes_its_summaries_as_a_table(run, tmp_path):
-    words = "--time days --event died --group arm --quantile 0.25 0.5 -o out.txt --json"
+    words = "--time days --event died --group arm --quantile 0.25 0.5 --at 9 -o out.txt --json"
     found, lines = run("survival", *words.split()), (tmp_path / "out.txt").read_text().split("\n")
+    assert any(line.startswith("Survival at 9: differences: placebo - drug") for line in lines)
     first = found["quantile_difference"][0]
     (line,) = [each for each in lines if first["name"] == "placebo - drug at 0.25" in each]
     assert f"[{first['lower']:.3f}, {first['upper']:.3f}]" in line
