@@ -20,6 +20,7 @@ from elinfer.models.survival.predicted import predicted
 from elinfer.models.survival.product_limit import Curves
 from elinfer.models.survival.quantiles import QuantilesProfile
 from elinfer.models.survival.reading import FollowUp
+from elinfer.sampling.leverage import far_units
 
 # Past so many rows, a refit without each cluster takes too long.
 _MOST_REFITTED = 5000
@@ -207,8 +208,23 @@ def censored_regression(
 ) -> Any:
     functional.is_jackknifed = len(rows.time) <= _MOST_REFITTED
     fit = fit_functional(title, functional, rows.sample, rows.call, names)
-    description = described(fit, rows, facts, notes)
+    description = described(fit, rows, facts, (*notes, *_far_row_notes(rows, matrix)))
     return kind(fit._profile, description, _matrix=matrix, _model=functional, _rows=rows)
+
+
+def _far_row_notes(rows: FollowUp, matrix: ModelMatrix) -> list[str]:
+    """A row that decides a slope is fitted closely, so its influence understates its error."""
+    x = rows.sample.matrix[:, matrix.regressors]
+    basis = np.linalg.qr(x * np.sqrt(rows.mass)[:, None]).Q.T
+    if (far := far_units(basis, None, rows.counts)) is None:
+        return []
+    row, spreads = x[far.places[0]], x.std(axis=0)
+    j = int(np.argmax(np.abs(row - x.mean(axis=0)) / np.where(spreads > 0, spreads, np.inf)))
+    return [
+        f"One row, with {matrix.encoding.names[j]!r} at {row[j]:g}, is far from the others and "
+        "nearly decides a slope. Its interval can then be much too short. Check that value, "
+        "transform the column, or compare with the fit without that row."
+    ]
 
 
 def described(
