@@ -1,62 +1,31 @@
-"""The checks of a Monte Carlo study, each with a tolerance from its Monte Carlo error.
+"""What a study records: checks with a tolerance from their Monte Carlo error, and tables.
 
-Every check takes ``control=True`` to make it a negative control, which has to fail.
+A check is also a cell of a table, and the only way in which a figure of ours gets into one.
+``control=True`` makes it a negative control, which has to fail.
 """
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from elinfer.simulation import Study
-from validation.output import Output, markdown
+from validation.checks import FALSE_ALARM, STANDARD_ERRORS, Check, Range, accepted_rates
+from validation.known_failures import KNOWN_FAILURES, KnownFailure
+from validation.output import Marked, Output, Rows, as_frame
 
-# The chance that a check fails on one side although its claim is true.
-FALSE_ALARM = 0.001
-STANDARD_ERRORS = float(stats.norm.isf(FALSE_ALARM))
+# Figures are recorded as the tables print them.
+_ROUNDING = 0.0005
+_FORMATTED_FIGURE = re.compile(r"[-−]?\d+(\.\d+|(\.\d+)?e[-+]?\d+|(\.\d+)?%)( [(±].*)?")
 
 
-@dataclass(frozen=True)
-class Check:
-    """A measured value, the range claimed for it, and that range widened by the tolerance."""
-
-    label: str
-    value: float
-    claim: tuple[float, float]
-    accepted: tuple[float, float]
-    basis: str
-    control: bool
-
-    @property
-    def passed(self) -> bool:
-        inside = self.accepted[0] <= self.value <= self.accepted[1]
-        return not math.isnan(self.value) and bool(inside) != self.control
-
-    @property
-    def verdict(self) -> str:
-        if self.control:
-            return "control fails, as it must" if self.passed else "CONTROL DID NOT FAIL"
-        if not self.passed:
-            return "FAIL"
-        low, high = self.claim
-        return "pass" if low == high or low <= self.value <= high else "pass, within tolerance"
-
-    def row(self) -> dict[str, str]:
-        return {
-            "check": self.label,
-            "measured": f"{self.value:.4g}",
-            "claim": _span(*self.claim),
-            "accepted": _span(*self.accepted),
-            "tolerance from": self.basis,
-            "verdict": self.verdict,
-        }
-
-    def __str__(self) -> str:
-        line = "{verdict}: {check}: {measured} (claim {claim}; accepted {accepted}; {basis})"
-        return line.format(basis=self.basis, **self.row())
+class StudyError(Exception):
+    """A study breaks a rule of the harness."""
 
 
 @dataclass
@@ -64,6 +33,11 @@ class Report(Output):
     """What ``run(report)`` records: tables, figures and checks."""
 
     checks: list[Check] = field(default_factory=list)
+    known_failures: Sequence[KnownFailure] = KNOWN_FAILURES
+
+    def replications(self, count: int) -> int:
+        """Return the number of replications to run, where the full study has `count`."""
+        return count
 
     def check_rate(
         self,
@@ -74,14 +48,17 @@ class Report(Output):
         high: float = 1.0,
         *,
         control: bool = False,
-    ) -> bool:
-        """Check that a true rate lies in [low, high], by exact binomial quantiles."""
-        accepted = (
-            stats.binom.ppf(FALSE_ALARM, replications, low) / max(replications, 1),
-            stats.binom.isf(FALSE_ALARM, replications, high) / max(replications, 1),
-        )
+    ) -> Check:
+        """Check that a true rate lies in [low, high]."""
         basis = f"binomial, {replications:,} replications"
-        return self._record(Check(label, rate, (low, high), accepted, basis, control))
+        return self._judge(
+            label,
+            rate,
+            (low, high),
+            lambda ends: accepted_rates(ends, replications),
+            basis,
+            control,
+        )
 
     def check_study(
         self,
@@ -90,21 +67,31 @@ class Report(Output):
         low: float = 0.0,
         high: float = 1.0,
         *,
-        procedures: list[str] | None = None,
-        control: bool = False,
-    ) -> bool:
-        """Check each rate of a study, or those of some procedures, and that none of them failed."""
-        table = study.table
-        if unknown := set(procedures or []) - set(study.procedures):
-            raise ValueError(f"the study has no procedure {unknown}: {study.failure_notes()}")
-        passed = []
-        for row in table[table["procedure"].isin(procedures or study.procedures)].itertuples():
-            name = ", ".join(filter(None, (label, str(row.scenario), row.procedure)))
-            rate, count = row.estimate, row.completed
-            passed.append(self.check_rate(name, rate, count, low, high, control=control))
-            if row.failed:
-                passed.append(self.check(f"{name}: failed replications", row.failed, high=0))
-        return all(passed)
+        procedures: Sequence[str] | None = None,
+        controls: Sequence[str] = (),
+    ) -> pd.DataFrame:
+        """Check the rates of a study's `procedures`, by default all but the `controls`.
+
+        Return the table of all its estimates, with a row for each scenario.
+        """
+        checked = [*(study.procedures if procedures is None else procedures), *controls]
+        if unknown := set(checked) - set(study.procedures):
+            raise StudyError(f"the study has no procedure {unknown}: {study.failure_notes()}")
+        cells: dict[Any, dict[str, Any]] = {scenario: {} for scenario in study.scenarios}
+        for row in study.table.itertuples():
+            cell, is_control = row.estimate, row.procedure in controls
+            if row.procedure in checked:
+                name = ", ".join(filter(None, (label, str(row.scenario), row.procedure)))
+                cell = self.check_rate(name, cell, row.completed, low, high, control=is_control)
+                self.check_completed(name, row.failed, study.replications)
+            cells[row.scenario][row.procedure] = cell
+        return pd.DataFrame(list(cells.values()), pd.Index(list(cells), name="scenario"))
+
+    def check_completed(self, label: str, failed: float, replications: int) -> None:
+        """Check that no replication failed."""
+        label = f"{label}: failed replications"
+        if failed or label in self._recorded():
+            self.check_rate(label, failed / replications, replications, high=0)
 
     def check_law(
         self,
@@ -114,13 +101,12 @@ class Report(Output):
         distance: float = 0.0,
         *,
         control: bool = False,
-    ) -> bool:
+    ) -> Check:
         """Check that a sample's law is within a Kolmogorov `distance` of a continuous `cdf`."""
-        accepted = (-math.inf, distance + stats.kstwo.isf(FALSE_ALARM, len(sample)))
+        slack = stats.kstwo.isf(FALSE_ALARM, len(sample))
         basis = f"Kolmogorov's law, {len(sample):,} replications"
-        value = kolmogorov_distance(sample, cdf)
-        claim = (-math.inf if distance else 0.0, distance)
-        return self._record(Check(label, value, claim, accepted, basis, control))
+        value = stats.ks_1samp(sample, cdf, method="asymp").statistic
+        return self._judge(label, value, (0.0, distance), _widening(slack), basis, control)
 
     def check(
         self,
@@ -131,41 +117,88 @@ class Report(Output):
         *,
         mc_error: float = 0.0,
         control: bool = False,
-    ) -> bool:
+    ) -> Check:
         """Check that a quantity lies in [low, high], given the standard error of its estimate."""
-        slack = STANDARD_ERRORS * mc_error
+        widen = _widening(STANDARD_ERRORS * mc_error)
         basis = f"{STANDARD_ERRORS:.1f} × standard error {mc_error:.2g}" if mc_error else "exact"
-        accepted = (low - slack, high + slack)
-        return self._record(Check(label, float(value), (low, high), accepted, basis, control))
+        return self._judge(label, value, (low, high), widen, basis, control)
+
+    def table(
+        self,
+        label: str,
+        rows: Rows,
+        note: str = "",
+        digits: int = 3,
+        *,
+        compared: Collection[str] = (),
+    ) -> None:
+        """Write a table, with a mark on each figure that misses its claim.
+
+        Only the `compared` columns, which hold peers' figures, widths and settings, may have
+        figures that are not checks.
+        """
+        frame, footnotes = as_frame(rows), set()
+        for column in frame.columns:
+            if column not in compared and any(map(_is_bare_figure, frame[column])):
+                raise StudyError(f"the column {column!r} of the table {label!r} is not checked")
+
+        def marked(cell: Any) -> Any:
+            if not isinstance(cell, Check):
+                return cell
+            footnotes.add(cell.footnote)
+            return Marked(cell.value if cell.shown is None else cell.shown, cell.footnote[0])
+
+        frame = frame.map(marked)
+        legend = [" ".join(footnote) for footnote in sorted(footnotes - {("", "")})]
+        super().table(label, frame, "\n\n".join(filter(None, [note, *legend])), digits)
 
     def finish(self) -> list[str]:
-        """Write NAME-checks.md, and return the checks that failed."""
+        """Return what went wrong."""
         if not self.checks:
             return ["the study checked nothing"]
-        failed = [str(check) for check in self.checks if not check.passed]
-        controls = sum(check.control for check in self.checks)
-        command = f"python -m validation {'--quick ' * self.quick}{self.name}"
-        note = (
-            f"`{command}`: {len(self.checks) - len(failed)} of {len(self.checks)} checks passed "
-            f"(negative controls: {controls})."
-        )
-        self._write("checks", f"{markdown(check.row() for check in self.checks)}\n{note}\n")
-        return failed
+        return [str(check) for check in self.checks if not check] + self._stale_records()
 
-    def _record(self, check: Check) -> bool:
+    def _recorded(self) -> dict[str, tuple[float, str]]:
+        return {
+            label: (figure, failure.reason)
+            for failure in self.known_failures
+            for label, figure in failure.figures.get(self.name, {}).items()
+        }
+
+    def _stale_records(self) -> list[str]:
+        labels = {check.label for check in self.checks}
+        return [
+            f"no check has the known failure {e!r}" for e in self._recorded() if e not in labels
+        ]
+
+    def _judge(
+        self,
+        label: str,
+        value: float,
+        claim: Range,
+        widen: Callable[[Range], Range],
+        basis: str,
+        control: bool,
+    ) -> Check:
+        expected, reason = claim, ""
+        if record := self._recorded().get(label):
+            figure, reason = record
+            expected = (figure - _ROUNDING * (figure != 0), figure + _ROUNDING)
+            basis += f"; recorded {figure:g}"
+        check = Check(label, float(value), claim, widen(expected), basis, control, reason)
         self.checks.append(check)
+        self._announce(check)
+        return check
+
+    def _announce(self, check: Check) -> None:
         print(f"  {check}", flush=True)
-        return check.passed
 
 
-def kolmogorov_distance(sample: np.ndarray, cdf: Callable[[np.ndarray], Any]) -> float:
-    """Return the largest gap between a sample's distribution function and `cdf`; NaN for NaN."""
-    return float(stats.ks_1samp(sample, cdf, method="asymp").statistic)
+def _widening(slack: float) -> Callable[[Range], Range]:
+    return lambda ends: (ends[0] - slack, ends[1] + slack)
 
 
-def _span(low: float, high: float) -> str:
-    if low == high:
-        return f"{low:.4g}"
-    if math.isinf(low):
-        return f"≤ {high:.4g}"
-    return f"≥ {low:.4g}" if math.isinf(high) else f"{low:.4g} to {high:.4g}"
+def _is_bare_figure(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return bool(_FORMATTED_FIGURE.fullmatch(cell))
+    return isinstance(cell, float | np.floating) and not math.isnan(cell)

@@ -4,10 +4,8 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
-from elinfer.errors import ElinferWarning
-from elinfer.simulation import normal, simulate
+from validation.__main__ import FORMS
 from validation.benchmarks.bench import Bench, relative_difference
 from validation.benchmarks.measure import Timed, duration, interleave, peak_memory
 from validation.output import markdown
@@ -15,17 +13,19 @@ from validation.report import Report
 from validation.suite import run_suite
 
 MODULES = {
-    "good": "def run(report):\n    report.check('one', 1, 0, 2)\n",
-    "bad": "def run(report):\n    report.check('three', 3, 0, 2)\n",
+    "good": (
+        "def run(report):\n    report.table('t', [{'x': report.check('one', 1, 0, 2)}])\n"
+        "def quick(report):\n    run(report)\n"
+    ),
+    "bad": "def run(report):\n    report.table('t', [{'x': report.check('three', 3, 0, 2)}])\n",
+    "weak": (
+        "def run(report):\n    report.check_rate('four', 0.25, 4, 0.03, 0.075)\n"
+        "def quick(report):\n    run(report)\n"
+    ),
     "idle": "def run(report):\n    pass\n",
     "broken": "def run(report):\n    raise KeyError\n",
     "helper": "raise SystemExit('a module without run is never imported')\n",
 }
-
-
-@pytest.fixture
-def report(tmp_path):
-    return Report("demo", tmp_path, quick=False)
 
 
 @pytest.fixture
@@ -44,45 +44,42 @@ def package(tmp_path_factory):
         yield importlib.import_module("demo_studies")
 
 
-@pytest.mark.parametrize(("name", "code"), [("good", 0), ("bad", 1), ("idle", 1), ("broken", 1)])
-def test_exit_code(package, tmp_path, name, code):
-    assert run_suite(package, Report, "demo", [name, "--output", str(tmp_path)]) == code
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        ("good", 0),
+        ("bad", 1),
+        ("idle", 1),
+        ("broken", 1),
+        ("weak", 0),
+        ("--quick good", 0),
+        ("--quick weak", 1),
+        ("--smoke bad", 0),
+        ("--smoke broken", 1),
+    ],
+)
+def test_exit_code(package, tmp_path, arguments, code):
+    argv = [*arguments.split(), "--output", str(tmp_path)]
+    assert run_suite(package, Report, "demo", argv, FORMS) == code
+
+
+def test_a_study_without_quick_checks_is_not_in_the_quick_form(package, capsys):
+    with pytest.raises(SystemExit):
+        run_suite(package, Report, "demo", ["--quick", "bad"], FORMS)
+    assert "choose from good, weak" in capsys.readouterr().err
 
 
 def test_a_broken_study_does_not_stop_the_others(package, tmp_path):
     assert run_suite(package, Report, "demo", ["--output", str(tmp_path)]) == 1
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["bad-checks.md", "good-checks.md"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bad-t.md", "good-t.md"]
 
 
 def test_a_quick_run_leaves_the_manual_alone(package, tmp_path, monkeypatch):
     monkeypatch.setattr("validation.suite.RESULTS", tmp_path / "results")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    run_suite(package, Report, "demo", ["--quick", "good"])
+    run_suite(package, Report, "demo", ["--quick", "good"], FORMS)
     assert not (tmp_path / "results").exists()
-    assert len(list(tmp_path.glob("*/good-checks.md"))) == 1
-
-
-def test_the_tolerance_of_a_rate_shrinks_with_the_replications(report):
-    assert report.check_rate("few", 0.09, 100, 0.05, 0.05)
-    assert not report.check_rate("many", 0.09, 10_000, 0.05, 0.05)
-    assert not report.check_rate("none", math.nan, 0)
-    low, high = report.checks[1].accepted
-    assert (high - low) / 2 == pytest.approx(3.09 * math.sqrt(0.05 * 0.95 / 10_000), rel=0.02)
-
-
-def test_a_control_passes_only_by_failing(report):
-    sample = np.random.default_rng(0).chisquare(2, 1000)
-    assert report.check_law("right", sample, stats.chi2(2).cdf)
-    assert report.check_law("wrong", sample, stats.chi2(3).cdf, control=True)
-    assert not report.check_law("no control", sample, stats.chi2(2).cdf, control=True)
-    assert not report.check_law("NaN", np.append(sample, np.nan), stats.chi2(3).cdf, control=True)
-    assert len(report.finish()) == 2
-
-
-def test_failed_replications_fail_a_check(report):
-    with pytest.warns(ElinferWarning):
-        study = simulate(normal(1), lambda x: True if x[0] < 1 else None, 50, n_jobs=1)
-    assert not report.check_study("study", study, 0, 1)
+    assert len(list(tmp_path.glob("*/good-t.md"))) == 1
 
 
 def test_markdown():

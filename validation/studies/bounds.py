@@ -8,12 +8,17 @@ from scipy import stats
 
 from elinfer.inference.calibrations.symmetry import pinelis_bound, ridge_bound
 from elinfer.simulation import exponential, normal, random_direction, student_t
+from validation.claims import BOUNDED_SIZE
 from validation.studies import high_dimension_peers as peers
 
 
 def run(report):
     enumeration(report)
     simulation(report)
+
+
+def quick(report):
+    enumeration(report)
 
 
 def matrices(n, count):
@@ -55,7 +60,7 @@ def enumeration(report):
     cases, table = list(matrices(n, count)), []
     for name, (rho, bound) in BOUNDS.items():
         ratio = max(worst_ratio(rows, rho, bound) for rows in cases)
-        report.check(f"exact tail over its bound, {name}", ratio, high=1)
+        ratio = report.check(f"exact tail over its bound, {name}", ratio, high=1)
         table.append({"bound": name, "matrices": len(cases), "largest tail ÷ bound": ratio})
     plain = max(worst_ratio(rows, 0, lambda t, a: stats.chi2.sf(t, _rank(a))) for rows in cases[:n])
     report.check(
@@ -65,25 +70,21 @@ def enumeration(report):
 
 
 def simulation(report):
-    replications, rows = report.size(500, 50), []
+    replications, rows = report.replications(500), []
     bound = {"bound": partial(peers.pvalue, calibration="bound")}
     for n, d, length in ((20, 2, 1.0), (30, 60, 1.8)):
-        symmetric = {
+        true = {
             "normal": normal(n, d),
             "t(2.5)": student_t(n, d, df=2.5),
             "normal, factor": normal(n, d, covariance="factor"),
-        }
-        others = {
             "exponential, factor": exponential(n, d, covariance="factor"),
-            "power, normal": normal(n, d, shift=random_direction(length)),
         }
-        held, rest = (peers.run_study(each, bound, replications) for each in (symmetric, others))
-        report.check_study(f"size, {n}×{d}", held, high=0.05)
-        rates = {
-            name: study.estimate(scenario=name)
-            for study in (held, rest)
-            for name in study.scenarios
-        }
-        rows.append({"shape": f"{n}×{d}", **rates, "‖μ‖ for the power": length})
+        false = {"power, normal": normal(n, d, shift=random_direction(length))}
+        null, shifted = (peers.run_study(each, bound, replications) for each in (true, false))
+        sizes = report.check_study(f"size, {n}×{d}", null, *BOUNDED_SIZE)["bound"]
+        powers = report.check_study(f"{n}×{d}", shifted, low=0.5)["bound"]
+        rows.append({"shape": f"{n}×{d}", **sizes, **powers, "‖μ‖ for the power": length})
     note = "Rejection rates at 5%. Exponential rows are not symmetric, so no bound covers them. "
-    report.table("size", rows, note + peers.error_note(replications))
+    report.table(
+        "size", rows, note + peers.error_note(replications), compared=["‖μ‖ for the power"]
+    )

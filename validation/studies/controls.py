@@ -7,8 +7,8 @@ from scipy import signal
 
 import elinfer
 from elinfer.models.panel.lasso import Lasso
+from validation.claims import COVERAGE
 
-BAND = (0.925, 0.975)
 ROWS, CONTROLS, EFFECT = 200, 500, 0.5
 #: The shares of the treatment's variance, and of the rest of the outcome's, that controls explain.
 SHARES = [(0.8, 0.2), (0.5, 0.5), (0.8, 0.8)]
@@ -45,13 +45,11 @@ def run(report):
         "R² {} for the treatment, {} for the outcome".format(*each): partial(draw, shares=each)
         for each in SHARES
     }
-    replications = report.size(full=600, quick=4)
+    replications = report.replications(600)
     study = elinfer.simulate(scenarios, lambda data: covers(data), replications, rng=3, n_jobs=1)
-    report.check_study("coverage", study, *BAND, procedures=["elinfer"])
-    table = study.table.pivot(index="scenario", columns="procedure", values="estimate")
+    table = report.check_study("coverage", study, *COVERAGE, procedures=["elinfer"])
     caption = (
         f"Coverage of 95% intervals in {replications:,} samples of {ROWS} rows and {CONTROLS} "
         "controls (`python -m validation controls`)."
     )
-    table = table.loc[list(scenarios), study.procedures].round(3).reset_index()
-    report.table("coverage", table, caption)
+    report.table("coverage", table, caption, compared=["selecting once"])

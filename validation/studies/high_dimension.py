@@ -6,6 +6,7 @@ import numpy as np
 
 import elinfer
 from elinfer.simulation import Value, normal
+from validation.claims import SIZE
 from validation.studies import high_dimension_peers as peers
 
 # The number of replications for each shape.
@@ -27,22 +28,33 @@ def run(report):
     monotonicity(report)
 
 
+def quick(report):
+    skewed, factor = peers.LAWS["exponential"](30, 60), normal(30, 60, covariance="factor")
+    report.check_size(
+        "30×60",
+        lambda rng: {"exponential": peers.pvalue(skewed(rng)), "factor": peers.pvalue(factor(rng))},
+    )
+
+
 def size(report):
     table, strict, counts = {}, {}, []
-    for (n, d), replications in report.size(SHAPES, {(30, 60): 100}).items():
+    for (n, d), count in SHAPES.items():
+        replications = report.replications(count)
         scenarios = {
             f"{law}, {covariance}": generator(n, d, covariance=covariance)
             for law, generator in peers.LAWS.items()
             for covariance in peers.COVARIANCES
         }
         study = peers.run_study(scenarios, {"default": peers.pvalue}, replications)
-        report.check_study(f"size, {n}×{d}", study, *peers.SIZE_RANGE)
+        sizes = report.check_study(f"size, {n}×{d}", study, *SIZE)["default"]
         for name in scenarios:
-            table.setdefault(name, {"data": name})[f"{n}×{d}"] = study.estimate(scenario=name)
+            table.setdefault(name, {"data": name})[f"{n}×{d}"] = sizes[name]
             strict.setdefault(name, []).extend(study.pvalues(scenario=name) <= 0.01)
         counts.append(f"{replications:,}")
     for name, row in table.items():
-        row["all shapes, at 1%"] = np.mean(strict[name])
+        label, rejects = f"size at 1%, {name}", strict[name]
+        claim = (end / 5 for end in SIZE)
+        row["all shapes, at 1%"] = report.check_rate(label, np.mean(rejects), len(rejects), *claim)
     note = (
         f"Rejection rates of a true hypothesis at 5%. The shapes have {', '.join(counts)} "
         "replications; the standard error is 0.004 with 2,500 and 0.009 with 600."
@@ -52,9 +64,10 @@ def size(report):
     def standardized(x):
         return peers.single_ridge(x / x.std(axis=0))
 
-    control = peers.run_study(peers.LAWS["lognormal"](30, 600), {"naive": standardized}, 100)
+    skewed, replications = peers.LAWS["lognormal"](30, 600), report.replications(100)
+    control = peers.run_study(skewed, {"naive": standardized}, replications)
     label = "size after dividing lognormal columns by their standard deviations"
-    report.check_study(label, control, *peers.SIZE_RANGE, control=True)
+    report.check_study(label, control, *SIZE, controls=["naive"])
 
 
 def shifted(n, d, shift):
@@ -70,35 +83,35 @@ def equal_level(null, scenario):
     return np.quantile(null.pvalues("Chen–Qin", scenario), null.estimate("default", scenario))
 
 
-def at_equal_size(study, null, scenario):
-    ours, theirs = (null.estimate(name, scenario) for name in null.procedures)
-    level = equal_level(null, scenario)
-    return {
-        "size, default": ours,
-        "size, Chen–Qin": theirs,
-        "Chen–Qin at the default's size": np.mean(study.pvalues("Chen–Qin", scenario) <= level),
-    }
-
-
 def power(report):
     rows, procedures = [], {"default": peers.pvalue, "Chen–Qin": peers.chen_qin}
-    shapes = report.size(POWER_SHAPES, {(100, 200): 60})
+    shapes = {shape: report.replications(count) for shape, count in POWER_SHAPES.items()}
     for (n, d), replications in shapes.items():
         study, null = (
             peers.run_study(shifted(n, d, shift), procedures, replications)
             for shift in (peers.detectable_shift(n, d), 0.0)
         )
-        rows += [
-            {"shape": f"{n}×{d}", **row, **at_equal_size(study, null, row["data"])}
-            for row in peers.rates(study)
-        ]
-        gains = {"normal, independent": -0.05, "lognormal, independent": -0.05}
-        gains["normal, factor"] = 0.5 if d > n else 0.2
-        for scenario, gain in gains.items():
+        sizes = report.check_study(
+            f"size beside power, {n}×{d}", null, *SIZE, procedures=["default"]
+        )
+        for scenario in study.scenarios:
+            gain = -0.05 if scenario != "normal, factor" else 0.5 if d > n else 0.2
             # With few columns the peer's normal law rejects 8% of true hypotheses.
-            level = study.alpha if d > n else equal_level(null, scenario)
+            equal = equal_level(null, scenario)
+            level = study.alpha if d > n else equal
             label = f"power over Chen–Qin{' at equal size' * (d <= n)}, {n}×{d}, {scenario}"
-            peers.check_advantage(report, label, study, scenario, "Chen–Qin", gain, level)
+            ours = peers.check_advantage(report, label, study, scenario, "Chen–Qin", gain, level)
+            theirs = study.pvalues("Chen–Qin", scenario)
+            rows.append(
+                {
+                    "shape": f"{n}×{d}",
+                    "data": scenario,
+                    "default": ours,
+                    "Chen–Qin": study.estimate("Chen–Qin", scenario),
+                    **sizes.loc[scenario].add_prefix("size, "),
+                    "Chen–Qin at the default's size": np.mean(theirs <= equal),
+                }
+            )
         if (n, d) == (100, 200):
             rate = study.estimate("default", "normal, factor")
             report.check_rate("power with one factor, 100×200", rate, replications, low=0.9)
@@ -107,7 +120,7 @@ def power(report):
         "Rejection rates at 5%, for a mean in a random direction with ‖μ‖² = 2.5·√(2d)/n. "
         f"The shapes have {counts} replications."
     )
-    report.table("power", rows, note)
+    report.table("power", rows, note, compared=[name for name in rows[0] if "Chen–Qin" in name])
 
 
 def walk(x, rng):
@@ -144,18 +157,18 @@ def monotonicity(report):
         for covariance in ("independent", "factor")
         for d in (7, 60)
     }
-    study = peers.run_study(scenarios, lambda x, rng: walk(x, rng), report.size(25, 2))
+    study = peers.run_study(scenarios, lambda x, rng: walk(x, rng), report.replications(25))
     report.check_study("a distant hypothesis is rejected", study, low=1, procedures=["rejects"])
     rises, is_rescaled = (
         np.concatenate([study.values(name, scenario) for scenario in scenarios])
         for name in ("rise", "rescaled")
     )
     rows = []
-    # Estimated scales move with the hypothesis, so nothing forces the p-value to be monotone there.
-    for columns, rescaled, allowed in (("as given", 0, 1e-9), ("rescaled", 1, 0.1)):
+    for columns, rescaled in (("as given", 0), ("rescaled", 1)):
         chosen = rises[is_rescaled == rescaled]
-        report.check(f"largest relative rise of p, columns {columns}", chosen.max(), high=allowed)
+        label = f"largest relative rise of p, columns {columns}"
+        largest = report.check(label, chosen.max(), high=1e-9)
         counts = {"rays": len(chosen), "rays with a rise": int(np.sum(chosen > 1e-9))}
-        rows.append({"columns": columns, **counts, "largest relative rise": chosen.max()})
+        rows.append({"columns": columns, **counts, "largest relative rise": largest})
     note = "40 hypotheses a ray; normal, lognormal, 0/1 and rare 0/1 data of 30×7 and 30×60."
     report.table("monotonicity", rows, note)

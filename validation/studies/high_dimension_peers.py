@@ -9,7 +9,6 @@ import elinfer
 from elinfer import simulation
 
 COVARIANCES = ("independent", "ar", "factor")
-SIZE_RANGE = (0.03, 0.075)
 
 
 def zero_one(n, d, p=None, **options):
@@ -79,12 +78,10 @@ def run_study(scenarios, procedures, replications):
     return elinfer.simulate(scenarios, procedures, replications, n_jobs=1, progress=False)
 
 
-def rates(study, heading="data"):
+def rates(study):
     """Return a study's estimates, with one row a scenario and one column a procedure."""
-    return [
-        {heading: scenario, **{name: study.estimate(name, scenario) for name in study.procedures}}
-        for scenario in study.scenarios
-    ]
+    table = study.table.pivot(index="scenario", columns="procedure", values="estimate")
+    return table.loc[study.scenarios, study.procedures].astype(object)
 
 
 def error_note(replications, rate=0.05):
@@ -93,7 +90,9 @@ def error_note(replications, rate=0.05):
 
 
 def check_advantage(report, label, study, scenario, over, low, level=0.05):
-    """Check by how much the default's power exceeds that of a peer at `level`, on the same data."""
-    ours = study.pvalues("default", scenario) <= study.alpha
-    gains = ours.astype(float) - (study.pvalues(over, scenario) <= level)
-    report.check(label, gains.mean(), low=low, mc_error=stats.sem(gains))
+    """Check the default's gain in power over a peer at `level`, and return the power's cell."""
+    ours, theirs = (study.pvalues(name, scenario) for name in ("default", over))
+    report.check_completed(label, np.isnan(ours).sum(), len(ours))
+    gains = (ours <= study.alpha).astype(float) - (theirs <= level)
+    check = report.check(label, gains.mean(), low=low, mc_error=stats.sem(gains))
+    return check.showing(study.estimate("default", scenario))

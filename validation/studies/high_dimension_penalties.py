@@ -3,10 +3,12 @@
 from functools import partial
 
 import numpy as np
+from scipy import stats
 
 import elinfer
 from elinfer import SignFlip, Subsampling
 from elinfer.simulation import exponential, normal, two_samples
+from validation.claims import BOUNDED_SIZE, SIZE
 from validation.studies import high_dimension_peers as peers
 
 # 19 resamples give an exact test at 5%, and keep a study of solved statistics affordable.
@@ -34,7 +36,7 @@ def run(report):
 def penalties(report):
     rows = []
     for n, d, penalty, calibration, replications in PAIRINGS:
-        replications = report.size(replications, replications // 25)
+        replications = report.replications(replications)
         scenarios = {
             "normal": normal(n, d, covariance="ar"),
             "exponential": exponential(n, d, covariance="ar"),
@@ -42,13 +44,7 @@ def penalties(report):
         test = partial(peers.pvalue, penalty=penalty, calibration=calibration)
         name = getattr(calibration, "name", calibration)
         study = peers.run_study(scenarios, {name: test}, replications)
-        for law in scenarios:
-            # Flips promise nothing for skewed rows, whose rate is only reported.
-            if law == "normal" or name != "sign-flip":
-                rate, label = study.estimate(scenario=law), f"size, {penalty!r}, {name}, {law}"
-                report.check_rate(label, rate, replications, *peers.SIZE_RANGE)
-        report.check(f"failed replications, {penalty!r}, {name}", len(study.failures), high=0)
-        sizes = {law: study.estimate(scenario=law) for law in scenarios}
+        sizes = report.check_study(f"size, {penalty!r}", study, *SIZE)[name]
         facts = {"penalty": repr(penalty), "calibration": name, "shape": f"{n}×{d}"}
         rows.append({**facts, **sizes, "replications": replications})
     note = (
@@ -77,10 +73,19 @@ def columns(report):
     for law in ("normal", "exponential"):
         draw = partial(peers.LAWS[law], d=100, covariance="ar")
         scenarios[f"{law}, 40 (spread × 2) and 80 rows"] = two_samples(draw(40, scale=2), draw(80))
-    replications = report.size(600, 30)
+    replications = report.replications(600)
     study = peers.run_study(scenarios, lambda *samples: found(*samples), replications)
-    report.check_study("columns", study, high=0.075, procedures=["any false rejection"])
-    uncorrected = ["any false rejection, uncorrected"]
-    report.check_study("columns", study, high=0.075, procedures=uncorrected, control=True)
+    table = report.check_study(
+        "columns",
+        study,
+        *BOUNDED_SIZE,
+        procedures=["any false rejection"],
+        controls=["any false rejection, uncorrected"],
+    )
+    shares = {name: study.values("shifted columns found", name) for name in scenarios}
+    table["shifted columns found"] = [
+        report.check(f"shifted columns found, {name}", x.mean(), low=0.9, mc_error=stats.sem(x))
+        for name, x in shares.items()
+    ]
     note = "40×100, with three columns shifted by 1.5 standard deviations. "
-    report.table("columns", peers.rates(study), note + peers.error_note(replications))
+    report.table("columns", table.rename_axis("data"), note + peers.error_note(replications))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from elinfer.simulation import exponential, lognormal, normal, two_samples
+from validation.claims import SIZE
 from validation.studies import high_dimension_peers as peers
 
 # A study spreads a pair of samples only over arguments that are required.
@@ -11,6 +12,7 @@ PROCEDURES = {
     "paired rows": lambda x, y: peers.single_ridge(peers.paired_rows(x, y)),
     "Chen–Qin": lambda x, y: peers.chen_qin(x, y),
 }
+PEERS = ["paired rows", "Chen–Qin"]
 D = 300
 
 
@@ -18,6 +20,13 @@ def run(report):
     size(report)
     power(report)
     many_genes(report)
+
+
+def quick(report):
+    draw = two_samples(normal(15, 60, covariance="ar", scale=2), normal(45, 60))
+    report.check_size(
+        "15 and 45 rows of 60 columns", lambda rng: {"default": peers.pvalue(*draw(rng))}
+    )
 
 
 def size(report):
@@ -43,21 +52,16 @@ def size(report):
         "lognormal, uneven scales, 15 (spread × 2) and 45": (
             lognormal(15, D, scale=2 * uneven), lognormal(45, D, scale=uneven)
         ),
-    }  # fmt: skip
-    hard = {
         "lognormal, uneven scales, 15 (spreads × ½ and × 2) and 45": (
-            lognormal(15, D, scale=spreads * uneven),
-            lognormal(45, D, scale=uneven),
-        )
-    }
-    replications, rows = report.size(1500, 40), []
-    for chosen, high in ((pairs, peers.SIZE_RANGE[1]), (hard, 0.12)):
-        scenarios = {name: two_samples(*pair) for name, pair in chosen.items()}
-        study = peers.run_study(scenarios, PROCEDURES, replications)
-        report.check_study("size", study, peers.SIZE_RANGE[0], high, procedures=["default"])
-        rows += peers.rates(study)
+            lognormal(15, D, scale=spreads * uneven), lognormal(45, D, scale=uneven)
+        ),
+    }  # fmt: skip
+    replications = report.replications(1500)
+    scenarios = {name: two_samples(*pair) for name, pair in pairs.items()}
+    study = peers.run_study(scenarios, PROCEDURES, replications)
+    table = report.check_study("size", study, *SIZE, procedures=["default"])
     note = f"Rejection rates of a true hypothesis at 5%, d = {D}. " + peers.error_note(replications)
-    report.table("size", rows, note)
+    report.table("size", table.rename_axis("data"), note, compared=PEERS)
 
 
 def power(report):
@@ -71,15 +75,16 @@ def power(report):
     }
     plain, uneven = scenarios["independent"], peers.uneven_scales(D)
     scenarios["independent, uneven scales"] = lambda rng: tuple(x * uneven for x in plain(rng))
-    replications = report.size(800, 40)
+    replications = report.replications(800)
     study = peers.run_study(scenarios, PROCEDURES, replications)
+    table = peers.rates(study).rename_axis("columns")
     for scenario in scenarios:
         for peer, gain in (("paired rows", 0.0), ("Chen–Qin", -0.05)):
-            peers.check_advantage(
+            table.loc[scenario, "default"] = peers.check_advantage(
                 report, f"power over {peer}, {scenario}", study, scenario, peer, gain
             )
     note = f"Rejection rates at 5% for {n} and {m} normal rows, d = {D}. "
-    report.table("power", peers.rates(study, "columns"), note + peers.error_note(replications, 0.7))
+    report.table("power", table, note + peers.error_note(replications, 0.7), compared=PEERS)
 
 
 def many_genes(report):
@@ -94,12 +99,12 @@ def many_genes(report):
         for law in ("normal", "exponential", "lognormal")
         for name, ratios in spreads.items()
     }
-    replications = report.size(400, 10)
+    replications = report.replications(400)
     procedures = {
         "default": PROCEDURES["default"],
         "scale=1": lambda x, y: peers.pvalue(x, y, scale=1),
     }
     study = peers.run_study(scenarios, procedures, replications)
-    report.check_study(f"size, d = {d}", study, high=peers.SIZE_RANGE[1], procedures=["default"])
+    table = report.check_study(f"size, d = {d}", study, *SIZE).rename_axis("data")
     note = f"Rejection rates of a true hypothesis at 5%; 15 and 25 rows, {d:,} uneven columns. "
-    report.table("many-columns", peers.rates(study), note + peers.error_note(replications))
+    report.table("many-columns", table, note + peers.error_note(replications))

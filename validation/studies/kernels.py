@@ -6,6 +6,7 @@ from scipy.spatial.distance import pdist, squareform
 from statsmodels.datasets import fair, randhie
 
 import elinfer
+from validation.claims import COVERAGE, SIZE
 
 #: With 199 resamples a 5% test is still exact, and costs little power.
 RESAMPLES = 199
@@ -132,24 +133,24 @@ def regression_pvalues(draw, rng):
 def compare(report, designs, pvalues, peer, equalizer=None):
     """Yield sizes and powers. `equalizer` names the design in which the peer's size is made 5%."""
     cutoff = 0.05
-    counts = report.size(full=(800, 300), quick=(8, 6))
+    counts = map(report.replications, (800, 300))
     for is_null, group, count in zip((True, False), designs, counts, strict=True):
         for name, draw in group.items():
             rng = np.random.default_rng(3)
             ours, theirs = np.transpose([pvalues(draw, rng) for _ in range(count)])
-            if name == equalizer and not report.quick:
+            if name == equalizer:
                 cutoff = np.quantile(theirs, np.mean(ours <= 0.05))
             rejects = ours <= 0.05
             rivals = np.where(np.isnan(theirs), np.nan, theirs <= (0.05 if is_null else cutoff))
-            if is_null:
-                report.check_rate(f"size, {name}", rejects.mean(), count, 0.03, 0.075)
-            else:
-                gains = rejects - rivals
-                error = max(gains.std(), 1 / np.sqrt(count)) / np.sqrt(count)
-                report.check(f"power less {peer}'s, {name}", gains.mean(), -0.05, mc_error=error)
             rate = rejects.mean()
+            if is_null:
+                cell = report.check_rate(f"size, {name}", rate, count, *SIZE)
+            else:
+                gains, label = rejects - rivals, f"power less {peer}'s, {name}"
+                error = max(gains.std(), 1 / np.sqrt(count)) / np.sqrt(count)
+                cell = report.check(label, gains.mean(), -0.05, mc_error=error).showing(rate)
             yield {
-                "rate": "size" if is_null else "power", "design": name, "elinfer": rate,
+                "rate": "size" if is_null else "power", "design": name, "elinfer": cell,
                 peer: rivals.mean(), "Monte Carlo error": np.sqrt(rate * (1 - rate) / count),
             }  # fmt: skip
 
@@ -163,17 +164,16 @@ def curved_study(rng, n=500):
 
 
 def balancing(report):
-    count = report.size(full=300, quick=5)
     for label, kernel in (("a Gaussian kernel", "gaussian"), ("the means", None)):
         rng, rows = np.random.default_rng(5), []
-        for _ in range(count if kernel else max(count // 3, 8)):
+        for _ in range(report.replications(300 if kernel else 100)):
             fit = elinfer.treatment_effect(curved_study(rng), "y", "took", [*"abc"], kernel=kernel)
             rows.append([fit.test(1).pvalue > 0.05, fit.params.iloc[0] - 1])
         covers, errors = np.transpose(rows)
         rate, name = covers.mean(), f"coverage, balancing {label}"
-        report.check_rate(name, rate, len(rows), 0.925, 0.975, control=kernel is None)
+        cell = report.check_rate(name, rate, len(rows), *COVERAGE, control=kernel is None)
         yield {
-            "balanced": label, "coverage": rate, "bias": errors.mean(), "spread": errors.std(),
+            "balanced": label, "coverage": cell, "bias": errors.mean(), "spread": errors.std(),
             "Monte Carlo error of coverage": np.sqrt(rate * (1 - rate) / len(rows)),
         }  # fmt: skip
 
@@ -181,11 +181,26 @@ def balancing(report):
 def run(report):
     rows = compare(report, two_sample_designs(), two_sample_pvalues, "MMD")
     note = "5% tests. Unless stated, the samples are 60 × 5 and normal."
-    report.table("two-samples", list(rows), note)
+    report.table("two-samples", list(rows), note, compared=["MMD", "Monte Carlo error"])
     rows = compare(
         report, regression_designs(), regression_pvalues, "RESET", "unequal variances, n = 150"
     )
     note = "5% tests. For power, n = 150 and RESET is held to elinfer's size."
-    report.table("specification", list(rows), note)
+    report.table("specification", list(rows), note, compared=["RESET", "Monte Carlo error"])
     note = "95% intervals for the effect on the treated, in 500 rows of a curved design."
-    report.table("balancing", list(balancing(report)), note)
+    compared = ["bias", "spread", "Monte Carlo error of coverage"]
+    report.table("balancing", list(balancing(report)), note, compared=compared)
+
+
+def quick(report):
+    clustered = regression_designs()[0]["30 clusters of 4"]
+
+    def pvalues(rng):
+        x, y = rng.lognormal(size=(2, 30, 5))
+        same = elinfer.same_distribution(x, y, n_resamples=RESAMPLES, rng=rng)
+        return {
+            "same distribution": same.pvalue,
+            "specification": regression_pvalues(clustered, rng)[0],
+        }
+
+    report.check_size("30 rows or clusters", pvalues)

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import signal, special, stats
 
 import elinfer
+from validation.claims import BOUNDED_SIZE, COVERAGE
 
 
 def with_intercept(x):
@@ -64,7 +65,7 @@ def unequal_samples(rng):
 
 
 # Each case is a fit on fresh data, the position of a parameter, and its true value.
-REQUIRED = {
+USUAL = {
     "linear, errors |x|·N(0,1), n = 50": heteroskedastic(50),
     "linear, errors |x|·N(0,1), n = 200": heteroskedastic(200),
     "logistic, n = 150": (logistic, 1, 1.0),
@@ -75,7 +76,7 @@ REQUIRED = {
     "AR(1) mean, ρ = 0.5, n = 200": autoregressive(200, 0.5),
     "AR(1) mean, ρ = 0.8, n = 500": autoregressive(500, 0.8),
 }
-OTHERS = {
+HARDER = {
     "linear, 3 regressors, n = 21": heteroskedastic(21, 3),
     "1 weak instrument, n = 200": instruments(200, 1, 1, 0.1),
     "150 instruments, n = 100": instruments(100, 150, 30, 0.5),
@@ -90,7 +91,7 @@ OTHERS = {
 }
 
 
-def coverage(cases, replications):
+def coverage(report, cases, replications):
     """Fit in the generator, so that one procedure serves every case."""
 
     def generator(fit, position, truth):
@@ -103,9 +104,10 @@ def coverage(cases, replications):
         )[0]
         return bool(lower <= truth <= upper)
 
-    return elinfer.simulate(
-        {name: generator(*case) for name, case in cases.items()}, covers, replications
-    )
+    scenarios = {name: generator(*case) for name, case in cases.items()}
+    study = elinfer.simulate(scenarios, covers, report.replications(replications))
+    rates = report.check_study("coverage", study, *COVERAGE).rename(columns={"covers": "coverage"})
+    return rates.join(study.table.set_index("scenario")[["mc_error", "failed"]])
 
 
 def any_pair_differs(rng):
@@ -115,15 +117,9 @@ def any_pair_differs(rng):
 
 
 def run(report):
-    replications = report.size(full=1000, quick=15)
-    required = coverage(REQUIRED, replications)
-    report.check_study("coverage", required, 0.925, 0.975)
-    tables = [required.table]
-    if replications > 100:
-        tables.append(coverage(OTHERS, 400).table)
-    columns = ["scenario", "estimate", "mc_error", "failed"]
-    table = pd.concat(tables)[columns].rename(columns={"estimate": "coverage"})
-    report.table("coverage", table, note="Default 95% intervals for one parameter.")
+    table = pd.concat([coverage(report, USUAL, 1000), coverage(report, HARDER, 400)])
+    note = "Default 95% intervals for one parameter."
+    report.table("coverage", table, note, compared=["mc_error"])
 
     def seeds(rng):
         return int(rng.integers(2**63))
@@ -133,9 +129,23 @@ def run(report):
             stats.norm.cdf
         )
 
-    count = report.size(full=1000, quick=40)
+    count = report.replications(1000)
     report.check_study("band coverage", elinfer.simulate(seeds, band_covers, count), 0.95, 0.95)
     family = elinfer.simulate(
         seeds, lambda seed: any_pair_differs(np.random.default_rng(seed)), count
     )
-    report.check_study("family-wise error of pairwise comparisons", family, 0.0, 0.05)
+    report.check_study("family-wise error of pairwise comparisons", family, *BOUNDED_SIZE)
+
+
+def quick(report):
+    names = [
+        "linear, errors |x|·N(0,1), n = 200",
+        "Poisson, overdispersed, n = 100",
+        "3 instruments, n = 200",
+        "AR(1) mean, ρ = 0.5, n = 200",
+    ]
+
+    def pvalue(rng, fit, position, truth):
+        return fit(rng).test({position: truth}).pvalue
+
+    report.check_size("models", lambda rng: {name: pvalue(rng, *USUAL[name]) for name in names})

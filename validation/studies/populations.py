@@ -10,6 +10,7 @@ from scipy import stats
 import elinfer
 from elinfer import plots
 from validation import populations
+from validation.claims import COVERAGE, SIZE
 from validation.populations import HELD_OUT, TUNING
 
 PEERS = ("t", "BCa", "HC3", "CR2")
@@ -17,22 +18,31 @@ PEERS = ("t", "BCa", "HC3", "CR2")
 _WIDTHS = 100
 
 
-def fit_and_peers(case, y, x, clusters, rng):
-    """Return our fit, each peer's intervals for its parameters, and a robust Wald test's parts."""
+def _samples(case, y, x):
+    return [y[x[:, 1] == 1], y[x[:, 1] == 0]] if case.kind == "two samples" else [y]
+
+
+def default_fit(case, y, x, clusters):
     if case.kind in ("mean", "two samples"):
-        is_pair = case.kind == "two samples"
-        samples = [y[x[:, 1] == 1], y[x[:, 1] == 0]] if is_pair else [y]
+        return (elinfer.mean if case.kind == "mean" else elinfer.two_sample)(*_samples(case, y, x))
+    if case.kind == "glm":
+        return elinfer.glm(y, x, case.family)
+    return elinfer.lm(y, x, clusters=clusters if case.clusters else None)
+
+
+def peer_intervals(case, y, x, clusters, rng):
+    """Return each peer's intervals for the parameters, and a robust Wald test's parts."""
+    if case.kind in ("mean", "two samples"):
+        samples, is_pair = _samples(case, y, x), case.kind == "two samples"
         t = stats.ttest_ind(*samples, equal_var=False) if is_pair else stats.ttest_1samp(y, 0)
         bca = stats.bootstrap(samples, _difference, n_resamples=1999, rng=rng).confidence_interval
-        fit = (elinfer.two_sample if is_pair else elinfer.mean)(*samples)
-        return fit, {"t": [t.confidence_interval()], "BCa": [bca]}, None
+        return {"t": [t.confidence_interval()], "BCa": [bca]}, None
     if case.clusters:
         estimate, covariance, df = populations.cr2(y, x, clusters)
         peers = {"CR2": populations.t_intervals(estimate, covariance, df)}
-        return elinfer.lm(y, x, clusters=clusters), peers, (estimate, covariance, case.n - 1)
-    fit = elinfer.lm(y, x) if case.kind == "lm" else elinfer.glm(y, x, case.family)
+        return peers, (estimate, covariance, case.n - 1)
     robust = populations.hc3(case, y, x)
-    return fit, {"HC3": populations.t_intervals(*robust)}, robust
+    return {"HC3": populations.t_intervals(*robust)}, robust
 
 
 def _difference(x, y=None, axis=-1):
@@ -42,7 +52,8 @@ def _difference(x, y=None, axis=-1):
 def replicate(case, rng, with_width):
     """Return one row for each judged interval, and one for the joint test."""
     *_, truth, judged = populations.population(case)
-    fit, peers, robust = fit_and_peers(case, *populations.draw(case, rng), rng)
+    sample = populations.draw(case, rng)
+    fit, (peers, robust) = default_fit(case, *sample), peer_intervals(case, *sample, rng)
     if robust is None:
         truth, judged = truth[-1:], [0]
     for j, name in zip(judged[:2], case.judged, strict=False):
@@ -76,7 +87,7 @@ def measure(cases, replications):
     )
     table = groups.mean().assign(width=groups["width"].median(), samples=groups.size())
     is_joint = table.index.get_level_values("term") == "joint"
-    intervals = table[~is_joint].reindex(columns=["elinfer", *PEERS, "width"])
+    intervals = table[~is_joint].reindex(columns=["elinfer", *PEERS, "width", "samples"])
     return intervals, table[is_joint].droplevel("term")[["elinfer", "Wald", "samples"]]
 
 
@@ -87,13 +98,16 @@ def shortfalls(report, label, intervals, replications):
         ours, theirs = (0.95 - shared[["elinfer", peer]]).clip(lower=0).mean()
         # The two methods see the same samples, and disagree on about one in twenty.
         error = np.sqrt(0.05 / replications / len(shared))
-        report.check(f"{label}: shortfall less {peer}'s", ours - theirs, high=0, mc_error=error)
+        gap = report.check(
+            f"{label}: shortfall less {peer}'s", ours - theirs, high=0, mc_error=error
+        )
         width = shared["width"].median()
-        if peer == "HC3" and not report.quick:
+        if peer == "HC3":
             report.check(f"{label}: median width over HC3's", width, high=1.25)
         yield {
-            "data": label, "peer": peer, "intervals": len(shared), "our shortfall": ours,
-            "its shortfall": theirs, "median ratio of widths": np.nan if peer == "BCa" else width,
+            "data": label, "peer": peer, "intervals": len(shared),
+            "our shortfall": gap.showing(ours), "its shortfall": theirs,
+            "median ratio of widths": np.nan if peer == "BCa" else width,
         }  # fmt: skip
 
 
@@ -116,23 +130,46 @@ def draw_coverage(tables):
     return ax
 
 
+def checked(report, label, tables, claim):
+    """Join the tables of the two kinds of data, and check each of our rates."""
+    table = pd.concat(tables, names=["data"]).astype({"samples": int})
+    rates = zip(table.index, table["elinfer"], table["samples"], strict=True)
+    cells = [
+        report.check_rate(", ".join([label, *names[1:]]), rate, count, *claim)
+        for names, rate, count in rates
+    ]
+    return table.assign(elinfer=cells)
+
+
 def run(report):
-    replications, tables, summary = report.size(full=1000, quick=40), {}, []
+    replications, tables, joint, summary = report.replications(1000), {}, {}, []
     command = f"{replications:,} samples each (`python -m validation populations`)."
-    joint = {}
     for label, cases in {"tuning": TUNING, "set aside": HELD_OUT}.items():
-        tables[label], joint[label] = measure(cases[:: report.size(full=1, quick=4)], replications)
+        tables[label], joint[label] = measure(cases, replications)
         summary += shortfalls(report, label, tables[label], replications)
-        for name, row in joint[label][joint[label]["Wald"].between(0.03, 0.075)].iterrows():
-            report.check_rate(
-                f"joint test, {name}", row["elinfer"], int(row["samples"]), 0.03, 0.075
-            )
-    report.table("shortfall", summary, f"The mean distance of coverage below 95%, in {command}")
-    coverage, sizes = (pd.concat(each, names=["data"]).reset_index() for each in (tables, joint))
+    note = f"The mean distance of coverage below 95%, in {command}"
+    report.table("shortfall", summary, note, compared=["its shortfall", "median ratio of widths"])
+    coverage = checked(report, "coverage", tables, COVERAGE).drop(columns="samples")
     note = "Coverage, and our median width over that of t, HC3 or CR2; "
-    report.table("coverage", coverage, note + command)
+    report.table("coverage", coverage, note + command, compared=[*PEERS, "width"])
     note = (
         "The size of 5% tests of the judged coefficients together, beside Wald's with HC3 or CR2."
     )
-    report.table("joint", sizes.astype({"samples": int}), note)
+    report.table("joint", checked(report, "joint test", joint, SIZE), note, compared=["Wald"])
     report.figure("coverage", draw_coverage(tables))
+
+
+def quick(report):
+    cases = {case.name: case for case in TUNING + HELD_OUT}
+    terms = {
+        "two samples: 401ksubs, n = 200": "e401k",
+        "glm: affairs, n = 150": "relig",
+        "clusters: wagepan, n = 20": "union",
+    }
+
+    def pvalue(rng, case, term):
+        *_, truth, judged = populations.population(case)
+        j, fit = judged[case.judged.index(term)], default_fit(case, *populations.draw(case, rng))
+        return fit.test(truth[j] if case.kind == "two samples" else {j: truth[j]}).pvalue
+
+    report.check_size("real data", lambda rng: {k: pvalue(rng, cases[k], terms[k]) for k in terms})

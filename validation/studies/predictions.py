@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import stats
 
 import elinfer
+from validation.claims import COVERAGE
 
-BAND = (0.925, 0.975)
 #: Each case's data set, model, family, numeric and binary column, units drawn, and clusters.
 CASES = {
     "work": (
@@ -93,7 +93,7 @@ def replicate(name, rng):
 
 
 def run(report):
-    replications, rows = report.size(full=1000, quick=20), []
+    replications, rows = report.replications(1000), []
     for name in CASES:
         rng = np.random.default_rng(5)
         for _ in range(replications):
@@ -102,10 +102,12 @@ def run(report):
                 rows += list(replicate(name, rng))
     groups = pd.DataFrame(rows).groupby(["population", "quantity"], sort=False)
     table = groups.mean().assign(samples=groups.size())
-    for (name, quantity), row in table.iterrows():
-        report.check_rate(f"{name}: {quantity}", row["elinfer"], int(row["samples"]), *BAND)
+    table["elinfer"] = [
+        report.check_rate(f"{name}: {quantity}", row["elinfer"], int(row["samples"]), *COVERAGE)
+        for (name, quantity), row in table.iterrows()
+    ]
     note = (
         "Coverage of 95% intervals, beside the delta method with robust errors that also count "
         "the sampling of the covariates (`python -m validation predictions`)."
     )
-    report.table("coverage", table.reset_index(), note)
+    report.table("coverage", table, note, compared=["delta method"])

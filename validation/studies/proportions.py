@@ -9,6 +9,7 @@ from scipy import stats
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 import elinfer
+from validation.claims import LEAST_COVERAGE
 
 RISKS = np.array([0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2])
 #: Counts are enumerated up to this upper tail. Those beyond it count as misses.
@@ -30,13 +31,14 @@ def one_proportion(report):
             covers = (lower <= risks[:, None]) & (risks[:, None] <= upper)
             row[f"least coverage, {name}"] = np.sum(chances * covers, axis=1).min()
             row[f"mean width, {name}"] = np.mean(chances @ (upper - lower))
-        report.check(f"least coverage, {n} rows", row["least coverage, default"], low=0.95)
+        least = row["least coverage, default"]
+        row["least coverage, default"] = report.check(f"least coverage, {n} rows", least, low=0.95)
         width = row["mean width, default"] / row["mean width, Clopper–Pearson"]
         report.check(f"width over Clopper and Pearson's, {n} rows", width, high=1)
-        report.check(f"Wald, {n} rows", row["least coverage, Wald"], low=0.93, control=True)
+        report.check(f"Wald, {n} rows", row["least coverage, Wald"], *LEAST_COVERAGE, control=True)
         rows.append(row)
     caption = "Over 400 risks from 0.005 to 0.5, evenly spaced in their logarithm."
-    report.table("one", pd.DataFrame(rows).round(3), caption)
+    report.table("one", rows, caption, compared=set(rows[0]) - {"least coverage, default"})
 
 
 def two_sample_ends(k, n, j, m):
@@ -53,6 +55,15 @@ def two_sample_ends(k, n, j, m):
     }
 
 
+def summary(report, design, target, method, coverage):
+    """Return the least and the mean coverage: the default's are checked."""
+    least, mean = coverage.min(), coverage.mean()
+    if method == "default":
+        least = report.check(f"{target}, {design}, least", least, *LEAST_COVERAGE)
+        mean = report.check(f"{target}, {design}, mean", mean, low=0.95)
+    return design, target, method, least, mean
+
+
 def two_proportions(report):
     pairs, rows = np.array(list(product(RISKS, RISKS))), []
     truths = {"difference": pairs[:, 0] - pairs[:, 1], "ratio": pairs[:, 0] / pairs[:, 1]}
@@ -66,19 +77,14 @@ def two_proportions(report):
             truth = truths[target][:, None]
             coverage = np.sum(chances * ((lower <= truth) & (truth <= upper)), axis=1)
             width = np.mean(chances @ (upper - lower)) if target == "difference" else np.nan
-            rows.append((f"{n} and {m}", target, method, coverage.min(), coverage.mean(), width))
-            if method == "default":
-                report.check(f"{target}, {n} and {m}, least", coverage.min(), low=0.92)
-                report.check(f"{target}, {n} and {m}, mean", coverage.mean(), low=0.95)
+            rows.append((*summary(report, f"{n} and {m}", target, method, coverage), width))
         for method in pvalues[0]:
             accepts = np.array([each[method] > 0.05 for each in pvalues])
             kept = chances[truths["difference"] == 0] @ accepts
-            rows.append((f"{n} and {m}", "equal risks", method, kept.min(), kept.mean(), np.nan))
+            rows.append((*summary(report, f"{n} and {m}", "equal risks", method, kept), np.nan))
     columns = ["rows", "target", "method", "least coverage", "mean coverage", "mean width"]
-    table = pd.DataFrame(rows, columns=columns).round(3)
-    table["mean width"] = ["" if np.isnan(w) else f"{w:.3f}" for w in table["mean width"]]
     caption = "Over 81 pairs of risks from 0.005 to 0.2. A test covers if it accepts."
-    report.table("two", table, caption)
+    report.table("two", pd.DataFrame(rows, columns=columns), caption, compared=columns[3:])
 
 
 def draw(rng, risk, n_clusters, size):
@@ -110,17 +116,21 @@ def domains(report):
         f"risk {risk}, {count} clusters of {size}": partial(
             draw, risk=risk, n_clusters=count, size=size
         )
-        for risk, count, size in report.size(full=cases, quick=cases[:1])
+        for risk, count, size in cases
     }
-    replications = report.size(full=500, quick=10)
+    replications = report.replications(500)
     study = elinfer.simulate(scenarios, lambda d: domain_tests(d), replications, rng=3, n_jobs=1)
-    report.check_study("domains", study, 0.925, procedures=study.procedures[:3])
-    table = study.table.pivot(index="scenario", columns="procedure", values="estimate")
-    table = table.loc[list(scenarios), study.procedures].round(3).reset_index()
-    report.table("domains", table, f"Coverage of 95% intervals in {replications:,} samples.")
+    table = report.check_study("domains", study, *LEAST_COVERAGE, procedures=study.procedures[:3])
+    caption = f"Coverage of 95% intervals in {replications:,} samples."
+    report.table("domains", table, caption, compared=["small domain, t interval"])
 
 
 def run(report):
     one_proportion(report)
     two_proportions(report)
     domains(report)
+
+
+def quick(report):
+    one_proportion(report)
+    two_proportions(report)

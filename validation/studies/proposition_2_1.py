@@ -109,12 +109,15 @@ def run(report: Report) -> None:
             procedures = {name: partial(discrepancies, name, program) for name in DIVERGENCES}
             study = elinfer.simulate(generate, procedures, replications, n_jobs=n_jobs)
             for measure, tolerance in (("gap", GAP_TOLERANCE), ("weights", WEIGHT_TOLERANCE)):
-                worst = {name: largest(study, name, measure) for name in DIVERGENCES}
-                shown = {name: f"{value:.0e}" for name, value in worst.items()}
-                tables[measure].append({"n×d": shape, "penalty": program, **shown})
                 label = f"largest {'duality gap' if measure == 'gap' else 'error of the weights'}"
-                value = np.max(list(worst.values()))
-                report.check(f"{label}, {shape}, penalty {program}", value, high=tolerance)
+                row = {"n×d": shape, "penalty": program}
+                for name in DIVERGENCES:
+                    worst = largest(study, name, measure)
+                    check = report.check(
+                        f"{label}, {shape}, {program}, {name}", worst, high=tolerance
+                    )
+                    row[name] = check.showing(f"{worst:.0e}")
+                tables[measure].append(row)
 
     control = elinfer.simulate(SAMPLES[TALL], mismatched, replications, n_jobs=1)
     for measure, tolerance in (("gap", GAP_TOLERANCE), ("weights", WEIGHT_TOLERANCE)):
@@ -134,3 +137,8 @@ def run(report: Report) -> None:
         "The weights nq of cvxpy's primal against 1 + φ′(λ′g) at the λ of cvxpy's dual, "
         f"relative to the larger of 1 and the weight. {method}",
     )
+
+
+def quick(report: Report) -> None:
+    """The proposition holds in every sample, so one is an exact check."""
+    run(report)

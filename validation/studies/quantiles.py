@@ -10,8 +10,9 @@ from scipy import stats
 from statsmodels.datasets import engel, randhie
 
 import elinfer
+from validation.claims import COVERAGE
 
-BAND, N, PROBS = (0.925, 0.975), 200, (0.5, 0.9)
+N, PROBS = 200, (0.5, 0.9)
 
 
 def with_constant(*columns):
@@ -101,7 +102,7 @@ def replicate(draw, rng, prob, with_peer, with_width):
 
 
 def run(report):
-    count, rows = report.size(full=1000, quick=10), []
+    count, rows = report.replications(1000), []
     for name, draw in DESIGNS.items():
         for prob in PROBS:
             rng = np.random.default_rng(13)
@@ -111,10 +112,19 @@ def run(report):
             table = pd.DataFrame(found).astype(float)
             widths = table.filter(like="width").median().round(2)
             rows.append({"design": name, "prob": prob} | dict(table.mean()) | dict(widths))
-            report.check_rate(f"{name}, at {prob}", rows[-1]["elinfer"], count, *BAND)
+            rate = rows[-1]["elinfer"]
+            rows[-1]["elinfer"] = report.check_rate(f"{name}, at {prob}", rate, count, *COVERAGE)
     caption = (
         f"Coverage of a slope's 95% interval in {count:,} samples of {N} rows. statsmodels ran on "
         "half of them, and the median ratio of widths is from a tenth "
         "(`python -m validation quantiles`)."
     )
-    report.table("coverage", pd.DataFrame(rows), caption)
+    report.table("coverage", rows, caption, compared=rows[0].keys() - {"elinfer"})
+
+
+def quick(report):
+    def pvalues(rng):
+        y, x, truth, _ = uniform(rng, 0.5)
+        return {"slope": elinfer.quantile_regression(y, x, 0.5).test({1: truth}).pvalue}
+
+    report.check_size("median regression", pvalues)

@@ -9,8 +9,9 @@ from scipy.stats import ttest_ind
 
 import elinfer
 from elinfer.simulation import Value
+from validation.claims import COVERAGE
 
-BAND = (0.925, 0.975)
+RELATIVE_ERROR = "relative standard error of the mean"
 SHARES = {"north": 0.5, "south": 0.3, "west": 0.2}
 MARGINS = {"age": 0.0, "income": 0.0, "region": SHARES}
 REGION_EFFECTS = np.array([-0.4, 0.0, 1.0])  # Their mean under SHARES is 0.
@@ -130,18 +131,17 @@ def side_information(sample):
     return {
         "mean": covers(mean),
         "regression": covers(line, [0.0, 1.0]),
-        "relative standard error of the mean": Value(mean.bse["y"] / sample["y"].sem()),
+        RELATIVE_ERROR: Value(mean.bse["y"] / sample["y"].sem()),
     }
 
 
 def _coverage(report, label, scenarios, procedure, held, ruined=(), count=2000):
-    replications = report.size(full=count, quick=25)
+    replications = report.replications(count)
     study = elinfer.simulate(scenarios, lambda data: procedure(data), replications, rng=6, n_jobs=1)
-    report.check_study(label, study, *BAND, procedures=list(held))
-    if ruined and not report.quick:
-        report.check_study(label, study, *BAND, procedures=list(ruined), control=True)
-    table = study.table.pivot(index="scenario", columns="procedure", values="estimate")
-    table = table.loc[list(scenarios), study.procedures].round(3).reset_index()
+    table = report.check_study(label, study, *COVERAGE, procedures=held, controls=ruined)
+    if RELATIVE_ERROR in table:
+        ratio, error = study.estimate(RELATIVE_ERROR), study.mc_error(RELATIVE_ERROR)
+        table[RELATIVE_ERROR] = [report.check(RELATIVE_ERROR, ratio, high=1, mc_error=error)]
     command = "`python -m validation reweighting`"
     report.table(
         label, table, f"Coverage of 95% intervals in {replications:,} samples ({command})."
@@ -158,7 +158,8 @@ def run(report):
         "n = 500, 35 margins": with_many_margins,
         "40 clusters in 4 strata": in_clusters,
     }
-    _coverage(report, "means", samples, weighted_means, ["raking"], ["unweighted"])
+    raked = ["raking", "raking, χ² calibration"]
+    _coverage(report, "means", samples, weighted_means, raked, ["unweighted"])
     one = {"n = 500": partial(people, n=500, bias=0.5)}
     _coverage(report, "divergences", one, divergences, ["el", "hellinger", "linear", "bounded"])
     pairs = {f"n = {n:,}, reference of 300": partial(with_reference, n=n) for n in (500, 10_000)}
@@ -175,3 +176,12 @@ def run(report):
     _coverage(report, "effects-curved", curved, on_treated, ["att"], ["difference of means"])
     unbiased = {"n = 500": partial(people, n=500)}
     _coverage(report, "side", unbiased, side_information, ["mean", "regression"], count=1000)
+
+
+def quick(report):
+    def pvalues(rng):
+        mean = calibrated(people(rng, 200, bias=0.5)).mean("y")
+        effect = elinfer.treatment_effect(observational(rng, 200), "y", "t", list(MARGINS), "ate")
+        return {"raked mean": mean.test(0).pvalue, "effect": effect.test(EFFECTS["ate"]).pvalue}
+
+    report.check_size("200 rows", pvalues)

@@ -3,11 +3,11 @@
 import warnings
 
 import numpy as np
-import pandas as pd
 from statsmodels.datasets import anes96, engel, fair, randhie
 
 import elinfer
 from validation import bootstrap
+from validation.claims import COVERAGE
 
 
 def populations():
@@ -41,24 +41,36 @@ def covers(name, columns, n, truth, rng):
 
 
 def run(report):
-    replications, rows = report.size(full=1000, quick=15), []
+    replications, rows = report.replications(1000), []
     for name, label, columns in populations():
         columns = [column.to_numpy(float) for column in columns]
         truth = getattr(bootstrap, name)(*columns)
-        for n in report.size(full=(30, 100), quick=(30,)):
+        for n in (30, 100):
             rng = np.random.default_rng(11)
             with warnings.catch_warnings(action="ignore"):
                 hits = np.array([covers(name, columns, n, truth, rng) for _ in range(replications)])
             ours, theirs = hits.mean(axis=0)
+            case = f"{name}, {label}, {n} rows"
+            cell = report.check_rate(f"coverage, {case}", ours, replications, *COVERAGE)
             rows.append(
-                {"statistic": name, "population": label, "rows": n, "elinfer": ours, "BCa": theirs}
+                {"statistic": name, "population": label, "rows": n, "elinfer": cell, "BCa": theirs}
             )
             # The two methods see the same samples, and disagree on about one in twenty.
             error, shortfall = np.sqrt(0.05 / replications), min(theirs, 0.95) - ours
-            claim = f"{name}, {label}, {n} rows: coverage below BCa's"
-            report.check(claim, shortfall, high=0, mc_error=error)
+            report.check(f"{case}: coverage below BCa's", shortfall, high=0, mc_error=error)
     caption = (
         f"Coverage of 95% intervals in {replications:,} samples; BCa has 999 resamples "
         "(`python -m validation statistics`)."
     )
-    report.table("coverage", pd.DataFrame(rows), caption)
+    report.table("coverage", rows, caption, compared=["BCa"])
+
+
+def quick(report):
+    columns = {label: [x.to_numpy(float) for x in each] for _, label, each in populations()}
+    classes = columns["vote by left-right scale"]
+    truth = bootstrap.auc(*classes)
+
+    def pvalues(rng):
+        return {"auc": elinfer.auc(*(rng.choice(x, 50) for x in classes)).test(truth).pvalue}
+
+    report.check_size("100 voters", pvalues)

@@ -30,6 +30,11 @@ def run(report):
     width(report)
 
 
+def quick(report):
+    constant(report)
+    enumeration(report)
+
+
 def fit(samples, support, **options):
     entry = elinfer.mean if len(samples) == 1 else elinfer.two_sample
     return entry(*samples, support=support, calibration="bound", **options)
@@ -88,11 +93,11 @@ def enumeration(report):
     for name, (laws, most) in LAWS.items():
         most = report.size(most, min(most // 4, 16))
         bound, plain = exact_error(laws, most)
-        report.check(f"exact chance of ever rejecting, {name}", bound, high=ALPHA)
+        bound = report.check(f"exact chance of ever rejecting, {name}", bound, high=ALPHA)
         table.append({"rows": name, "up to n": most, "bound": bound, "χ²": plain})
     report.check("the same for χ², first law", table[0]["χ²"], high=ALPHA, control=True)
     note = "The exact chance of ever rejecting the true mean at 5%, with a look after every row."
-    report.table("enumeration", table, note)
+    report.table("enumeration", table, note, compared=["χ²"])
 
 
 def populations():
@@ -119,7 +124,7 @@ def t_rejects(samples, truth):
 
 
 def stopping(report):
-    (replications, count), table = report.size((400, 20), (15, 6)), []
+    replications, count, table = report.replications(400), 20, []
     looks = np.geomspace(10, 2000, count).round().astype(int)
     for name, (columns, support) in populations().items():
         rng, erred = np.random.default_rng(1), np.zeros(2)
@@ -130,7 +135,8 @@ def stopping(report):
             erred[0] += any(fit(each, support).test(truth).pvalue <= ALPHA for each in seen)
             erred[1] += any(t_rejects(each, truth) for each in seen)
         bound, t = erred / replications
-        report.check_rate(f"stopping at a rejection, {name}", bound, replications, high=ALPHA)
+        label = f"stopping at a rejection, {name}"
+        bound = report.check_rate(label, bound, replications, high=ALPHA)
         table.append({"population": name, "bound": bound, "t test": t})
     rate, runs = np.mean([row["t test"] for row in table]), replications * len(table)
     report.check_rate("the same for the t test, all runs", rate, runs, high=ALPHA, control=True)
@@ -138,7 +144,7 @@ def stopping(report):
         f"The share of {replications} runs that reject the true mean at 5%, at any of {count} "
         "looks from 10 to 2,000 rows."
     )
-    report.table("stopping", table, note)
+    report.table("stopping", table, note, compared=["t test"])
 
 
 def peer_widths(x, alpha):
@@ -151,7 +157,7 @@ def peer_widths(x, alpha):
 
 def width(report):
     names = ["bound", "Hoeffding", "Bernstein", "Hoeffding, any n", "Bernstein, any n"]
-    replications, table, worst = report.size(100, 3), [], 0.0
+    replications, table = report.replications(100), []
     for name, ((column,), (low, high)) in list(populations().items())[:4]:
         rng, scaled = np.random.default_rng(2), (column - low) / (high - low)
         for n in (30, 100, 1000, 10_000):
@@ -173,11 +179,12 @@ def width(report):
                     **dict(zip(names, map("{:.2f}".format, ratios), strict=True)),
                 }
             )
-            worst = max(worst, ratios[0] / ratios[3:].min())
-    report.check("largest width over that of the better peer for any n", worst, high=1)
+            label = f"{name}, n = {n:,}: width over that of the better peer"
+            report.check(label, ratios[0] / ratios[1:3].min(), high=1 if n <= 100 else 1 / 0.79)
+            report.check(f"{label} for any n", ratios[0] / ratios[3:].min(), high=1 / 1.9)
     note = (
         f"The mean width of {replications} intervals at 95%, over that of the normal interval with "
         "the true variance. The peers hold at one fixed n. To hold at any n, they spend "
         "α/(n(n − 1)) on each."
     )
-    report.table("width", table, note)
+    report.table("width", table, note, compared=names)

@@ -7,9 +7,11 @@ import pandas as pd
 from scipy import stats
 
 import elinfer
-from validation.studies.surveys import BAND, STRATA, draw, population
+from validation.claims import COVERAGE, LEAST_COVERAGE, SIZE
+from validation.studies.surveys import STRATA, draw, population
 
 DOMAINS = 10
+CLAIMS = {"mean": COVERAGE, "median": COVERAGE, "share": LEAST_COVERAGE}
 
 
 def with_outcomes(rows, name):
@@ -77,29 +79,30 @@ def independence(rng, n_clusters, levels):
 
 
 def averages(task, count, rng):
-    return pd.DataFrame([task(rng) for _ in range(count)]).mean()
+    return pd.DataFrame([task(rng) for _ in range(count)]).mean().to_dict()
 
 
 def run(report):
-    rng, rows, count = np.random.default_rng(5), {}, report.size(full=100, quick=3)
+    rng, rows, count = np.random.default_rng(5), [], report.replications(100)
     cases = [("visits", 20, 15), ("affairs", 60, 5), ("visits", 60, 20)]
-    for name, clusters, size in report.size(full=cases, quick=cases[:1]):
+    for name, clusters, size in cases:
         label = f"{name}, {clusters} clusters, domains of {clusters * size // DOMAINS}"
         task = partial(replicate, name=name, n_clusters=clusters, n_rows=size)
-        row = rows[label] = averages(task, count, rng)
-        for target, high in (("mean", BAND[1]), ("median", BAND[1]), ("share", 1.0)):
-            report.check_rate(f"{target}, {label}", row[target], count * DOMAINS, BAND[0], high)
+        rows.append(row := {"scenario": label, **averages(task, count, rng)})
+        for target, claim in CLAIMS.items():
+            row[target] = report.check_rate(
+                f"{target}, {label}", row[target], count * DOMAINS, *claim
+            )
         ratio = row["width of the share's"] / row["width of Korn–Graubard's"]
         report.check(f"width over Korn and Graubard's, {label}", ratio, high=1)
-    table = pd.DataFrame(rows).T.round(3).rename_axis("scenario").reset_index()
-    report.table("coverage", table, f"95% intervals in {count:,} samples of {DOMAINS} domains.")
+    note = f"95% intervals in {count:,} samples of {DOMAINS} domains."
+    report.table("coverage", rows, note, compared=row.keys() - CLAIMS)
 
-    rows, count = {}, report.size(full=500, quick=5)
+    rows, count = [], report.replications(500)
     for clusters, levels in ((12, 2), (12, 5), (60, 2), (60, 5)):
         label = f"{levels} × {levels} table, {clusters} clusters"
-        rows[label] = averages(
-            partial(independence, n_clusters=clusters, levels=levels), count, rng
-        )
-        report.check_rate(label, rows[label]["default"], count, high=0.075)
-    table = pd.DataFrame(rows).T.round(3).rename_axis("scenario").reset_index()
-    report.table("independence", table, f"Rejections at 5% in {count:,} samples.")
+        rates = averages(partial(independence, n_clusters=clusters, levels=levels), count, rng)
+        rates["default"] = report.check_rate(label, rates["default"], count, *SIZE)
+        rows.append({"scenario": label, **rates})
+    note = f"Rejections at 5% in {count:,} samples."
+    report.table("independence", rows, note, compared=["Rao–Scott"])

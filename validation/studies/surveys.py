@@ -8,8 +8,8 @@ from scipy import stats
 from statsmodels.datasets import fair, randhie
 
 import elinfer
+from validation.claims import COVERAGE
 
-BAND = (0.925, 0.975)
 CLUSTER_SIZE, STRATA = 20, 4
 #: For each population: its data, its model and the coefficients whose intervals are judged.
 MODELS = {
@@ -78,17 +78,27 @@ def run(report):
             draw, name=name, n_clusters=clusters, n_rows=rows
         )
         for name in MODELS
-        for clusters, rows in report.size(full=[(24, 15), (60, 10)], quick=[(24, 15)])
+        for clusters, rows in [(24, 15), (60, 10)]
     }
-    replications = report.size(full=1000, quick=10)
+    replications = report.replications(1000)
     study = elinfer.simulate(scenarios, lambda data: intervals(data), replications, rng=7, n_jobs=1)
     held = ["design weights", "raked", "intercept", "all at once, raked"]
-    report.check_study("regressions", study, *BAND, procedures=held)
-    if not report.quick:
-        report.check_study("regressions", study, *BAND, procedures=["design ignored"], control=True)
-    table = study.table.pivot(index="scenario", columns="procedure", values="estimate")
-    table = table.loc[list(scenarios), study.procedures].round(3).reset_index()
+    table = report.check_study(
+        "regressions", study, *COVERAGE, procedures=held, controls=["design ignored"]
+    )
     caption = (
         f"Coverage of 95% intervals in {replications:,} samples (`python -m validation surveys`)."
     )
-    report.table("regressions", table, caption)
+    report.table("regressions", table, caption, compared=["t interval of survey software"])
+
+
+def quick(report):
+    _, formula, family, judged = MODELS["visits"]
+    null = {judged: population("visits")[1][judged]}
+
+    def pvalues(rng):
+        sample = draw(rng, "visits", 24, 15)
+        design = elinfer.survey_design(sample, "w", strata="stratum", clusters="psu")
+        return {"slope": elinfer.glm(formula, sample, family, design=design).test(null).pvalue}
+
+    report.check_size("visits, 24 clusters of 15", pvalues)

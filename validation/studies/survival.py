@@ -8,9 +8,9 @@ from scipy import optimize, special
 from statsmodels.datasets import engel, randhie
 
 import elinfer
+from validation.claims import COVERAGE, LEAST_COVERAGE
 
-BAND, Z = (0.925, 0.975), special.ndtri(0.975)
-HELD = ["survival", "restricted mean", "Cox, binary", "Cox, continuous"]
+Z = special.ndtri(0.975)
 SLOPES, SHAPE = np.array([0.7, 0.4]), 1.5
 
 
@@ -93,20 +93,35 @@ def run(report):
     plans = [("Weibull", 0.2), ("Weibull", 0.5), ("Engel", 0.2), ("visits", 0.5)]
     scenarios = {
         f"{name}, {n} rows, {share:.0%} censored": partial(draw, name=name, share=share, n=n)
-        for name, share in report.size(full=plans, quick=plans[1:2])
-        for n in report.size(full=(50, 200), quick=(50,))
+        for name, share in plans
+        for n in (50, 200)
     }
-    replications = report.size(full=200, quick=20)
+    replications = report.replications(200)
     study = elinfer.simulate(scenarios, lambda each: intervals(each), replications, rng=7, n_jobs=1)
-    report.check_study("coverage", study, *BAND, procedures=HELD)
-    report.check_study("coverage", study, BAND[0], procedures=["band"])
-    rates = study.table.pivot(index="scenario", columns="procedure", values="estimate")
-    table = rates.loc[list(scenarios), [each for each in study.procedures if "Wald" not in each]]
-    cells = table.map("{:.3f}".format)
-    for name in table.columns.drop("band"):
-        cells[name] += rates.loc[list(scenarios), f"Wald: {name}"].map(" ({:.3f})".format)
+    paired = [name for name in study.procedures if f"Wald: {name}" in study.procedures]
+    rates = report.check_study("coverage", study, *COVERAGE, procedures=paired)
+    cells = report.check_study("coverage", study, *LEAST_COVERAGE, procedures=["band"])
+    for name in paired:
+        pairs = zip(rates[name], rates[f"Wald: {name}"], strict=True)
+        cells[name] = [ours.showing(f"{ours.value:.3f} ({wald:.3f})") for ours, wald in pairs]
     caption = (
         f"Coverage of default 95% intervals in {replications:,} samples, with that of Wald's "
         "interval from the robust error in brackets (`python -m validation survival`)."
     )
-    report.table("coverage", cells.reset_index(), caption)
+    report.table("coverage", cells[[*paired, "band"]], caption)
+
+
+def quick(report):
+    people = population("Weibull")
+    median = people["life"].median()
+
+    def pvalues(rng):
+        data = censor(rng, people.iloc[rng.integers(len(people), size=100)], 3.0)
+        curve = elinfer.survival(data["time"], data["died"])
+        cox = elinfer.cox("time ~ treated + x", data, "died")
+        return {
+            "survival": curve.at(median).test(0.5).pvalue,
+            "Cox": cox.test({"treated": SLOPES[0]}).pvalue,
+        }
+
+    report.check_size("Weibull, 100 rows", pvalues)

@@ -1,6 +1,5 @@
 """Theorem 2.1: 2β tends to χ²(d) for each divergence, and √n‖λ + S⁻¹ḡ‖ tends to zero."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,8 @@ from scipy import stats
 
 import elinfer
 from elinfer.simulation import Study, Value, exponential, normal
-from validation.report import Report, kolmogorov_distance
+from validation.report import Report
+from validation.small_forms import QuickReport
 
 D = 3
 LIMIT = stats.chi2(D)
@@ -28,6 +28,8 @@ SIZES = [25, 100, 400, 1600, 6400]
 # Symmetric data have none, and their sample moments are themselves of order 1/√n.
 RATES = {"normal": -1.0, "exponential": -0.5}
 FITTED_SIZES = SIZES[-2:]
+# The law's error is of order 1/n. It is claimed to be at most d/n, and then too small to be seen.
+ALLOWED = {n: D / n if n <= 100 else 0.0 for n in SIZES}
 
 
 def measure(rows: np.ndarray) -> dict[str, Value]:
@@ -64,42 +66,50 @@ def fitted_rate(study: Study, name: str) -> tuple[float, float]:
     return float(slopes.mean()), float(stats.sem(slopes))
 
 
-def check_limit(report: Report, law: str, study: Study) -> None:
-    n, count = SIZES[-1], study.replications
+def check_limit(report: Report, law: str, study: Study) -> tuple[list[dict], list[dict]]:
+    """Return the rows of the table of distances, and of that of coverage."""
+    count, distances, coverages = study.replications, [], []
     for name in DIVERGENCES:
-        label, statistics = f"{name}, {law}, n = {n:,}", values(study, name, n)
-        report.check_law(f"distance to χ²({D}), {label}", statistics, LIMIT.cdf)
-        report.check_rate(f"coverage, {label}", coverage(statistics), count, LEVEL, LEVEL)
-    statistics, wrong = values(study, "EL", n), stats.chi2(D - 1)
+        distance, covered = ({"data": law, "divergence": name} for _ in range(2))
+        for n, allowed in ALLOWED.items():
+            label, statistics = f"{name}, {law}, n = {n:,}", values(study, name, n)
+            distance[f"n = {n:,}"] = report.check_law(
+                f"distance to χ²({D}), {label}", statistics, LIMIT.cdf, allowed
+            )
+            claim = LEVEL - allowed, min(LEVEL + allowed, 1)
+            covered[f"n = {n:,}"] = report.check_rate(
+                f"coverage, {label}", coverage(statistics), count, *claim
+            )
+        distances.append(distance)
+        coverages.append(covered)
+    statistics, wrong = values(study, "EL", SIZES[-1]), stats.chi2(D - 1)
     label = f"χ²({D - 1}), the wrong degrees of freedom, EL, {law}"
     report.check_law(f"distance to {label}", statistics, wrong.cdf, control=True)
     rate = coverage(statistics, wrong)
     report.check_rate(f"coverage by {label}", rate, count, LEVEL, LEVEL, control=True)
+    return distances, coverages
 
 
 def check_multiplier(report: Report, law: str, study: Study) -> list[dict]:
     rows, expected = [], RATES[law]
     for name in CURVED:
         rate, error = fitted_rate(study, name)
-        report.check(f"rate of λ's error, {name}, {law}", rate, expected, expected, mc_error=error)
-        medians = {f"n = {n:,}": np.median(values(study, f"{name} miss", n)) for n in SIZES}
-        fit = {"fitted rate": f"{rate:.3f} ± {error:.3f}", "expected": f"{expected:g}"}
-        rows.append({"data": law, "divergence": name, **medians, **fit})
+        label = f"λ's error, {name}, {law}"
+        slope = report.check(f"rate of {label}", rate, expected, expected, mc_error=error)
+        medians = np.array([np.median(values(study, f"{name} miss", n)) for n in SIZES])
+        falls = report.check(f"largest step of {label}", np.diff(medians).max(), high=0)
+        cells = {f"n = {n:,}": falls.showing(x) for n, x in zip(SIZES, medians, strict=True)}
+        fit = {
+            "fitted rate": slope.showing(f"{rate:.3f} ± {error:.3f}"),
+            "expected": f"{expected:g}",
+        }
+        rows.append({"data": law, "divergence": name, **cells, **fit})
     exact = np.max([values(study, "χ² miss", n) for n in SIZES])
     report.check(f"λ's error, χ², {law}: the approximation is exact", exact, high=1e-9)
     rate, error = fitted_rate(study, "wrong sign")
     label = f"rate of λ's error with the wrong sign, {law}"
     report.check(label, rate, expected, expected, mc_error=error, control=True)
     return rows
-
-
-def by_size(studies: dict[str, Study], summarize: Callable[[np.ndarray], float]) -> list[dict]:
-    return [
-        {"data": law, "divergence": name}
-        | {f"n = {n:,}": summarize(values(study, name, n)) for n in SIZES}
-        for law, study in studies.items()
-        for name in DIVERGENCES
-    ]
 
 
 def draw_quantiles(studies: dict[str, Study]) -> pyplot.Figure:
@@ -136,30 +146,32 @@ def draw_misses(studies: dict[str, Study]) -> pyplot.Figure:
 
 
 def run(report: Report) -> None:
-    replications, n_jobs = report.size(full=(5000, -1), quick=(250, 1))
+    replications, n_jobs = report.replications(5000), report.size(-1, 1)
     studies = {
         law: elinfer.simulate(
             {n: sampler(n, D, covariance="ar") for n in SIZES}, measure, replications, n_jobs=n_jobs
         )
         for law, sampler in LAWS.items()
     }
-    misses = []
+    distances, coverages, misses = [], [], []
     for law, study in studies.items():
-        report.check(f"failed replications, {law}", len(study.failures), high=0)
-        check_limit(report, law, study)
+        report.check_completed(law, len(study.failures), replications * len(SIZES))
+        near, covered = check_limit(report, law, study)
+        distances += near
+        coverages += covered
         misses += check_multiplier(report, law, study)
 
     method = f"{replications:,} replications, with d = {D} correlated columns."
     noise = stats.kstwo.median(replications)
     report.table(
         "distance",
-        by_size(studies, lambda statistics: kolmogorov_distance(statistics, LIMIT.cdf)),
+        distances,
         f"Kolmogorov's distance from 2β to χ²({D}); noise alone gives about {noise:.3f}. {method}",
     )
     error = np.sqrt(LEVEL * (1 - LEVEL) / replications)
     report.table(
         "coverage",
-        by_size(studies, coverage),
+        coverages,
         f"Coverage of the 95% region calibrated by χ²({D}); near 95% its Monte Carlo error is "
         f"{error:.3f}. {method}",
     )
@@ -169,6 +181,17 @@ def run(report: Report) -> None:
         f"The median of √n‖λ + S⁻¹ḡ‖, and its power of n from n = {FITTED_SIZES[0]:,} to "
         f"{FITTED_SIZES[-1]:,}, with one standard error. For χ² it is zero. {method}",
         digits=4,
+        compared=["expected"],
     )
     report.figure("quantiles", draw_quantiles(studies))
     report.figure("multiplier", draw_misses(studies))
+
+
+def quick(report: QuickReport) -> None:
+    draw = exponential(1600, D, covariance="ar")
+
+    def pvalues(rng: np.random.Generator) -> dict[str, float]:
+        rows = draw(rng)
+        return {k: LIMIT.sf(elinfer.solve(rows, each).statistic) for k, each in DIVERGENCES.items()}
+
+    report.check_size("χ² law, exponential, n = 1,600", pvalues)

@@ -6,6 +6,7 @@ from scipy import stats
 
 import elinfer
 from elinfer.simulation import Value, normal
+from validation.claims import SIZE
 from validation.studies import high_dimension_peers as peers
 
 REGIMES = {
@@ -34,7 +35,7 @@ def multiplier_errors(x):
 
 
 def multiplier(report):
-    sizes, replications = report.size(([25, 50, 100, 200], 60), ([20, 40, 80], 20))
+    sizes, replications = [25, 50, 100, 200], report.replications(60)
     rows, bounded = [], "eigenvalues j⁻²"
     for regime in (bounded, "flat spectrum"):
         scenarios = {n: normal(n, 2 * n, scale=REGIMES[regime](n)[0]) for n in sizes}
@@ -44,17 +45,17 @@ def multiplier(report):
             logs = np.log([study.values(divergence, n) for n in sizes])
             slopes = np.polyfit(np.log(sizes), logs, 1)[0]
             label = f"rate of √n‖λ* + (S + ρI)⁻¹ḡ‖, {divergence}, {regime}"
-            report.check(
+            rate = report.check(
                 label,
                 slopes.mean(),
                 high=-0.4,
                 mc_error=stats.sem(slopes),
                 control=regime != bounded,
             )
-            medians = {f"n = {n}": np.median(study.values(divergence, n)) for n in sizes}
-            rows.append(
-                {"regime": regime, "divergence": divergence, **medians, "rate": slopes.mean()}
-            )
+            medians = {
+                f"n = {n}": rate.showing(np.median(study.values(divergence, n))) for n in sizes
+            }
+            rows.append({"regime": regime, "divergence": divergence, **medians, "rate": rate})
     note = f"Medians of √n‖λ* + (S + ρI)⁻¹ḡ‖ over {replications} samples, with d = 2n and ρ = 1."
     report.table("multiplier", rows, note, digits=4)
 
@@ -71,7 +72,7 @@ def statistics(x, rho):
 
 
 def normal_limit(report):
-    sizes = report.size({50: 1500, 300: 600}, {100: 100})
+    sizes = {50: report.replications(1500), 300: report.replications(600)}
     figure, axes = pyplot.subplots(1, len(REGIMES), figsize=(11, 3.6), sharey=True)
     rows = []
     for (regime, settings), ax in zip(REGIMES.items(), axes, strict=True):
@@ -80,9 +81,7 @@ def normal_limit(report):
             study = peers.run_study(
                 normal(n, 2 * n, scale=scale), lambda x, rho=rho: statistics(x, rho), replications
             )
-            rows.append({"regime": regime, "n": n, **summary(study)})
-            label = f"size, {regime}, n = {n}"
-            report.check_study(label, study, *peers.SIZE_RANGE, procedures=["leave-two-out"])
+            rows.append({"regime": regime, "n": n, **summary(report, f"{regime}, n = {n}", study)})
         if regime != "eigenvalues j⁻²":
             label, values = (
                 f"the normalized statistic is normal, {regime}",
@@ -94,17 +93,26 @@ def normal_limit(report):
     axes[0].legend(frameon=False)
     report.figure("qq", figure)
     counts = " and ".join(f"{count:,} replications at n = {n}" for n, count in sizes.items())
-    report.table("normal-limit", rows, f"Normal data, d = 2n, true hypothesis, 5% level; {counts}.")
+    note = f"Normal data, d = 2n, true hypothesis, 5% level; {counts}."
+    theorem = ["sd, normalized", "size, theorem with χ²", "size, theorem with EL"]
+    report.table("normal-limit", rows, note, compared=theorem)
 
 
-def summary(study):
+def summary(report, label, study):
+    """Set our test beside the theorem's, whose statistic is said to be further off with EL."""
     normalized, critical = study.values("normalized"), stats.norm.isf(0.05)
+    plain, el = (np.mean(study.values(name) > critical) for name in ("normalized", "normalized EL"))
+    report.check(
+        f"EL's error of size less χ²'s, {label}", abs(el - 0.05) - abs(plain - 0.05), low=0
+    )
+    spread = study.values("z-score").std()
+    sizes = report.check_study(f"size, {label}", study, *SIZE, procedures=["leave-two-out"])
     return {
         "sd, normalized": normalized.std(),
-        "sd, z-score": study.values("z-score").std(),
-        "size, theorem with χ²": np.mean(normalized > critical),
-        "size, theorem with EL": np.mean(study.values("normalized EL") > critical),
-        "size, leave-two-out": study.estimate("leave-two-out"),
+        "sd, z-score": report.check(f"sd of the z-score, {label}", spread, 0.9, 1.1),
+        "size, theorem with χ²": plain,
+        "size, theorem with EL": el,
+        "size, leave-two-out": sizes["leave-two-out"].iloc[0],
     }
 
 

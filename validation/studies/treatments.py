@@ -7,8 +7,8 @@ from scipy.special import softmax
 from statsmodels.datasets import randhie
 
 import elinfer
+from validation.claims import COVERAGE
 
-BAND = (0.925, 0.975)
 COVARIATES = ["disea", "physlm", "idp", "hlthg"]
 ROWS = 500
 
@@ -68,13 +68,13 @@ def intervals(sample):
 
 def run(report):
     scenarios = {case: partial(draw, case=case) for case in ("three arms", "overlap", "risk ratio")}
-    replications = report.size(full=1000, quick=20)
+    replications = report.replications(1000)
     study = elinfer.simulate(scenarios, lambda data: intervals(data), replications, rng=0, n_jobs=1)
-    report.check_study("coverage", study, *BAND, procedures=["elinfer"])
-    table = study.table.pivot(index="scenario", columns="procedure", values="estimate")
+    table = report.check_study("coverage", study, *COVERAGE, procedures=["elinfer"])
     report.table(
         "coverage",
-        table.loc[list(scenarios), study.procedures].round(3).reset_index(),
+        table,
         f"Coverage of 95% intervals in {replications:,} samples of {ROWS} rows "
         "(`python -m validation treatments`).",
+        compared=["unweighted", "weights taken as known"],
     )
