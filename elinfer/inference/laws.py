@@ -153,6 +153,8 @@ class Discrete(Law):
         self.tails = np.minimum(np.append(np.cumsum(chances[order][::-1])[::-1], 0.0), 1.0)
 
     def pvalue(self, statistic: float) -> float:
+        if math.isnan(statistic):
+            return math.nan
         return float(self.tails[np.searchsorted(self.statistics, statistic / (1 + 1e-7) - 1e-12)])
 
     def critical(self, alpha: float) -> float:

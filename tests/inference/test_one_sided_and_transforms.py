@@ -64,6 +64,7 @@ def test_a_monotone_function_of_a_quantile_maps_its_answers(function):
     mapped = fit.transform(function)
     assert_allclose(mapped.conf_int(), np.sort(function(fit.conf_int())))
     assert mapped.test(function(1.3)).pvalue == fit.test(1.3).pvalue
+    assert_allclose(mapped.pvalues, mapped.test(0).pvalue)
     assert "exact" in str(mapped.summary())
 
 

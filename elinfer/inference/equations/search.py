@@ -293,8 +293,13 @@ class Search:
             values += [tangent_grid(centre, scale), tangent_grid(centre, narrow)]
             far = _FAR * scale + 10 * (abs(estimate - centre) + 20 * error)
         else:
-            values.append(self._rings_of(row).landmarks())
-            far = _FAR_IF_NONLINEAR * error
+            values.append(marks := self._rings_of(row).landmarks())
+            # Beside a pole the error is huge, and values that far out are too near it to follow.
+            middle = np.nanmedian(marks)
+            usual = np.nanquantile(np.abs(marks - middle), 0.75, method="lower")
+            far = min(
+                _FAR_IF_NONLINEAR * error, _FAR_IF_NONLINEAR * usual + 10 * abs(estimate - middle)
+            )
         grid = np.concatenate([*values, estimate + far * np.array([-1, -0.01, 0.01, 1])])
         return np.unique(grid[np.abs(grid - estimate) <= 1.001 * far])
 
@@ -310,7 +315,7 @@ class Search:
             is_open[can_scan] = ~(np.maximum(*sides) < criticals[can_scan])
         try:
             if is_open.any():
-                own, scans = rows[is_open], can_scan[is_open, None]
+                own, scans = rows[is_open], can_scan[is_open, None] & (not self._is_linear)
                 found, is_stalled = self.ray_ends(own, criticals[is_open], self.fitted.state)
                 found[is_stalled & scans] = np.nan
                 ends[is_open] = self._opened(own, found, is_stalled & ~scans)

@@ -10,6 +10,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.crossings import warn_of_open_end
 from elinfer.inference.functional.search import Outcome, Search, Tangent
 from elinfer.inference.functional.weighting import Weighting
 from elinfer.inference.laws import Law
@@ -218,16 +219,19 @@ class FunctionalProfile(Profile):
     def _bound_near(self, direction: Array, reached: float) -> float:
         """Return the distance to the bound that has stopped a search.
 
-        A divergence that allows weights of zero gets there at a finite cost.
+        A divergence that allows weights of zero gets there at a finite cost. After a search that
+        broke off sooner, no value up to the bound is known to be rejected.
         """
         (low, high), moves = self._bounds, direction != 0
         room = (np.where(direction > 0, high, low) - self.estimate)[moves] / direction[moves]
-        if not 0 <= room.min() - reached < _NEAR_BOUND:
+        if not 0 < reached <= room.min():
             raise ConvergenceError(
                 "an end of the interval could not be certified: the weights did not settle. There "
                 "may be too few rows, or the statistic may not be smooth there; a larger alpha or "
                 "divergence='el' may help"
             )
+        if room.min() - reached >= _NEAR_BOUND:
+            warn_of_open_end()
         return float(room.min())
 
     def refit(self, mass: Array) -> Array:

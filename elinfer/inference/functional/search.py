@@ -24,7 +24,9 @@ _PATIENCE, _SHORTEST_STAGE = 20, 3e-3
 # While the error falls this fast, acceleration is not worth its extra solve.
 _FAST = 0.05
 _MEMORY = 5
-_SLOW, _FEW = 12, 100
+_SLOW, _FEW, _VERY_FEW = 12, 100, 30
+# The multiple of an end's distance at which to look for another optimum.
+_PAST = 1.5
 # A step with the functional's curvature costs a tangent for each unit, of at most so many.
 _MOST_CURVED = 40
 # In standard errors.
@@ -87,17 +89,29 @@ class Search:
         A test and an end solve one problem from its two sides, but by different paths. So the
         other search then runs too, and whichever has found the cheaper weights decides.
         """
-        outcome = trial, is_reached = self.in_stages(goal)
+        outcome = trial, is_reached = self._furthest(goal)
         is_easy = self.mass.sum() > _FEW and _STEPS_IN_ALL - self._steps_left < _SLOW
         if trial is None or not is_reached or is_easy:
             return outcome
         sign = 1 if self.seeks_end else -1
-        other, is_reached = replace(self, seeks_end=not self.seeks_end).in_stages(trial.answer)
+        other, is_reached = replace(self, seeks_end=not self.seeks_end)._furthest(trial.answer)
         if other is None or not is_reached or sign * (goal - other.answer) < 1e-4 * goal:
             return outcome
         better = self._settle(goal, other, self.tolerance)
         is_better = better is not None and sign * (better.answer - trial.answer) > 0
         return Outcome(better, True) if is_better else outcome
+
+    def _furthest(self, goal: float) -> Outcome:
+        """Reach a goal. With very few units, also look past an end for cheaper weights."""
+        outcome = trial, is_reached = self.in_stages(goal)
+        if not self.seeks_end or trial is None or not is_reached or len(self.mass) > _VERY_FEW:
+            return outcome
+        test = replace(self, seeks_end=False)
+        beyond = test._settle(_PAST * trial.answer, None, max(self.tolerance, 1e-4))
+        if beyond is None or beyond.answer >= goal:
+            return outcome
+        better = self._settle(goal, beyond, self.tolerance)
+        return Outcome(better, True) if better and better.answer > trial.answer else outcome
 
     def in_stages(self, goal: float) -> Outcome:
         """Go straight for the goal or, if that fails, in stages that each start from the last."""
