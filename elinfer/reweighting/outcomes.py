@@ -70,7 +70,9 @@ def mean_outcomes(
         stages = part._survey.stages
         columns = [_columns(stages, field) for field in group]
         rows = Complete((), "raise", stages.weights)
-        variables = Variables(columns, rows, domains=part._arms.assignment)
+        variables = Variables(columns, rows, domains=part._arms.assignment).counted(
+            part._survey.table
+        )
         profiles.append(ratios(part._survey, variables, part._options))
         found |= {each.field.label: (k, each) for each in columns}
     places, ordered = zip(*(found[field.label] for field in outcomes), strict=True)

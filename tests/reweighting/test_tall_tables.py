@@ -43,6 +43,19 @@ def test_a_dask_array(dask):
     assert_same(result, reweight(x, means={0: 0.1, 1: -0.1}), 2)
 
 
+def test_a_raked_mean_takes_few_passes(dask, monkeypatch):
+    import dask.array as da
+
+    from elinfer.data.dask_source import DaskSource
+
+    x = np.random.default_rng(0).exponential(size=(30_000, 2))
+    raked = reweight(da.from_array(x, chunks=(15_000, 2)), means={0: 1.1})
+    passes, compute = [], DaskSource._compute
+    monkeypatch.setattr(DaskSource, "_compute", lambda *args: passes.append(1) or compute(*args))
+    assert_allclose(raked.mean(1).bse, reweight(x, means={0: 1.1}).mean(1).bse)
+    assert len(passes) <= 12
+
+
 def test_a_dask_frame_whose_partitions_differ(people, means, partitioned):
     people = people.sort_values("region")
     people.loc[people.index[:5], "age"] = np.nan

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -156,7 +156,8 @@ def cross_table(
         raise TooLargeError(f"that table has {count:,} cells; the limit is {MAX_CELLS}")
     pairs = pd.Index(list(product(*levels)), dtype=object, tupleize_cols=False)
     margin = KnownMargin((rows, columns), pairs, np.zeros(count))
-    variables, counted = Variables([Columns(fields[0], margin)], complete), survey.counted
+    variables = Variables([Columns(fields[0], margin)], complete).counted(survey.table)
+    counted = survey.counted
     profile = ratios(survey, variables, options._replace(calibration="auto"), in_domains=True)
     plain = getattr(profile, "model", profile)
     assert isinstance(plain, SurveyProfile)
@@ -165,6 +166,6 @@ def cross_table(
     totals = pd.DataFrame(size * profile.estimate.reshape(len(index), -1), index, header)
     if (totals.sum(axis=0) <= 0).any() or (totals.sum(axis=1) <= 0).any():
         raise InputError("negative weights leave a category of the table without a positive total")
-    sizes = sizes_of(survey, variables, profile.estimate, False)
+    sizes = partial(sizes_of, survey, variables, profile.estimate, False)
     cells = SurveyFit(profile, describe(variables, variables.names), _sizes=sizes)
     return CrossTable(totals=totals, cells=cells, _profile=plain, _df=survey.df)

@@ -224,7 +224,7 @@ class SurveyDesign(Frozen):
             profile: Profile = totals(survey, variables, options, self._knows_size())
         else:
             profile = ratios(survey, variables, options, in_domains=True)
-        sizes = sizes_of(survey, variables, profile.estimate, is_total)
+        sizes = partial(sizes_of, survey, variables, profile.estimate, is_total)
         description = self._described(title, variables, variables.names)
         return SurveyFit(profile, description, _sizes=sizes, _has_domains=by is not None)
 
@@ -234,8 +234,8 @@ class SurveyDesign(Frozen):
         )
 
     def _described(self, title: str, variables: Variables, names: list[Any]) -> Description:
-        survey, table, complete = self._survey, self._survey.table, variables.complete
-        left_out = survey.counted_sums[0] - int(table.fold(lambda c: (c[complete].sum(),))[0])
+        survey, table = self._survey, self._survey.table
+        left_out = survey.counted_sums[0] - variables.n_complete
         return Description(
             title, self.nobs - left_out, Labels(tuple(names), table.index),
             self.n_dropped + left_out, survey.facts, survey.notes,

@@ -1,5 +1,6 @@
 """A survey's estimates, with the size of each one's domain."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -23,12 +24,14 @@ class SurveyFit(Fit):
 
     _fields = (*Fit._fields, "rows", "effective_size", "design_effect")
 
-    _sizes: Sizes
+    #: Called only for a table, because it takes passes over the rows.
+    _sizes: Callable[[], Sizes]
     _has_domains: bool = False
 
     @cached_property
     def _columns(self) -> dict[str, Array]:
-        rows, effects = self._sizes.rows, self._errors**2 / self._sizes.simple_variance
+        rows, simple_variance = self._sizes()
+        effects = self._errors**2 / simple_variance
         effects[effects == 0] = float("nan")
         return {"rows": rows, "effective_size": rows / effects, "design_effect": effects}
 
@@ -57,7 +60,7 @@ class SurveyFit(Fit):
     def summary(self, alpha: float = 0.05) -> Report:
         """Return the table of `Fit.summary`, with the domains' sizes if there are domains."""
         report = super().summary(alpha)
-        if not self._has_domains and len(set(self._sizes.rows)) == 1:
+        if not self._has_domains and len(set(self._columns["rows"])) == 1:
             return report
         rows, sizes, effects = self._columns.values()
         more = {"rows": rows, "eff. size": sizes.round(1), "deff": effects.round(2)}

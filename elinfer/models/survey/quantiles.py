@@ -1,5 +1,6 @@
 """Quantiles in a survey's domains: each with its own test, and Woodruff's covariance."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -50,7 +51,7 @@ class DomainQuantiles(Joined):
 
 def quantiles(
     survey: Survey, variables: Variables, prob: Any, options: Options
-) -> tuple[Profile, list[Any], Sizes]:
+) -> tuple[Profile, list[Any], Callable[[], Sizes]]:
     """Return the profile of each variable's quantiles, with their names and their sizes."""
     probs, table = as_probs(prob), survey.table
     if table.is_tall:
@@ -80,7 +81,7 @@ def quantiles(
         )._profile
         for j, p in enumerate(chances)
     ]
-    sizes = Sizes(members.sum(axis=0).astype(int), simple)
+    sizes = partial(Sizes, members.sum(axis=0).astype(int), simple)
     return DomainQuantiles(each, joint), _names(variables, probs), sizes
 
 

@@ -76,7 +76,8 @@ def ratios(
 
     `in_domains` allows for estimates that rest on a few of the design's units.
     """
-    (tops, bottoms), total = _sums(survey, variables, survey.shares), survey.sums[1]
+    tops, bottoms, rows, others = survey.table.fold(partial(_tallies, variables, survey.shares))
+    count, total, _ = survey.sums
     if not bottoms.all():
         names = [variables.names[j] for j in np.flatnonzero(bottoms == 0)]
         raise InputError(f"{listed(names)} has no rows with a value, or a denominator of 0")
@@ -94,26 +95,23 @@ def ratios(
     influence = _Influence(variables, estimate, bottoms)
     terms = partial(_ratio_terms, influence, total)
     lone = survey.is_lone(influence, lambda chunk: denominators(chunk) != 0)
-    are_events = variables.are_events(survey.table)
-    is_scant = _is_scant(survey, variables, are_events) if in_domains else None
+    are_events = variables.are_events
+    # A share with very few rows has its own route, and stays in range.
+    is_scant = in_domains & (rows < min(_FEWEST_ROWS, count)) & ((others > 0) | ~are_events)
     estimator = Estimator(estimate, influence, refit)
     profile = _profile(survey, estimator, terms, options, lone, is_scant=is_scant)
     lone |= was_emptied & (profile.errors == 0)
-    if in_domains:
+    if in_domains and rows.min() < count:
         domains = SmallDomains.of(survey, denominators, profile.errors**2)
         profile = replace(profile, domains=domains)
     return with_shares(profile, shares_of_ratios(survey, profile, variables, are_events))
 
 
-def _is_scant(survey: Survey, variables: Variables, are_events: Array) -> Array:
-    """Say which ratios have very few rows. Shares have their own route, and stay in range."""
-
-    def counts(chunk: Chunk) -> tuple[Array, Array]:
-        tops, bottoms = chunk[variables]
-        return (bottoms != 0).sum(axis=0), ((tops != 0) * (tops != bottoms)).sum(axis=0)
-
-    rows, others = survey.table.fold(counts)
-    return (rows < min(_FEWEST_ROWS, survey.sums[0])) & ((others > 0) | ~are_events)
+def _tallies(variables: Variables, shares: Reader, chunk: Chunk) -> tuple[Array, ...]:
+    """Return both weighted sums, the rows, and those of them whose ratio is not 0 or 1."""
+    tops, bottoms = chunk[variables]
+    counts = (bottoms != 0).sum(axis=0), ((tops != 0) * (tops != bottoms)).sum(axis=0)
+    return chunk[shares] @ tops, chunk[shares] @ bottoms, *counts
 
 
 def _ratio_terms(influence: _Influence, total: float, chunk: Chunk, used: Array) -> Array:
@@ -133,9 +131,7 @@ def totals(survey: Survey, variables: Variables, options: Options, knows_size: b
 
     estimator = Estimator(estimate, influence, refit, is_total=True)
     profile = _profile(survey, estimator, terms, options, survey.is_lone(influence), share)
-    events = shares_of_totals(
-        survey, profile, variables.members, variables.are_events(survey.table)
-    )
+    events = shares_of_totals(survey, profile, variables.members, variables.are_events)
     if events is None:
         return profile
     scales = np.where(events.is_binary, size * survey.counted_sums[1], 1.0)

@@ -1,5 +1,6 @@
 """The quantities to estimate: means, ratios and totals, overall or in domains."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -125,6 +126,9 @@ class Variables:
     domains: Columns | None = None
     #: The pairs of an outcome and a domain that have rows, if not all do.
     kept: Array | None = None
+    #: From `counted`: the complete rows, and which of the outcomes' columns hold only 0 and 1.
+    n_complete: int = 0
+    is_binary: Array | None = None
 
     @classmethod
     def of(
@@ -145,9 +149,7 @@ class Variables:
             raise TooLargeError(
                 f"that asks for {count:,} estimates; the limit is {MAX_ESTIMATES:,}"
             )
-        counts = table.fold(lambda c: tuple(np.count_nonzero(c[rows]) for rows in own))
-        if empty := [field.label for field, n in zip(fields, counts, strict=True) if not n]:
-            raise InputError(f"no row with weight has a value in {listed(empty)}")
+        variables = variables.counted(table, own)
         if missing == "raise" or domains is None:
             return variables
         (rows,) = table.fold(lambda chunk: (variables.members(chunk).sum(axis=0),))
@@ -172,16 +174,25 @@ class Variables:
             return chunk[self].denominators
         return self._by_domain(chunk, 1.0 * self._outcomes(chunk)[1])[0]
 
-    def are_events(self, table: Dataset) -> Array:
-        """Say which estimates have an outcome of 0 and 1 in every domain, and not by chance."""
-
-        def others(chunk: Chunk) -> tuple[Array]:
-            values = self._outcomes(chunk)[0]
-            return (np.count_nonzero((values != 0) & (values != 1), axis=0),)
-
-        copies = 1 if self.domains is None else len(self.domains.labels)
-        found = np.repeat(table.fold(others)[0] == 0, copies)
+    @property
+    def are_events(self) -> Array:
+        """Which estimates have an outcome of 0 and 1 in every domain, and not by chance."""
+        assert self.is_binary is not None
+        found = np.repeat(self.is_binary, 1 if self.domains is None else len(self.domains.labels))
         return found if self.kept is None else found[self.kept]
+
+    def counted(self, table: Dataset, own: Sequence[Reader] = ()) -> "Variables":
+        """Take the pass that a fit needs. `own` reads each outcome's rows, which must be some."""
+        others, n_complete, *counts = table.fold(partial(self._census, own))
+        if empty := [self.columns[j].field.label for j, n in enumerate(counts) if not n]:
+            raise InputError(f"no row with weight has a value in {listed(empty)}")
+        return replace(self, n_complete=int(n_complete), is_binary=others == 0)
+
+    def _census(self, own: Sequence[Reader], chunk: Chunk) -> tuple[Any, ...]:
+        """Count each column's values other than 0 and 1, and the rows of all outcomes and each."""
+        values = self._outcomes(chunk)[0]
+        counts = (np.count_nonzero(chunk[rows]) for rows in (self.complete, *own))
+        return np.count_nonzero((values != 0) & (values != 1), axis=0), *counts
 
     def _outcomes(self, chunk: Chunk) -> tuple[Array, Array]:
         """Return the outcomes' columns, and where each has a value that counts."""
