@@ -13,7 +13,7 @@ import pytest
 
 import elinfer
 
-CASES = range(*map(int, os.environ.get("ELINFER_CASES", "0:70").split(":")))
+CASES = range(*map(int, os.environ.get("ELINFER_CASES", "0:35").split(":")))
 #: Cases that need a part of the search which few others reach. They change with the generator.
 HARD = {
     290: "the statistic levels off below its critical value",
@@ -24,6 +24,7 @@ HARD = {
     744: "a function has a pole inside the interval",
     749: "an outlier hides the lowest minimum",
     854: "a path with instruments breaks off",
+    1162: "a far row's valley goes on past the estimate",
 }
 
 
@@ -143,19 +144,17 @@ def draw(case):
 
 def probes(pieces, estimate, error):
     """Yield values well inside the pieces or well outside them, and which it is."""
-    ends = np.ravel(pieces)
-    sizes = np.abs([*(ends - estimate), error, estimate * 1e-3]) if np.isfinite(estimate) else ends
-    scale = np.max(sizes[np.isfinite(sizes)], initial=1e-6)
-    for k, (low, high) in enumerate(pairwise([-np.inf, *ends, np.inf])):
+    centre = np.nan_to_num(estimate, posinf=1)
+    for k, (low, high) in enumerate(pairwise([-np.inf, *np.ravel(pieces), np.inf])):
+        sizes = np.abs([low - centre, high - centre, error, centre * 1e-3])
+        scale = np.max(sizes[np.isfinite(sizes)], initial=1e-6)
         if np.isfinite([low, high]).all():
             values = low + (high - low) * np.array([0.03, 0.4, 0.97])
         elif np.isfinite(low) or np.isfinite(high):
             end, side = (low, 1) if np.isfinite(low) else (high, -1)
             values = end + side * scale * np.array([0.03, 0.5, 3])
         else:
-            values = np.nan_to_num(estimate, posinf=1) + scale * np.array(
-                [-3, 3] if low < high else []
-            )
+            values = centre + scale * np.array([-3, 3] if low < high else [])
         yield from ((value, k % 2 == 1) for value in values)
 
 

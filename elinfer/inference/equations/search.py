@@ -247,7 +247,12 @@ class Search:
             nearest = self.continuation.restore(self.fitted.state.thetas, hypothesis)[0]
             statistic = np.inf
             if self.aside is not None and self._is_linear:
-                (statistic,), state = self.minima(hypothesis)
+                # Right at the end, the other valley may not have parted from this one yet.
+                centre = self.contrast.value(self.fitted.state.thetas) @ row.T
+                values = end + (end - centre) * np.array([[0.0], [0.5]])
+                heights, state = self.minima(hypothesis.take([0, 0])._replace(values=values))
+                best = np.nan_to_num(heights, nan=np.inf).argmin(keepdims=True)
+                (statistic,), state = heights[best], state.take(best)
             if not statistic < 0.999 * critical[0] and self.is_steep(critical, nearest)[0]:
                 statistic, state, _ = self.scattered(hypothesis)
             if statistic < 0.999 * critical[0]:
