@@ -13,7 +13,7 @@ import pytest
 
 import elinfer
 
-CASES = range(*map(int, os.environ.get("ELINFER_CASES", "0:35").split(":")))
+CASES = range(*map(int, os.environ.get("ELINFER_CASES", "70:105").split(":")))
 #: Cases that need a part of the search which few others reach. They change with the generator.
 HARD = {
     290: "the statistic levels off below its critical value",
@@ -25,6 +25,8 @@ HARD = {
     749: "an outlier hides the lowest minimum",
     854: "a path with instruments breaks off",
     1162: "a far row's valley goes on past the estimate",
+    1414: "a wild start hides the outlier",
+    1417: "a survey lifts the bound on the χ² statistic",
 }
 
 

@@ -220,9 +220,14 @@ def estimate(
     found = _minima(continuation, starts)
     continuation = _centred(objective, found, names)
     misfit = special.chdtrc(max(objective.n_conditions - len(theta), 1), found.statistics[0])
+    if is_local and guesses is None and misfit < 0.01:
+        # At zero a linear model's residuals are its response, whose outliers a wild start hides.
+        points = [theta] if form is None else [theta, 0 * theta]
+        robust = [_without_outlier(plain, point) for point in points]
+        found = _minima(continuation, np.vstack([found.thetas, *robust]))
+        continuation = _centred(objective, found, names)
     for _ in range(_MOST_SEARCHES if is_local and (guesses is not None or misfit < 0.01) else 0):
-        own = np.vstack([starts, _without_outlier(plain, theta)]) if guesses is None else guesses
-        others = minima.from_afar(continuation, own)
+        others = minima.from_afar(continuation, starts if guesses is None else guesses)
         lowest, found = (
             found.statistics[0],
             State(*map(np.concatenate, zip(found, others, strict=True))),

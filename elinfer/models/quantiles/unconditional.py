@@ -116,6 +116,11 @@ class QuantileProfile(Profile):
             return ("f",)
         return ("exact",) if self.n <= _MOST_ROWS_FOR_EXACT and self.exact() else ("chi2",)
 
+    @property
+    def largest_statistic(self) -> float:
+        """A survey's rescaled statistic has no bound."""
+        return np.inf if isinstance(self.design, SurveyRows) else super().largest_statistic
+
     def fisher_law(self) -> Law:
         if not isinstance(self.design, SurveyRows):
             return super().fisher_law()
