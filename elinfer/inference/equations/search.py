@@ -251,7 +251,7 @@ class Search:
                 centre = self.contrast.value(self.fitted.state.thetas) @ row.T
                 values = end + (end - centre) * np.array([[0.0], [0.5]])
                 heights, state = self.minima(hypothesis.take([0, 0])._replace(values=values))
-                best = np.nan_to_num(heights, nan=np.inf).argmin(keepdims=True)
+                best = np.argsort(heights)[:1]  # NaN comes last.
                 (statistic,), state = heights[best], state.take(best)
             if not statistic < 0.999 * critical[0] and self.is_steep(critical, nearest)[0]:
                 statistic, state, _ = self.scattered(hypothesis)

@@ -150,6 +150,8 @@ class QuantileProfile(Profile):
 class BinomialProfile(QuantileProfile, ExactProfile):
     """EL's statistic, but finite beyond the data, where it tells a likely count from a rare one."""
 
+    largest_statistic = np.inf
+
     def law(self) -> Law:
         """The count below the quantile is binomial. Ties make this conservative."""
         from scipy.stats import binom
