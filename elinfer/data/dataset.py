@@ -159,6 +159,15 @@ class Dataset:
     def is_tall(self) -> bool:
         return self._blocks is not None
 
+    def with_columns(self, values: Array, labels: list[Any]) -> "Dataset":
+        """Return a table in memory with more columns, which replace any of the same labels."""
+        import pandas as pd
+
+        added = pd.DataFrame(values, self.head.index, labels)
+        wider = Dataset(pd.concat([self.head.drop(columns=labels, errors="ignore"), added], axis=1))
+        wider.index, wider.drawn_from = self.index, self.drawn_from
+        return wider
+
     def thinned(self, size: Any, rng: np.random.Generator) -> "Dataset":
         """Draw so many rows. They keep their labels, or get their positions as labels."""
         if size is None:

@@ -98,3 +98,31 @@ def _next_distance(
     outward = np.where(secant > low, np.minimum(secant, furthest), furthest)
     is_useful = (secant > low) & (secant < high) & (np.abs(miss) < 0.7 * np.abs(last_miss))
     return np.where(np.isinf(high), outward, np.where(is_useful, secant, (low + high) / 2))
+
+
+def root_between(function: Callable[[float], float], low: float, high: float) -> float:
+    """Return where a function rises through zero, or the end that is nearest to that."""
+    from scipy.optimize import brentq
+
+    if function(low) >= 0:
+        return low
+    if function(high) <= 0:
+        return high
+    return brentq(function, low, high, xtol=1e-15 * high, maxiter=500)
+
+
+def rising_root(function: Callable[[float], float], high: float, most: float) -> tuple[float, bool]:
+    """Widen a bracket from 0 until it holds a root. Also say if that happened below `most`."""
+    low = 0.0
+    while function(high) < 0 and high < most:
+        low, high = high, 8 * high
+    return root_between(function, low, high), high < most
+
+
+def last_holding(
+    holds: Callable[[float], bool], inner: float, outer: float, tolerance: float = 0.0
+) -> tuple[float, float]:
+    """Halve a bracket around where a condition ends. The first of its ends still meets it."""
+    while abs(outer - inner) > tolerance and (middle := (inner + outer) / 2) not in (inner, outer):
+        inner, outer = (middle, outer) if holds(middle) else (inner, middle)
+    return inner, outer

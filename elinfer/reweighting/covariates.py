@@ -48,8 +48,6 @@ def read_covariates(table: Dataset, given: Any, role: str, taken: Sequence[Any])
 
 
 def _with_terms(table: Dataset, terms: Any, fields: list[Field], role: str) -> tuple[Dataset, Any]:
-    import pandas as pd
-
     from elinfer.data.encoding import Encoder
 
     if table.is_tall:
@@ -60,7 +58,4 @@ def _with_terms(table: Dataset, terms: Any, fields: list[Field], role: str) -> t
     encoder = Encoder(terms, head[is_complete], int(is_complete.sum()), absorbed=((),))
     values = np.full((len(head), len(encoder.names)), np.nan)
     values[is_complete] = encoder.matrix(head[is_complete])
-    added = pd.DataFrame(values, head.index, encoder.names)
-    wider = Dataset(pd.concat([head.drop(columns=encoder.names, errors="ignore"), added], axis=1))
-    wider.index, wider.drawn_from = table.index, table.drawn_from
-    return wider, encoder.names
+    return table.with_columns(values, encoder.names), encoder.names

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from elinfer.arrays import Array
 from elinfer.data.columns import categories
@@ -49,10 +48,8 @@ def with_features(
     values = np.zeros((len(head), axes.shape[1]))
     values[is_complete] = features @ axes
     prefix = "_" * max(len(str(label)) for label in head.columns)  # No column is named so.
-    added = pd.DataFrame(values, head.index, [f"{prefix}{j}" for j in range(axes.shape[1])])
-    wider = Dataset(pd.concat([head, added], axis=1))
-    wider.index, wider.drawn_from = table.index, table.drawn_from
-    return wider, [Key((label,), False) for label in added]
+    labels = [f"{prefix}{j}" for j in range(axes.shape[1])]
+    return table.with_columns(values, labels), [Key((label,), False) for label in labels]
 
 
 def _as_numbers(frame: Any, key: Key) -> Array:

@@ -8,6 +8,7 @@ from scipy.optimize import minimize_scalar
 
 import elinfer
 from elinfer.inference.comparisons import Family
+from elinfer.inference.contrasts import Linear
 from elinfer.inference.crossings import find_crossings
 from elinfer.inference.options import Options
 
@@ -148,3 +149,14 @@ def test_influence_names_clusters_by_their_labels(model):
         "gini": lambda: elinfer.gini(data.y, clusters=data.firm),
     }.get(model, lambda: elinfer.two_sample(first.y, second.x, clusters=(first.firm, others)))()
     assert fit.influence().distance.idxmax() == "t"
+
+
+@pytest.mark.parametrize("support", [None, (0, 50)])
+def test_a_restricted_profile_keeps_the_contrasts_offset(support):
+    x = np.random.default_rng(0).gamma(2, size=(60, 2))
+    profile = elinfer.mean(x, support=support, calibration="chi2")._profile
+    row = np.array([[1.0, 0.0]])
+    plain, shifted = profile.restrict(Linear(row)), profile.restrict(Linear(row, 10.0))
+    assert shifted.estimate == pytest.approx(x[:, 0].mean() + 10)
+    expected = plain.at(np.array([1.6])).statistic
+    assert shifted.at(np.array([11.6])).statistic == pytest.approx(expected)

@@ -11,6 +11,7 @@ from elinfer.errors import InputError
 from elinfer.inference import contrasts
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.contrasts import Contrast, Smooth, selector
+from elinfer.inference.crossings import last_holding
 from elinfer.inference.derived.combinations import CombinationsProfile
 from elinfer.inference.fit import Fit
 from elinfer.inference.laws import Law
@@ -22,8 +23,6 @@ from elinfer.resources import require_memory
 
 _POINTS_CHECKED, _MOST_ROOTS = 65, 4
 _REACH = 20.0
-# So many halvings take any bracket down to neighbouring floats.
-_HALVINGS = 2100
 _ONLY_MONOTONE = (
     "a quantile or a penalized fit can be transformed only by functions that are each monotone in "
     "one parameter, and these have no joint test, region or profile"
@@ -155,15 +154,11 @@ def _scales(profile: Profile) -> Array:
 
 def _last_defined(curve: Callable[[Array], Array], inner: float, outer: float) -> float:
     """Return the outer point or, if the curve's domain ends before it, that end."""
-    if not np.isnan(curve(np.array([outer]))[0]):
-        return outer
-    for _ in range(_HALVINGS):
-        if (middle := (inner + outer) / 2) in (inner, outer):
-            break
-        inner, outer = (
-            (inner, middle) if np.isnan(curve(np.array([middle]))[0]) else (middle, outer)
-        )
-    return inner
+
+    def is_defined(point: float) -> bool:
+        return not np.isnan(curve(np.array([point]))[0])
+
+    return outer if is_defined(outer) else last_holding(is_defined, inner, outer)[0]
 
 
 def _other_preimages(

@@ -1,21 +1,11 @@
 """Blaker's exact test of one proportion, and the interval that inverts it."""
 
 from bisect import bisect_right
-from collections.abc import Callable
 from typing import NamedTuple
 
 from scipy import special
 
-
-def root_between(function: Callable[[float], float], low: float, high: float) -> float:
-    """Return where a function rises through zero, or the end that is nearest to that."""
-    from scipy.optimize import brentq
-
-    if function(low) >= 0:
-        return low
-    if function(high) <= 0:
-        return high
-    return brentq(function, low, high, xtol=1e-15 * high, maxiter=500)
+from elinfer.inference.crossings import root_between
 
 
 class Count(NamedTuple):

@@ -10,7 +10,8 @@ from scipy import special
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError
 from elinfer.inference.contrasts import Contrast, Linear
-from elinfer.inference.proportions.exact import Count, root_between
+from elinfer.inference.crossings import rising_root, root_between
+from elinfer.inference.proportions.exact import Count
 from elinfer.inference.proportions.shares import Shares
 
 # Slopes are taken this far inside the unit interval, at whose ends a ratio has none.
@@ -174,10 +175,8 @@ class RestrictedRisks:
             found = miss(self.shares.tilted(strength * pull), pull)
             return -1.0 if np.isnan(found) else found
 
-        low, high = 0.0, 4.0
-        while along(high) < 0 and high < _STRONGEST_PULL:
-            low, high = high, 8 * high
-        return self.shares.tilted(root_between(along, low, high) * pull), high < _STRONGEST_PULL
+        strength, is_met = rising_root(along, 4.0, _STRONGEST_PULL)
+        return self.shares.tilted(strength * pull), is_met
 
     def _jointly(self, value: Array) -> Array | None:
         """Meet several equations, by linearizing them anew until they hold."""

@@ -10,6 +10,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear, selector
+from elinfer.inference.crossings import last_holding
 from elinfer.inference.support.linewise import Linewise
 
 _MOST_MEANS = 6
@@ -110,8 +111,6 @@ class Image(Linewise):
                 self.ends(high**2)
                 return np.inf
             low, high = high, 1.5 * high
-        while high - low > 1e-10:
-            middle = (low + high) / 2
-            low, high = (low, middle) if is_reached(middle) else (middle, high)
+        low = last_holding(lambda root: not is_reached(root), low, high, 1e-10)[0]
         self.ends(low**2)  # The corners stand for the box only if the function is monotone in it.
         return low**2

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.contrasts import Contrast
 from elinfer.inference.laws import Law
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Profile, Units
@@ -97,11 +97,9 @@ class SupportProfile(Linewise):
         return self.path_to(value).statistic(value)
 
     def restrict(self, contrast: Contrast) -> Linewise:
-        if not isinstance(contrast, Linear):
+        if (lhs := contrast.lhs) is None:
             return Image(self, contrast)
-        return replace(
-            self, samples=[each._replace(lhs=contrast.matrix @ each.lhs) for each in self.samples]
-        )
+        return replace(self, samples=[each._replace(lhs=lhs @ each.lhs) for each in self.samples])
 
     def ends(self, critical: float) -> Array:
         return np.array([path.crossing(critical) for path in self._paths.values()])

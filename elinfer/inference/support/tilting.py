@@ -15,6 +15,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError
+from elinfer.inference.crossings import rising_root
 
 _STRONGEST_PULL = 1e300
 _MAX_STEPS = 200
@@ -108,16 +109,9 @@ class Path:
 
     def _pull(self, excess: Callable[[Tilt], float]) -> float:
         """Return the pull at which an increasing function reaches zero."""
-        from scipy.optimize import brentq
-
-        low, high = 0.0, min(each.n for each in self.columns)
-        if excess(self._tilt(low)) >= 0:
-            return low
-        while excess(self._tilt(high)) < 0:
-            if high > _STRONGEST_PULL:  # The sum is at the end, as far as floats can tell.
-                return high
-            low, high = high, 8 * high
-        return float(brentq(lambda t: excess(self._tilt(t)), low, high, rtol=1e-14, maxiter=500))
+        # At the strongest pull the sum is at the end, as far as floats can tell.
+        first = min(each.n for each in self.columns)
+        return rising_root(lambda pull: excess(self._tilt(pull)), first, _STRONGEST_PULL)[0]
 
     def pull_to(self, value: float) -> float:
         """Return the pull that takes the sum to a value; infinite if none does."""

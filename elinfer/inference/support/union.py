@@ -10,6 +10,7 @@ from elinfer.errors import InputError
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.base import Calibration
 from elinfer.inference.comparisons import Family
+from elinfer.inference.crossings import last_holding
 from elinfer.inference.laws import Law
 from elinfer.inference.profile import Profile
 from elinfer.inference.support.bound import Undivided
@@ -30,10 +31,7 @@ class Largest(Law):
     def critical(self, alpha: float) -> float:
         each = [law.critical(alpha / len(self.laws)) for law in self.laws]
         low, high = min(each), max(each)
-        while high - low > 1e-12 * high:
-            middle = (low + high) / 2
-            low, high = (low, middle) if self.pvalue(middle) <= alpha else (middle, high)
-        return high
+        return last_holding(lambda x: self.pvalue(x) > alpha, low, high, 1e-12 * low)[1]
 
 
 class Union(Undivided):
