@@ -94,7 +94,7 @@ class Calibrated:
     def gaps(self, alpha: float) -> Array:
         """Return the rejected stretches inside the interval of one parameter."""
         if self.law is None:
-            return np.empty((0, 2))
+            return self.calibration.gaps(self.deciding, alpha)
         return self.deciding.gaps(np.eye(1), np.array([self.threshold(alpha)]))[0]
 
     def interval(self, alpha: float) -> Array:

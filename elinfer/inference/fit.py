@@ -270,7 +270,8 @@ class Fit(Frozen):
         test = self._checked_test(matrix, vector)
         if not side:
             return test
-        if self._profile.has_shares and not np.isnan(test.pvalue):
+        has_own_sides = self._profile.has_shares or self._whole.calibration.has_own_sides
+        if has_own_sides and not np.isnan(test.pvalue):
             part = self._part(matrix)
             if (exact := part.calibration.one_sided_pvalue(part.profile, vector, side)) is not None:
                 return replace(test, pvalue=exact, alternative=alternative)

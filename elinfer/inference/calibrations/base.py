@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+import numpy as np
+
 from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.laws import Law
@@ -32,6 +34,8 @@ class Calibration(ABC):
     allows_penalty: ClassVar[bool] = True
     #: Whether it also serves the parts of a fit that "auto" chose it for.
     is_inherited: ClassVar[bool] = True
+    #: Whether `one_sided_pvalue` is needed for more than shares.
+    has_own_sides: ClassVar[bool] = False
 
     @abstractmethod
     def law(self, profile: Profile) -> Law | None:
@@ -44,6 +48,10 @@ class Calibration(ABC):
     def interval(self, profile: Profile, alpha: float) -> Array | None:
         """Return the ends of one parameter's interval, if there is a better way than a search."""
         return None
+
+    def gaps(self, profile: Profile, alpha: float) -> Array:
+        """Return the rejected stretches inside `interval`, as rows in order."""
+        return np.empty((0, 2))
 
     def one_sided_pvalue(self, profile: Profile, value: Array, side: int) -> float | None:
         """Return the p-value against "less" (−1) or "greater" (1), if the tails are unequal."""

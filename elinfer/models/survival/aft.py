@@ -1,6 +1,7 @@
 """Accelerated failure times, by least squares with Kaplan and Meier's weights (Stute)."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,7 +10,13 @@ from elinfer.arrays import Array
 from elinfer.data.sample import as_vector
 from elinfer.errors import InputError
 from elinfer.models.calls import Keywords
-from elinfer.models.survival.fits import AftFit, CensoredRegression, censored_regression
+from elinfer.models.model_matrix import ModelMatrix
+from elinfer.models.survival.fits import (
+    AftFit,
+    CensoredRegression,
+    censored_regression,
+    with_far_subjects,
+)
 from elinfer.models.survival.reading import FollowUp, Response, checked_call, read_formula
 from elinfer.models.survival.risk_sets import RiskSets, Steps, reciprocal
 
@@ -133,6 +140,10 @@ def aft(
     """
     call = checked_call(options, "aft")
     rows, matrix, response = read_formula(formula, data, event, None, None, call, is_time=False)
+    return with_far_subjects(partial(_fit, response, horizon), rows, matrix)
+
+
+def _fit(response: Response, horizon: Any, rows: FollowUp, matrix: ModelMatrix) -> AftFit:
     end, facts, note = _end(rows, response, horizon)
     time, is_event = np.minimum(rows.time, end), (rows.event > 0) | (rows.time >= end)
     events = matrix._replace(sample=replace(rows.sample, mass=rows.counts * is_event))

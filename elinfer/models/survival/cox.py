@@ -8,7 +8,13 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError, listed
 from elinfer.models.calls import Keywords
-from elinfer.models.survival.fits import CensoredRegression, CoxFit, censored_regression
+from elinfer.models.model_matrix import ModelMatrix
+from elinfer.models.survival.fits import (
+    CensoredRegression,
+    CoxFit,
+    censored_regression,
+    with_far_subjects,
+)
 from elinfer.models.survival.reading import FollowUp, checked_call, read_formula
 from elinfer.models.survival.risk_sets import reciprocal
 from elinfer.resources import require_memory
@@ -223,10 +229,14 @@ def cox(
     """
     call = checked_call(options, "cox")
     rows, matrix, _ = read_formula(formula, data, event, entry, strata, call, is_time=True)
+    return with_far_subjects(_fit, rows, matrix)
+
+
+def _fit(rows: FollowUp, matrix: ModelMatrix) -> CoxFit:
     matrix.whitening(matrix.regressors, "regressors")
     x, names = rows.sample.matrix[:, matrix.regressors][:, 1:], matrix.encoding.names[1:]
     root = np.sqrt(rows.mass / rows.mass.sum())
     basis = np.linalg.inv(np.linalg.qr(root[:, None] * (x - root**2 @ x), mode="r"))
-    facts = {} if strata is None else {"baseline hazards": f"{rows.strata.max() + 1:,}"}
+    facts = {} if rows.layers is None else {"baseline hazards": f"{rows.strata.max() + 1:,}"}
     functional = PartialLikelihood(rows, x, basis, names)
     return censored_regression(CoxFit, "Cox regression", functional, rows, matrix, names, facts)

@@ -1,7 +1,7 @@
 """The fits of censored data, with the comparisons and ratios that users ask of them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from elinfer.errors import InputError, listed
 from elinfer.inference import contrasts
 from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.derived.transformed import TransformedFit
+from elinfer.inference.far_rows import WithOthers
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.functional.base import Functional
+from elinfer.models.far_rows import with_far_rows
 from elinfer.models.model_matrix import ModelMatrix
 from elinfer.models.regression.formula_fit import FormulaFit
 from elinfer.models.statistics.fitting import fit_functional
@@ -20,7 +22,6 @@ from elinfer.models.survival.predicted import predicted
 from elinfer.models.survival.product_limit import Curves
 from elinfer.models.survival.quantiles import QuantilesProfile
 from elinfer.models.survival.reading import FollowUp
-from elinfer.sampling.leverage import far_units
 
 # Past so many rows, a refit without each cluster takes too long.
 _MOST_REFITTED = 5000
@@ -133,6 +134,8 @@ class SurvivalQuantileFit(SurvivalFit):
 class _CensoredFit(FormulaFit):
     _model: Any
     _rows: FollowUp
+    #: The fit without the far rows, if there are any.
+    _others: Any = None
 
 
 class CoxFit(_CensoredFit):
@@ -165,7 +168,10 @@ class CoxFit(_CensoredFit):
         rows = self._rows
         own, names = predicted(self._model, rows, self.model_matrix(new_rows), new_rows, times)
         fit = fit_functional("Predicted survival", own, rows.sample, rows.call, names)
-        return Fit(fit._profile, described(fit, rows))
+        if self._others is None:
+            return Fit(fit._profile, described(fit, rows))
+        others = self._others.predict_survival(new_rows, times)
+        return Fit(WithOthers(fit._profile, others._profile), described(fit, rows))
 
     def model_matrix(self, new_rows: Any) -> Any:
         """Return the regressors of new rows, with one column for each parameter."""
@@ -208,23 +214,16 @@ def censored_regression(
 ) -> Any:
     functional.is_jackknifed = len(rows.time) <= _MOST_REFITTED
     fit = fit_functional(title, functional, rows.sample, rows.call, names)
-    description = described(fit, rows, facts, (*notes, *_far_row_notes(rows, matrix)))
+    description = described(fit, rows, facts, notes)
     return kind(fit._profile, description, _matrix=matrix, _model=functional, _rows=rows)
 
 
-def _far_row_notes(rows: FollowUp, matrix: ModelMatrix) -> list[str]:
-    """A row that decides a slope is fitted closely, so its influence understates its error."""
-    x = rows.sample.matrix[:, matrix.regressors]
-    basis = np.linalg.qr(x * np.sqrt(rows.mass)[:, None]).Q.T
-    if (far := far_units(basis, None, rows.counts)) is None:
-        return []
-    row, spreads = x[far.places[0]], x.std(axis=0)
-    j = int(np.argmax(np.abs(row - x.mean(axis=0)) / np.where(spreads > 0, spreads, np.inf)))
-    return [
-        f"One row, with {matrix.encoding.names[j]!r} at {row[j]:g}, is far from the others and "
-        "nearly decides a slope. Its interval can then be much too short. Check that value, "
-        "transform the column, or compare with the fit without that row."
-    ]
+def with_far_subjects(
+    fit_to: Callable[[FollowUp, ModelMatrix], Any], rows: FollowUp, matrix: ModelMatrix
+) -> Any:
+    """Fit a censored regression whose tests allow for far rows."""
+    fit, others = with_far_rows(lambda some: fit_to(rows.within(some.sample), some), matrix)
+    return replace(fit, _others=others)
 
 
 def described(

@@ -47,6 +47,15 @@ class FollowUp(NamedTuple):
         entry = entry if has_entry else np.full(len(time), -np.inf)
         return cls(sample, call, time, event * (mass > 0), entry, strata.astype(int), mass)
 
+    def within(self, sample: Sample) -> "FollowUp":
+        """Return the rows of a regression, or some of them, if they hold an event."""
+        rows = self.of(sample, self.call, bool(np.isfinite(self.entry[0])))
+        if not rows.event.any():
+            raise InputError(
+                "there are no events: every row is censored, so nothing can be estimated"
+            )
+        return rows._replace(layers=self.layers)
+
     @property
     def counts(self) -> Array:
         """How many people each row stands for in the sample. A survey's weights are no counts."""
@@ -224,8 +233,6 @@ def read_formula(
         labels = complete[given[len(roles) :]].iloc[firsts].itertuples(index=False, name=None)
         numbers = dict(zip(labels, codes.tolist(), strict=True))
         rows = rows._replace(layers=(given[len(roles) :], numbers))
-    if not rows.event.any():
-        raise InputError("there are no events: every row is censored, so nothing can be estimated")
     if len(right.names) <= is_time:
         raise InputError("the model has no regressors; for a curve alone, use elinfer.survival")
     names, columns = [*left.names, "event", "entry", "strata", *right.names], slice(4, None)

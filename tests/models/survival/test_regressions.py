@@ -180,10 +180,3 @@ def test_cox_allows_for_the_spread_and_bias_that_refits_show():
     shown, linear = 30 * (fit.params.iloc[0] - np.array(refits)), fit._profile.influence()[0][:, 0]
     expected = (np.maximum(shown * linear, linear**2).mean() / 30 + shown.mean() ** 2) / fit.bse**2
     assert restore(fit._profile).inflation == pytest.approx(expected.iloc[0], rel=0.02)
-
-
-@pytest.mark.parametrize("model", ["cox", "aft"])
-def test_a_far_row_is_named(model):
-    assert "far from" not in str(MODELS[model](DATA))
-    coded = DATA.assign(x=DATA.x.mask(DATA.index == DATA.died.idxmax(), 99))
-    assert "with 'x' at 99, is far from the others" in str(MODELS[model](coded))

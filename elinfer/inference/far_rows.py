@@ -1,0 +1,120 @@
+"""A value is accepted if the fit on all rows accepts it, or the fit without the far rows does.
+
+A row that decides a slope is fitted closely, so its influence understates its error. The larger of
+the two p-values is valid whenever one of them is.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.inference.calibrated import Calibrated
+from elinfer.inference.calibrations.automatic import choose
+from elinfer.inference.calibrations.base import Calibration
+from elinfer.inference.contrasts import Contrast
+from elinfer.inference.pieces import union
+from elinfer.inference.profile import Evaluation, Joined, Profile
+from elinfer.inference.results import Test
+
+# A search that broke off has shown enough if its p-value had by then fallen below this.
+_REJECTED = 0.05
+
+
+class WithOthers(Joined):
+    """The estimates and errors of all rows, with the tests of whichever fit accepts more."""
+
+    def __init__(self, joint: Profile, others: Profile) -> None:
+        self.joint, self.others = joint, others
+        self.size, self.n, self.design = joint.size, joint.n, joint.design
+        self.takes_curves = joint.takes_curves
+        self.options = joint.options._replace(calibration=Either())
+        self._last: dict[bytes, list[tuple[float, Test]]] = {}
+
+    @cached_property
+    def parts(self) -> list[Calibrated]:
+        return [Calibrated(each, *choose(each)) for each in (self.joint, self.others)]
+
+    @property
+    def proxy(self) -> Profile:
+        return self.joint
+
+    def restrict(self, contrast: Contrast) -> Profile:
+        return WithOthers(self.joint.restrict(contrast), self.others.restrict(contrast))
+
+    def linearized(self) -> Array | None:
+        return self.joint.linearized()
+
+    def is_blind(self, rows: Array | None = None) -> Array:
+        return self.joint.is_blind(rows) | self.others.is_blind(rows)
+
+    def confirm(self) -> None:
+        self.joint.confirm()
+        self.others.confirm()
+
+    def overidentification(self, kind: str) -> Profile | None:
+        return self.joint.overidentification(kind)
+
+    def tests(self, value: Array) -> list[tuple[float, Test]]:
+        """Return each part's p-value and test. The last are kept, as one result asks thrice."""
+        if (found := self._last.get(key := value.tobytes())) is None:
+            tests = [part.test(value) for part in self.parts]
+            found = [(_at_most(*pair), pair[1]) for pair in zip(self.parts, tests, strict=True)]
+            self._last = {key: found}
+        return found
+
+    def deciding(self, value: Array) -> int:
+        """Return the number of the part whose test stands."""
+        pvalues = np.array([pvalue for pvalue, _ in self.tests(value)])
+        # A search that failed early leaves the answer open, unless the other part accepts.
+        return int(np.nan_to_num(pvalues, nan=_REJECTED).argmax())
+
+    def at(self, value: Array) -> Evaluation:
+        return self.tests(value)[self.deciding(value)][1]._evaluation
+
+
+def _at_most(part: Calibrated, test: Test) -> float:
+    """Return the p-value or, if no weights were found, that of a rejected value on the way."""
+    if test.lower_bound is None or part.law is None:
+        return test.pvalue
+    bound = part.law.pvalue(test.lower_bound)
+    return bound if bound < _REJECTED else np.nan
+
+
+class Either(Calibration):
+    """The larger p-value of a `WithOthers` profile's parts, and so the union of their sets."""
+
+    name = "far rows"
+    has_own_sides = True
+    is_inherited = False
+
+    def law(self, profile: Profile) -> None:
+        return None
+
+    def pvalue(self, profile: Profile, value: Array) -> float:
+        assert isinstance(profile, WithOthers)
+        return profile.tests(value)[profile.deciding(value)][0]
+
+    def one_sided_pvalue(self, profile: Profile, value: Array, side: int) -> float:
+        assert isinstance(profile, WithOthers)
+        halves = np.array([pvalue for pvalue, _ in profile.tests(value)]) / 2
+        offsets = np.array([part.profile.estimate - value for part in profile.parts])[:, 0]
+        is_against = side * offsets <= 0
+        return float(np.nanmax(np.where(is_against, 1 - np.nan_to_num(halves), halves)))
+
+    def interval(self, profile: Profile, alpha: float) -> Array:
+        return self._cuts(profile, alpha)[[0, -1]]
+
+    def gaps(self, profile: Profile, alpha: float) -> Array:
+        return self._cuts(profile, alpha)[1:-1].reshape(-1, 2)
+
+    def _cuts(self, profile: Profile, alpha: float) -> Array:
+        """Return the ends of the accepted pieces, in order."""
+        assert isinstance(profile, WithOthers)
+        cuts = [np.insert(p.interval(alpha), 1, p.gaps(alpha).ravel()) for p in profile.parts]
+        return union(np.concatenate(cuts).reshape(-1, 2)).ravel()
+
+    def notes_on(self, profile: Profile, value: Array | None = None) -> tuple[str, ...]:
+        if value is None or not isinstance(profile, WithOthers) or not profile.deciding(value):
+            return ()
+        return ("This is the test without the far rows, whose p-value is the larger.",)

@@ -1,0 +1,65 @@
+"""Finding the rows that lie far from the rest of a regression's, and fitting without them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.data.sample import Sample
+from elinfer.errors import ConvergenceError, InputError
+from elinfer.inference.far_rows import WithOthers
+from elinfer.inference.fit import Fit
+from elinfer.models.model_matrix import ModelMatrix
+from elinfer.sampling.leverage import far_units
+
+F = TypeVar("F", bound=Fit)
+
+
+def with_far_rows(fit_to: Callable[[ModelMatrix], F], matrix: ModelMatrix) -> tuple[F, F | None]:
+    """Fit a regression whose tests allow for far rows. Also return the fit without those."""
+    fit, sample = fit_to(matrix), matrix.sample
+    # A survey's weights are no counts, and a large one does not make a row far.
+    x, counts = sample.matrix[:, matrix.regressors], sample.mass
+    counts = counts if matrix.call.design is None else None
+    basis = np.linalg.qr(x if counts is None else x * np.sqrt(counts)[:, None]).Q.T
+    if (far := far_units(basis, None, counts)) is None:
+        return fit, None
+    found, others = _named(x, far.places, matrix), None
+    advice = "An interval can then be much too short. Check the data, or transform the column."
+    if matrix.call.options.calibration == "auto":
+        try:
+            others = fit_to(matrix._replace(sample=_without(sample, far.places)))
+        except (InputError, ConvergenceError):
+            advice = f"The other rows alone give no fit. {advice}"
+        else:
+            fit = replace(fit, _profile=WithOthers(fit._profile, others._profile))
+            advice = (
+                "So tests and intervals also accept what the other rows alone accept. Estimates "
+                "and standard errors are those of all rows. Check the data."
+            )
+    return replace(fit, _description=fit._description.plus(notes=[f"{found} {advice}"])), others
+
+
+def _named(x: Array, places: Array, matrix: ModelMatrix) -> str:
+    row, spreads = x[places[0]], x.std(axis=0)
+    j = int(np.argmax(np.abs(row - x.mean(axis=0)) / np.where(spreads > 0, spreads, np.inf)))
+    where = f"with {matrix.encoding.names[j]!r} at {row[j]:g}"
+    if len(places) == 1:
+        return f"One row, {where}, is far from the others and may decide a slope."
+    return f"{len(places)} rows, one {where}, are far from the others and may decide a slope."
+
+
+def _without(sample: Sample, places: Array) -> Sample:
+    stays = ~np.isin(np.arange(len(sample.matrix)), places)
+    kept = np.ones(len(stays), dtype=bool) if sample.kept is None else sample.kept.copy()
+    kept[np.flatnonzero(kept)[places]] = False
+    return replace(
+        sample,
+        matrix=sample.matrix[stays],
+        mass=None if sample.mass is None else sample.mass[stays],
+        clusters=None if sample.clusters is None else sample.clusters[stays],
+        kept=kept,
+        labels=sample.labels._replace(index=None),
+    )
