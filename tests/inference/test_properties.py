@@ -13,7 +13,7 @@ import pytest
 
 import elinfer
 
-CASES = range(*map(int, os.environ.get("ELINFER_CASES", "70:105").split(":")))
+CASES = range(*map(int, os.environ.get("ELINFER_CASES", "0:35").split(":")))
 #: Cases that need a part of the search which few others reach. They change with the generator.
 HARD = {
     290: "the statistic levels off below its critical value",
@@ -27,6 +27,12 @@ HARD = {
     1162: "a far row's valley goes on past the estimate",
     1414: "a wild start hides the outlier",
     1417: "a survey lifts the bound on the χ² statistic",
+}
+#: Known failures. In each, a test misses the minimum that the search for the interval has found.
+KNOWN = {
+    43: "a survey's regression with a far row rejects a value just inside its interval",
+    326: "a Poisson fit to 12 rows finds no weights for a value just inside its 99% interval",
+    1432: "Cox's model gives p = 0.099 inside a 90% interval",
 }
 
 
@@ -188,8 +194,13 @@ def check(fit, place, alpha):
     fit.summary()
 
 
+def marked(case):
+    known = pytest.mark.xfail(case in KNOWN, reason=KNOWN.get(case, ""), strict=True)
+    return pytest.param(case, marks=known)
+
+
 @pytest.mark.filterwarnings("ignore::elinfer.ElinferWarning")
-@pytest.mark.parametrize("case", sorted({*CASES, *HARD}))
+@pytest.mark.parametrize("case", [marked(case) for case in sorted({*CASES, *HARD, *KNOWN})])
 def test_a_set_holds_its_estimate_and_the_values_that_tests_accept(case):
     model, data, options, alpha = draw(case)
     try:
