@@ -112,6 +112,7 @@ def test_known_margins_tighten_a_mean():
 
 def test_a_tall_test_makes_no_copy_of_the_data():
     x = np.random.default_rng(3).normal(size=(200_000, 10))
+    elinfer.mean(x, **CHI2).test(np.zeros(10))  # Imports and kernels take memory too, once.
     tracemalloc.start()
     test = elinfer.mean(x, **CHI2).test(np.zeros(10))
     peak = tracemalloc.get_traced_memory()[1]
