@@ -73,6 +73,11 @@ class WithOthers(Joined):
         return self.tests(value)[self.deciding(value)][1]._evaluation
 
 
+def of_all_rows(profile: Profile) -> Profile:
+    """Return the model's own profile, whether or not it has far rows."""
+    return profile.joint if isinstance(profile, WithOthers) else profile
+
+
 def _at_most(part: Calibrated, test: Test) -> float:
     """Return the p-value or, if no weights were found, that of a rejected value on the way."""
     if test.lower_bound is None or part.law is None:

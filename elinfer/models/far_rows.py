@@ -12,6 +12,8 @@ from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.far_rows import WithOthers
 from elinfer.inference.fit import Fit
 from elinfer.models.model_matrix import ModelMatrix
+from elinfer.program.basis import whiten
+from elinfer.program.rows import Rows
 from elinfer.sampling.leverage import far_units
 
 F = TypeVar("F", bound=Fit)
@@ -23,7 +25,8 @@ def with_far_rows(fit_to: Callable[[ModelMatrix], F], matrix: ModelMatrix) -> tu
     # A survey's weights are no counts, and a large one does not make a row far.
     x, counts = sample.matrix[:, matrix.regressors], sample.mass
     counts = counts if matrix.call.design is None else None
-    basis = np.linalg.qr(x if counts is None else x * np.sqrt(counts)[:, None]).Q.T
+    basis = whiten(rows := Rows.of(x, counts)).basis.T / np.sqrt(rows.total) @ x.T
+    basis = basis if counts is None else basis * np.sqrt(counts)
     if (far := far_units(basis, None, counts)) is None:
         return fit, None
     found, others = _named(x, far.places, matrix), None
@@ -34,10 +37,10 @@ def with_far_rows(fit_to: Callable[[ModelMatrix], F], matrix: ModelMatrix) -> tu
         except (InputError, ConvergenceError):
             advice = f"The other rows alone give no fit. {advice}"
         else:
-            fit = replace(fit, _profile=WithOthers(fit._profile, others._profile))
+            fit = replace(fit, _profile=WithOthers(fit._profile, others._profile), _parts={})
             advice = (
-                "So tests and intervals also accept what the other rows alone accept. Estimates "
-                "and standard errors are those of all rows. Check the data."
+                "So the coefficients' tests and intervals also accept what the other rows alone "
+                "accept. Estimates and standard errors are those of all rows. Check the data."
             )
     return replace(fit, _description=fit._description.plus(notes=[f"{found} {advice}"])), others
 

@@ -13,6 +13,7 @@ from elinfer.arrays import Array
 from elinfer.data.sources import InMemory
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.equations.profile import ModelProfile
+from elinfer.inference.far_rows import of_all_rows
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.profile import Profile
@@ -125,7 +126,7 @@ def averaged(
 
     `is_linear` says that an average without spread is a linear function of the parameters.
     """
-    profile = source._profile
+    profile = of_all_rows(source._profile)
     model = profile.working if isinstance(profile, SurveyProfile) else profile
     if isinstance(design := model.design, Pooling):
         size = np.average(design.pool(np.ones(averages.spread.shape[1])), weights=design.mass)

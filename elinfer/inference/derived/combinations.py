@@ -13,6 +13,7 @@ from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.contrasts import Contrast, Linear, selector
+from elinfer.inference.far_rows import WithOthers
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.laws import ChiSquare, Law
 from elinfer.inference.links import IDENTITY, LOG, Link
@@ -165,8 +166,8 @@ class CombinationsFit(Fit):
         self._profile.confirm()
         rows, places = _distinct(own.matrix[chosen])
         ends, varies = np.zeros((len(rows), 2)), rows.any(axis=1)
-        if (wald := self._wald(rows[varies])) is not None:
-            ends[varies] = wald.intervals(alpha)
+        if walds := self._wald(rows[varies]):
+            ends[varies] = np.sort(np.hstack([wald.intervals(alpha) for wald in walds]))[:, [0, -1]]
         else:
             for span in spans(int(varies.sum()), MOST_SEARCHED):
                 ends[np.flatnonzero(varies)[span]] = source._checked_intervals(
@@ -200,18 +201,22 @@ class CombinationsFit(Fit):
             both = np.column_stack([own.matrix[chosen], goals])[is_open]
             both, places = _distinct(both)
             rows, values = both[:, :-1], both[:, -1]
-            if (wald := self._wald(rows)) is not None:
-                found[is_open] = wald.pvalues(values)[places]
+            if walds := self._wald(rows):
+                found[is_open] = np.max([wald.pvalues(values) for wald in walds], axis=0)[places]
             else:
                 errors = _errors(self._source, rows)
                 found[is_open] = self._source._pvalues_at(rows, values, errors, floor)[places]
         return np.where(self._each_is_blind[chosen], np.nan, found)
 
-    def _wald(self, rows: Array) -> "_Wald | None":
+    def _wald(self, rows: Array) -> list["_Wald"]:
+        """Return what replaces too many searches: one for all rows, and one without far ones."""
         if len(rows) <= MOST_SEARCHED or self._source._is_blind(rows).all():
-            return None
-        wald = _Wald(self._source, rows)
-        return wald if all(wald.laws) else None
+            return []
+        fits, about = [self._source], self._source._description
+        if isinstance(both := self._source._profile, WithOthers):
+            fits = [Fit(each, about) for each in (both.joint, both.others)]
+        walds = [_Wald(fit, rows) for fit in fits]
+        return walds if all(all(wald.laws) for wald in walds) else []
 
 
 def _distinct(rows: Array) -> tuple[Array, Array]:

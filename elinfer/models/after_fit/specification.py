@@ -8,6 +8,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.sources import Source
 from elinfer.errors import InputError
+from elinfer.inference.far_rows import of_all_rows
 from elinfer.inference.kernels.calibrations import WildBootstrap
 from elinfer.inference.kernels.features import Kernel, Part, as_kernel, standardized
 from elinfer.inference.kernels.results import KernelTest, View
@@ -27,7 +28,8 @@ _INDEX_WEIGHT = 10.0
 
 
 def specification_test(fit: "RegressionFit", kernel: Any, n_resamples: int) -> KernelTest:
-    matrix, options, calibration = fit._matrix, fit._profile.options, WildBootstrap(n_resamples)
+    matrix, calibration = fit._matrix, WildBootstrap(n_resamples)
+    options = of_all_rows(fit._profile).options
     origin = _rows_in_use(matrix)
     kernel = as_kernel(kernel, len(matrix.sample.matrix))
     fitted = np.asarray(fit.fittedvalues) if matrix.effects else None

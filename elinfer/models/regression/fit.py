@@ -1,13 +1,16 @@
 """The fit of a regression, with all that can be asked of it beyond its coefficients."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
+
+import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError
 from elinfer.inference.equations.assembly import Equations
+from elinfer.inference.far_rows import of_all_rows
 from elinfer.inference.fit import Fit
 from elinfer.inference.kernels.results import KernelTest
 from elinfer.inference.links import IDENTITY, LOG, LOGIT, Link
@@ -15,6 +18,7 @@ from elinfer.inference.results import Test
 from elinfer.models.after_fit import effects, predictions, specification
 from elinfer.models.after_fit.first_stage import FirstStage, first_stage
 from elinfer.models.after_fit.predictions import Predictions
+from elinfer.models.far_rows import with_far_rows
 from elinfer.models.fitting import fit_equations
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix
 from elinfer.models.panel.partialling import fit_many_terms, has_many_terms
@@ -189,7 +193,7 @@ class RegressionFit(FormulaFit):
     @cached_property
     def _first_stage(self) -> FirstStage | None:
         has_instruments = self._matrix.instruments != self._matrix.regressors
-        return first_stage(self._within(), self._profile) if has_instruments else None
+        return first_stage(self._within(), of_all_rows(self._profile)) if has_instruments else None
 
     def _within(self) -> ModelMatrix:
         """Return the matrix, free of whatever the fit has partialled out."""
@@ -248,6 +252,19 @@ class RegressionFit(FormulaFit):
     def overid_test(self, kind: str = "lr") -> Test:
         """Test the over-identifying conditions with ``"lr"``, ``"lm"`` or ``"j"``."""
         return self._equations.overid_test(kind)
+
+
+def allowing_far_rows(
+    fit_to: Callable[[ModelMatrix], RegressionFit], matrix: ModelMatrix
+) -> RegressionFit:
+    """Also fit without any far rows, where the calibration alone does not allow for them."""
+    sample, call = matrix.sample, matrix.call
+    is_independent = sample.clusters is None and call.design is None
+    if is_independent and matrix.instruments == matrix.regressors:
+        return fit_to(matrix)
+    if type(sample.matrix) is not np.ndarray or has_many_terms(matrix):
+        return fit_to(matrix)
+    return with_far_rows(fit_to, matrix)[0]
 
 
 def fit_regression(

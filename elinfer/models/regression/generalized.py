@@ -1,6 +1,7 @@
 """Generalized linear models, through the score equations of a statsmodels family."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any, Unpack
 
@@ -16,7 +17,7 @@ from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_mat
 from elinfer.models.panel.effects import fit_generalized
 from elinfer.models.regression.dispersion import estimate_dispersion
 from elinfer.models.regression.families import Score, as_family, score_of
-from elinfer.models.regression.fit import RegressionFit, fit_regression
+from elinfer.models.regression.fit import RegressionFit, allowing_far_rows, fit_regression
 from elinfer.models.regression.index_model import IndexModel
 from elinfer.program.basis import whiten
 from elinfer.program.dispatch import solve_program
@@ -90,6 +91,12 @@ def glm(
     if matrix.effects:
         _check_response(matrix, score)
         return fit_generalized(title, matrix, family)
+    return allowing_far_rows(partial(_fit, title, family, is_estimated), matrix)
+
+
+def _fit(title: str, family: Any, is_estimated: bool, matrix: ModelMatrix) -> RegressionFit:
+    # Estimating the dispersion changes the family, which two fits then must not share.
+    score = score_of(family := deepcopy(family) if is_estimated else family)
     own, source = matrix.regressors, source_of(matrix.sample)
     basis = matrix.whitening(own, "regressors").basis
 
