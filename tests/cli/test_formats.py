@@ -217,9 +217,7 @@ def test_an_output_keeps_codes_and_every_bit(data, source, target):
         written = pd.DataFrame(rows, columns=names)
     else:
         separator = "\t" if target == ".tsv" else ","
-        written = pd.read_csv(
-            output, sep=separator, dtype={"code": str}, float_precision="round_trip"
-        )
+        written = pd.read_csv(output, sep=separator, converters={"code": str, "x": float})
     for name in ("code", "note", "k"):
         assert list(written[name]) == list(data[name])
     assert list(written["x"]) == list(read_table(path).frame("x")["x"])

@@ -63,10 +63,15 @@ def find_table(
         lines = [line for line in rows if first <= line <= lines[-1]]
     require_memory(len(lines), len(names), f"reading {name}", copies=4)
     index = pd.Index(np.array(lines), name=unit)
-    cells = pd.DataFrame([rows[line] for line in lines], index, dtype=object)
+    cells = pd.DataFrame(_padded([rows[line] for line in lines]), index, dtype=object)
     cells = cells.iloc[:, : len(names)]
     cells.columns = names
     return header or None, cells
+
+
+def _padded(rows: list[Any]) -> list[Any]:
+    width = max(map(len, rows))
+    return [row if len(row) == width else [*row, *[None] * (width - len(row))] for row in rows]
 
 
 def _filled_width(row: Sequence[Any]) -> int:
@@ -83,7 +88,7 @@ def _texts(row: Sequence[Any]) -> list[str]:
 def _find_header(sample: dict[int, list[str]]) -> int:
     """Return the line that names the most columns in use, among those above the data."""
     lines, rows, half = list(sample), list(sample.values()), len(sample) // 2
-    filled = pd.DataFrame(rows, dtype=object).to_numpy(na_value="") != ""
+    filled = pd.DataFrame(_padded(rows), dtype=object).to_numpy(na_value="") != ""
     filled = filled[:, filled[half:].any(axis=0)]
     cover = filled.sum(axis=1)
     has_numbers = np.array([any(map(is_number, row)) and not _are_years(row) for row in rows])
