@@ -82,6 +82,8 @@ class Calibrated:
         thresholds, centre = np.full(len(directions), self.threshold(alpha)), self.deciding.estimate
         if self.law is not None:
             return self.deciding.reach(directions, thresholds)
+        if (found := self.calibration.reach(self.deciding, directions, alpha)) is not None:
+            return found
         if reason := self.calibration.objection_to_search(self.deciding):
             raise InputError(reason)
 

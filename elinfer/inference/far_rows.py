@@ -11,14 +11,10 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.calibrations.automatic import choose
-from elinfer.inference.calibrations.base import Calibration
+from elinfer.inference.calibrations.either import Either, at_most, standing
 from elinfer.inference.contrasts import Contrast
-from elinfer.inference.pieces import union
 from elinfer.inference.profile import Evaluation, Joined, Profile
 from elinfer.inference.results import Test
-
-# A search that broke off has shown enough if its p-value had by then fallen below this.
-_REJECTED = 0.05
 
 
 class WithOthers(Joined):
@@ -28,7 +24,7 @@ class WithOthers(Joined):
         self.joint, self.others = joint, others
         self.size, self.n, self.design = joint.size, joint.n, joint.design
         self.takes_curves = joint.takes_curves
-        self.options = joint.options._replace(calibration=Either())
+        self.options = joint.options._replace(calibration=_FarRows())
         self._last: dict[bytes, list[tuple[float, Test]]] = {}
 
     @cached_property
@@ -59,15 +55,13 @@ class WithOthers(Joined):
         """Return each part's p-value and test. The last are kept, as one result asks thrice."""
         if (found := self._last.get(key := value.tobytes())) is None:
             tests = [part.test(value) for part in self.parts]
-            found = [(_at_most(*pair), pair[1]) for pair in zip(self.parts, tests, strict=True)]
+            found = [(at_most(*pair), pair[1]) for pair in zip(self.parts, tests, strict=True)]
             self._last = {key: found}
         return found
 
     def deciding(self, value: Array) -> int:
         """Return the number of the part whose test stands."""
-        pvalues = np.array([pvalue for pvalue, _ in self.tests(value)])
-        # A search that failed early leaves the answer open, unless the other part accepts.
-        return int(np.nan_to_num(pvalues, nan=_REJECTED).argmax())
+        return standing([pvalue for pvalue, _ in self.tests(value)])
 
     def at(self, value: Array) -> Evaluation:
         return self.tests(value)[self.deciding(value)][1]._evaluation
@@ -78,23 +72,16 @@ def of_all_rows(profile: Profile) -> Profile:
     return profile.joint if isinstance(profile, WithOthers) else profile
 
 
-def _at_most(part: Calibrated, test: Test) -> float:
-    """Return the p-value or, if no weights were found, that of a rejected value on the way."""
-    if test.lower_bound is None or part.law is None:
-        return test.pvalue
-    bound = part.law.pvalue(test.lower_bound)
-    return bound if bound < _REJECTED else np.nan
-
-
-class Either(Calibration):
-    """The larger p-value of a `WithOthers` profile's parts, and so the union of their sets."""
+class _FarRows(Either):
+    """The calibration of a `WithOthers` profile."""
 
     name = "far rows"
     has_own_sides = True
     is_inherited = False
 
-    def law(self, profile: Profile) -> None:
-        return None
+    def parts(self, profile: Profile) -> list[Calibrated]:
+        assert isinstance(profile, WithOthers)
+        return profile.parts
 
     def pvalue(self, profile: Profile, value: Array) -> float:
         assert isinstance(profile, WithOthers)
@@ -106,18 +93,6 @@ class Either(Calibration):
         offsets = np.array([part.profile.estimate - value for part in profile.parts])[:, 0]
         is_against = side * offsets <= 0
         return float(np.nanmax(np.where(is_against, 1 - np.nan_to_num(halves), halves)))
-
-    def interval(self, profile: Profile, alpha: float) -> Array:
-        return self._cuts(profile, alpha)[[0, -1]]
-
-    def gaps(self, profile: Profile, alpha: float) -> Array:
-        return self._cuts(profile, alpha)[1:-1].reshape(-1, 2)
-
-    def _cuts(self, profile: Profile, alpha: float) -> Array:
-        """Return the ends of the accepted pieces, in order."""
-        assert isinstance(profile, WithOthers)
-        cuts = [np.insert(p.interval(alpha), 1, p.gaps(alpha).ravel()) for p in profile.parts]
-        return union(np.concatenate(cuts).reshape(-1, 2)).ravel()
 
     def notes_on(self, profile: Profile, value: Array | None = None) -> tuple[str, ...]:
         if value is None or not isinstance(profile, WithOthers) or not profile.deciding(value):

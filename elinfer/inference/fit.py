@@ -145,11 +145,14 @@ class Fit(Frozen):
     def _pvalues_at(self, rows: Array, goals: Array, errors: Array, floor: float) -> Array:
         """Test ``row @ θ = goal`` for each linear function whose standard error is not NaN."""
         found, places = np.full(len(rows), np.nan), np.flatnonzero(np.isfinite(errors))
-        rows, values = rows[places], goals[places]
-        laws, ceilings = [self._law(row) for row in rows], np.full(len(rows), np.inf)
-        if floor and all(law and law.resolution < floor for law in laws):
+        known = {k: law for k in places if (law := self._law(rows[k]))}
+        for k in set(places) - set(known):
+            found[k] = self._far_pvalue(rows[[k]], goals[[k]], None)
+        places, laws = np.array([*known], dtype=int), [*known.values()]
+        rows, values, ceilings = rows[places], goals[places], np.full(len(laws), np.inf)
+        if floor and laws and all(law.resolution < floor for law in laws):
             # A far hypothesis is slow to reach, and the p-value only falls on the way.
-            ceilings = 1.001 * np.array([law.critical(floor) for law in laws if law])
+            ceilings = 1.001 * np.array([law.critical(floor) for law in laws])
             estimate = self._profile.estimates(rows)
             reach = 1.5 * np.sqrt(ceilings) * errors[places]
             values = np.clip(values, estimate - reach, estimate + reach)
@@ -157,7 +160,7 @@ class Fit(Frozen):
         for place, row, law, value, statistic in zip(
             places, rows, laws, values, statistics, strict=True
         ):
-            pvalue = law.pvalue(statistic) if law else np.nan
+            pvalue = law.pvalue(statistic)
             if np.isnan(pvalue) or (value != goals[place] and pvalue >= floor):
                 pvalue = self._far_pvalue(row[None], goals[[place]], law)
             found[place] = pvalue
@@ -385,10 +388,19 @@ class Fit(Frozen):
         return list(zip(cuts[::2], cuts[1::2], strict=True))
 
     def _gaps(self, rows: Array, alpha: float) -> list[Array]:
-        parts = [self._part(row[None]) for row in rows]
-        if not self._whole.deciding.searches_jointly or any(part.law is None for part in parts):
-            return [part.gaps(alpha) for part in parts]
-        return self._whole.deciding.gaps(rows, np.array([part.threshold(alpha) for part in parts]))
+        return self._searched(rows, alpha, self._whole.deciding.gaps, Calibrated.gaps)
+
+    def _searched(
+        self, rows: Array, alpha: float, together: Callable[..., Any], alone: Callable[..., Array]
+    ) -> list[Array]:
+        """Search at once for the functions that have a critical value, and singly for the rest."""
+        parts, is_joint = map(self._part, rows[:, None]), self._whole.deciding.searches_jointly
+        singly = dict(enumerate(parts))
+        joint = [k for k, part in singly.items() if is_joint and part.law is not None]
+        criticals = np.array([singly.pop(k).threshold(alpha) for k in joint])
+        found = dict(zip(joint, together(rows[joint], criticals), strict=True)) if joint else {}
+        found |= {k: alone(part, alpha) for k, part in singly.items()}
+        return [found[k] for k in range(len(rows))]
 
     @working("intervals")
     def _own_intervals(self, chosen: list[int], alpha: float) -> Array:
@@ -413,11 +425,8 @@ class Fit(Frozen):
         return ends
 
     def _intervals(self, rows: Array, alpha: float) -> Array:
-        parts = [self._part(row[None]) for row in rows]
-        if not self._whole.deciding.searches_jointly or any(part.law is None for part in parts):
-            return np.array([part.interval(alpha) for part in parts])
-        criticals = np.array([part.threshold(alpha) for part in parts])
-        return self._whole.deciding.intervals(rows, criticals)
+        together = self._whole.deciding.intervals
+        return np.array(self._searched(rows, alpha, together, Calibrated.interval))
 
     def _family(self, count: int, combine: Callable[[Array], Array]) -> Family:
         profile = self._profile

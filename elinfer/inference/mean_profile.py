@@ -21,6 +21,7 @@ from elinfer.program.smooth import SMALL_CELLS
 from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
 from elinfer.sampling.order import Distinct, canonical_ranks
+from elinfer.sampling.small_groups import Spread, spread_of_sample
 
 _POINTS_DRAWN = 5000
 _MANY_ROWS = 1e9
@@ -239,6 +240,9 @@ class MeanProfile(Profile):
         matrix, mass = self._centred.source.whole()
         shift = 0.0 if self._centred.shift is None else self._centred.shift
         return (to_dense(matrix) - shift) / self._typical_size, mass
+
+    def small_groups(self) -> list[Spread]:
+        return spread_of_sample(self.size, self.n, self.design)
 
     def kurtosis(self) -> float:
         white = self._centred.transformed(self._whitening.basis)

@@ -19,6 +19,7 @@ from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design
 from elinfer.sampling.leverage import FarUnits
+from elinfer.sampling.small_groups import Spread
 
 #: The most linear functions that a profile is asked to search at once.
 AT_ONCE = 128
@@ -214,6 +215,14 @@ class Profile(ABC):
 
     def far_units(self) -> FarUnits | None:
         """Return the units that each outweigh all others in a regression, if there are any."""
+        return None
+
+    def small_groups(self) -> list[Spread]:
+        """Describe the groups of a few units whose range confines the statistic."""
+        return []
+
+    def curved_wald(self) -> "Profile | None":
+        """Return Wald's statistic profiled along a curved function, as in Fieller's interval."""
         return None
 
     def kurtosis(self) -> float | None:

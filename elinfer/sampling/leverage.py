@@ -119,6 +119,14 @@ class Leverage:
         return vectors[:, values < 1e-8].T
 
 
+def orthonormal(regressors: Array) -> tuple[Array, Array]:
+    """Return orthonormal rows with the same span, and the matrix that made them so."""
+    values, vectors = np.linalg.eigh(regressors @ regressors.T)
+    is_signal = values > 1e-14 * values[-1]
+    whitening = vectors[:, is_signal] / np.sqrt(values[is_signal])
+    return whitening.T @ regressors, whitening
+
+
 def kept_share(leverage: Array, copies: Array | float = 1.0) -> Array:
     """Return the share of a unit's variance that fitting leaves. Copies share their leverage."""
     return np.maximum(1 - leverage / np.maximum(copies, 1), _LEAST_KEPT)

@@ -273,7 +273,7 @@ def test_a_columns_name_is_never_run(tmp_path):
 def test_tests_and_intervals_follow_one_valley_in_small_skewed_samples(seed, n, family):
     rng = np.random.default_rng(seed)
     data = {"x": rng.gamma(2, size=n), "y": np.round(2 * rng.lognormal(size=n))}
-    fit = elinfer.glm("y ~ x", data, family)
+    fit = elinfer.glm("y ~ x", data, family, calibration="influence")
     critical = fit.conf_region(params=["x"]).critical_value
     for end in fit.conf_int(params="x").iloc[0]:
         assert fit.test({"x": end}).statistic == pytest.approx(critical, rel=1e-5)

@@ -18,6 +18,7 @@ from elinfer.inference.calibrations.binomial import Binomial
 from elinfer.inference.calibrations.influence import InfluenceBootstrap
 from elinfer.inference.calibrations.penalized import LeaveTwoOut, Normal, Penalized
 from elinfer.inference.calibrations.resampling import Bootstrap, Studentized
+from elinfer.inference.calibrations.student import OrStudent
 from elinfer.inference.calibrations.subsampling import Subsampling
 from elinfer.inference.calibrations.symmetry import Bound, SignFlip
 from elinfer.inference.laws import Law
@@ -122,6 +123,11 @@ def choose(profile: Profile) -> tuple[Calibration, Law | None]:
     """Return the fit's calibration, with the profile's law if choosing has computed it."""
     if choice := requested(profile):
         return choice, None
+    calibration, law = _first_that_resolves(profile)
+    return (OrStudent(calibration), None) if profile.small_groups() else (calibration, law)
+
+
+def _first_that_resolves(profile: Profile) -> tuple[Calibration, Law | None]:
     *first, last = candidates(profile)
     for calibration in first:
         deciding = calibration.deciding(profile)

@@ -49,6 +49,10 @@ class Calibration(ABC):
         """Return the ends of one parameter's interval, if there is a better way than a search."""
         return None
 
+    def reach(self, profile: Profile, directions: Array, alpha: float) -> Array | None:
+        """Return how far a region extends on some rays, if there is a better way than a search."""
+        return None
+
     def gaps(self, profile: Profile, alpha: float) -> Array:
         """Return the rejected stretches inside `interval`, as rows in order."""
         return np.empty((0, 2))

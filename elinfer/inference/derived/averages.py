@@ -20,6 +20,7 @@ from elinfer.inference.profile import Profile
 from elinfer.inference.survey.profile import SurveyProfile, under_design
 from elinfer.sampling.design import Design, Pooling
 from elinfer.sampling.leverage import kept_share
+from elinfer.sampling.small_groups import Spread
 
 
 class Averages(NamedTuple):
@@ -73,6 +74,9 @@ class AveragesProfile(MeanProfile):
         averages = self.averages.times(contrast.matrix)
         averages = averages._replace(estimate=averages.estimate + contrast.offset)
         return _profile(self.model, averages, self.is_linear)
+
+    def small_groups(self) -> list[Spread]:
+        return self._own.small_groups()
 
     def leverage(self, clusters: Array | None) -> Array | None:
         """Fitting has shrunk only the parameters' part of the influence."""

@@ -12,6 +12,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.calibrated import Calibrated
+from elinfer.inference.calibrations.student import widest_law
 from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.far_rows import WithOthers
 from elinfer.inference.fit import Description, Fit
@@ -245,8 +246,9 @@ class _Wald:
         directions /= self.errors
         self.nearest, self.laws = np.zeros(len(rows), dtype=int), list[Law | None]()
         closeness, probe = 0 * self.errors, int(np.nanargmax(self.errors))
-        for k in range(_PROBES):
-            self.laws.append(source._part(rows[[probe]]).law)
+        # Each level of a factor can have a law of its own.
+        for k in range(np.clip(2 * rows.shape[1], _PROBES, MOST_SEARCHED)):
+            self.laws.append(widest_law(source._part(rows[[probe]])))
             own = np.abs(directions[:, probe] @ directions)
             np.putmask(self.nearest, own > closeness, k)
             np.maximum(own, closeness, out=closeness)

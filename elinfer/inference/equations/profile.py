@@ -15,6 +15,7 @@ from elinfer.inference.equations.resamples import Resamples
 from elinfer.inference.equations.search import Search
 from elinfer.inference.equations.setting import Setting
 from elinfer.inference.laws import Law
+from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.profile import Evaluation, Profile, Units
 from elinfer.program.blocks import Block
 from elinfer.program.problem import Program
@@ -22,6 +23,7 @@ from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.sampling.design import Pooling
 from elinfer.sampling.leverage import ROUGH_LEVERAGE, FarUnits, Leverage
+from elinfer.sampling.small_groups import Spread
 
 # EL's statistic for each unit where the typical weight has shrunk ten million times.
 _MOST_PER_UNIT, _ALWAYS_SOUGHT = 32.0, 1000.0
@@ -258,6 +260,19 @@ class ModelProfile(Profile):
         slopes = self.contrast.jacobian(self.fitted.state.thetas)[0] @ whitening
         parts = np.linalg.qr(slopes.T).Q.T @ regressors[:, far.places]
         return far._replace(share=float(np.linalg.norm(parts, 2) ** 2))
+
+    def small_groups(self) -> list[Spread]:
+        if (groups := self.setting.small_groups) is None:
+            return []
+        assert self.setting.regressors is not None
+        return groups.spreads(self._slopes @ self.setting.regressors[1])
+
+    def curved_wald(self) -> Profile | None:
+        if isinstance(self.contrast, Linear):
+            return None
+        return quadratic_profile(self.fitted.theta, self.continuation.basis.T).restrict(
+            self.contrast
+        )
 
     def weakness(self) -> tuple[int, float] | None:
         form, wald = self.fitted.form, self.fitted.strength + self.fitted.minimum

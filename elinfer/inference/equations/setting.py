@@ -14,7 +14,8 @@ from elinfer.inference.equations.search import Aside
 from elinfer.inference.equations.two_groups import TwoGroups
 from elinfer.program.solution import Solution
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
-from elinfer.sampling.leverage import FarUnits, far_units
+from elinfer.sampling.leverage import FarUnits, far_units, orthonormal
+from elinfer.sampling.small_groups import SmallGroups
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,17 @@ class Setting:
         return None if clusters is None else far_units(self.regressors[0], clusters.clip(0), None)
 
     @cached_property
+    def small_groups(self) -> SmallGroups | None:
+        if self.regressors is None:
+            return None
+        return SmallGroups(self.regressors[0], self.design, self._mass)
+
+    @cached_property
+    def _mass(self) -> Array:
+        assert self.source is not None
+        return self.source.rowwise(lambda x, m: np.ones(x.shape[0]) if m is None else m)
+
+    @cached_property
     def aside(self) -> Aside | None:
         """The fit without the far units. It lies in a valley where those have little weight."""
         if self.far_units is None:
@@ -79,13 +91,8 @@ class Setting:
         objective = self.fitted.continuation.objective
         if self.source is None or not isinstance(objective, MemoryObjective):
             return None
-        mass = self.source.rowwise(lambda x, m: np.ones(x.shape[0]) if m is None else m)
-        if (regressors := objective.model.regressors(self.fitted.theta, mass)) is None:
-            return None
-        values, vectors = np.linalg.eigh(regressors @ regressors.T)
-        is_signal = values > 1e-14 * values[-1]
-        whitening = vectors[:, is_signal] / np.sqrt(values[is_signal])
-        return whitening.T @ regressors, whitening
+        regressors = objective.model.regressors(self.fitted.theta, self._mass)
+        return None if regressors is None else orthonormal(regressors)
 
     def restated(self, solution: Solution) -> Solution:
         """Express a solution in the conditions as the user knows them."""

@@ -20,8 +20,9 @@ from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
 from elinfer.program.solution import Solution
 from elinfer.program.status import Status
-from elinfer.sampling.leverage import ROUGH_LEVERAGE
+from elinfer.sampling.leverage import ROUGH_LEVERAGE, orthonormal
 from elinfer.sampling.order import Distinct
+from elinfer.sampling.small_groups import SmallGroups, Spread
 
 # In standard errors, with a gradient and with differences. Steps cost more with many units, and so
 # stop sooner. A resample's tolerance is still far below the Monte Carlo error of a bootstrap.
@@ -59,6 +60,18 @@ class Fitted:
         spread = np.sqrt(mass @ influence**2 / mass.sum())
         is_noise = spread <= 4 * _ROUNDING * np.abs(value) / (step or 0.1)
         return cls(weighting, value, np.where(is_noise, 0.0, influence), keys)
+
+    @cached_property
+    def small_groups(self) -> tuple[SmallGroups, Array] | None:
+        """Those of a regression, and the values' slopes in its orthonormal regressors."""
+        weighting = self.weighting
+        if (x := weighting.functional.regressors) is None:
+            return None
+        # Columns of one size keep their digits in the Gram matrix.
+        sizes, mass = np.linalg.norm(x, axis=0)[:, None], weighting.design.spread(weighting.mass)
+        regressors, whitening = orthonormal(x.T * np.sqrt(mass) / sizes)
+        slopes = (whitening / sizes)[-len(self.value) :]
+        return SmallGroups(regressors, weighting.design, mass), slopes
 
     @cached_property
     def jackknife(self) -> Array | None:
@@ -266,6 +279,10 @@ class FunctionalProfile(Profile):
         elif self.weighting.pooling is not None:
             return None
         return own[:, None]
+
+    def small_groups(self) -> list[Spread]:
+        found = self.fitted.small_groups
+        return [] if found is None else found[0].spreads(self._slopes @ found[1])
 
     def units(self) -> Units | None:
         return self._units

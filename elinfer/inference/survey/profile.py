@@ -14,8 +14,9 @@ from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile, involves
 from elinfer.program.basis import independent_columns
 from elinfer.program.status import Status
-from elinfer.sampling.design import Design
+from elinfer.sampling.design import INDEPENDENT, Design
 from elinfer.sampling.domains import SmallDomains
+from elinfer.sampling.small_groups import Spread, spread_of_sample
 from elinfer.sampling.survey import Estimator, Survey
 from elinfer.sampling.variance import ErrorSource, Sandwich, Variance, total_variance
 
@@ -56,6 +57,8 @@ class SurveyProfile(Profile):
     #: Which of the sources' estimates rest on one unit, or on values without spread.
     lone: Array | None = None
     domains: SmallDomains | None = None
+    #: For each of the sources' estimates, one less than the units in its arm.
+    arm_df: Array | None = None
 
     calibrations = ("satterthwaite",)
     largest_statistic = np.inf
@@ -232,6 +235,13 @@ class SurveyProfile(Profile):
         if found is None or found[1] is None:
             return found
         return found[0] * found[1][:, None], None
+
+    def small_groups(self) -> list[Spread]:
+        if self.arm_df is None:
+            return self.working.small_groups() if self.rows else []
+        # The smallest arm's degrees of freedom hold whatever the arms' variances are.
+        df = self.arm_df[self.loading.any(axis=0)].min(initial=np.inf)
+        return spread_of_sample(self.size, df + 1, INDEPENDENT)
 
     def overidentification(self, kind: str) -> Profile | None:
         misfit = self.working.overidentification(kind)

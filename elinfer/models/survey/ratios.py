@@ -19,14 +19,12 @@ from elinfer.models.means.proportions import shares_of_ratios, shares_of_totals
 from elinfer.models.survey.variables import Variables
 from elinfer.program.divergences import EL
 from elinfer.sampling.domains import SmallDomains
+from elinfer.sampling.small_groups import MOST_UNITS
 from elinfer.sampling.survey import Estimator, Survey
 
 # A total whose population has an unknown size is not confined to that size times the data's range.
 # So the sample counts as this share of a larger one, whose other rows are zero.
 _SAMPLED_SHARE = 0.05
-# The range of m values misses even their centre of symmetry once in 2^(m − 1) samples. Below this
-# many rows that is over 1%, and a domain gets Student's interval, which can leave the range.
-_FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,14 +94,18 @@ def ratios(
     terms = partial(_ratio_terms, influence, total)
     lone = survey.is_lone(influence, lambda chunk: denominators(chunk) != 0)
     are_events = variables.are_events
-    # A share with very few rows has its own route, and stays in range.
-    is_scant = in_domains & (rows < min(_FEWEST_ROWS, count)) & ((others > 0) | ~are_events)
+    # Very few rows get Student's interval, which can leave their range. A share has its own route.
+    is_scant = in_domains & (rows < min(MOST_UNITS + 1, count)) & ((others > 0) | ~are_events)
     estimator = Estimator(estimate, influence, refit)
     profile = _profile(survey, estimator, terms, options, lone, is_scant=is_scant)
     lone |= was_emptied & (profile.errors == 0)
     if in_domains and rows.min() < count:
         domains = SmallDomains.of(survey, denominators, profile.errors**2)
         profile = replace(profile, domains=domains)
+    elif rows.min() < count and (rows.min() <= MOST_UNITS or survey.stages.has_clusters):
+        # The arms of a treatment effect: their weights have already allowed for their leverage.
+        most_df = SmallDomains.of(survey, denominators, profile.errors**2).most_df
+        profile = replace(profile, arm_df=most_df)
     return with_shares(profile, shares_of_ratios(survey, profile, variables, are_events))
 
 

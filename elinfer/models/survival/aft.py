@@ -151,6 +151,8 @@ def _fit(response: Response, horizon: Any, rows: FollowUp, matrix: ModelMatrix) 
         raise InputError(f"{count:g} events cannot support {len(names)} coefficients")
     basis = events.whitening(matrix.regressors, "regressors of the events").basis
     sets = rows._replace(time=time, event=is_event).risk_sets()
-    functional = CensoredLeastSquares(sets, time, rows.sample.matrix[:, matrix.regressors], basis)
+    x = rows.sample.matrix[:, matrix.regressors]
+    functional = CensoredLeastSquares(sets, time, x, basis)
+    functional.regressors = x * is_event[:, None]
     title, notes = "Accelerated failure time regression", (note,) * bool(note)
     return censored_regression(AftFit, title, functional, rows, matrix, names, facts, notes)

@@ -239,4 +239,5 @@ def _fit(rows: FollowUp, matrix: ModelMatrix) -> CoxFit:
     basis = np.linalg.inv(np.linalg.qr(root[:, None] * (x - root**2 @ x), mode="r"))
     facts = {} if rows.layers is None else {"baseline hazards": f"{rows.strata.max() + 1:,}"}
     functional = PartialLikelihood(rows, x, basis, names)
+    functional.regressors = np.column_stack([np.ones(len(x)), x - root**2 @ x])
     return censored_regression(CoxFit, "Cox regression", functional, rows, matrix, names, facts)

@@ -1,0 +1,146 @@
+"""Groups of a few rows or clusters that alone determine a coefficient, such as a rare level."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from elinfer.arrays import Array
+from elinfer.sampling.design import Design
+from elinfer.sampling.leverage import Leverage, kept_share
+from elinfer.sampling.variance import Sandwich
+
+#: The range of k units misses their median with chance 2¹⁻ᵏ, which is above 1% up to here.
+MOST_UNITS = 7
+# A group holds this share of the information on some combination of the coefficients, and each
+# of its units so many times more than all units outside.
+_ALONE, _APART = 0.99, 10
+# With less of an estimate's variance in such groups, the other units give its interval room.
+_LEAST_SHARE = 0.25
+_MANY_DF = 1e6
+
+
+class Spread(NamedTuple):
+    """How well the data show the variance of some combinations of a hypothesis's equations."""
+
+    rows: Array
+    df: float
+    #: The true variance over the expected plain estimate of it.
+    inflation: float
+
+
+def spread_of_sample(size: int, n: float, design: Design) -> list[Spread]:
+    """Return the spread of estimates to which all n units add alike, if those are few."""
+    # Blocks overlap, so they are far more than n, and a survey's n is no count.
+    if design.is_ordered or isinstance(design, Sandwich) or not 1 < n <= MOST_UNITS:
+        return []
+    return [Spread(np.eye(size), n - 1, n / (n - 1))]
+
+
+class _Group(NamedTuple):
+    units: Array
+    df: float
+
+
+class SmallGroups:
+    """The regressors are orthonormal rows. Only they are read, and never the residuals."""
+
+    def __init__(self, regressors: Array, design: Design, mass: Array) -> None:
+        clusters = design.groupings[0] if isinstance(design, Sandwich) else design.clusters
+        self.regressors, self.clusters = regressors, None if clusters is None else clusters.clip(0)
+        self._traces = self._by_unit(np.einsum("ij,ij->j", regressors, regressors))
+        are_counts = clusters is None and not isinstance(design, Sandwich)
+        self._copies = np.maximum(mass, 1) if are_counts else np.ones(len(self._traces))
+
+    def _by_unit(self, values: Array) -> Array:
+        return values if self.clusters is None else np.bincount(self.clusters, values)
+
+    @cached_property
+    def _members(self) -> list[Array]:
+        assert self.clusters is not None
+        return np.split(self.clusters.argsort(kind="stable"), np.bincount(self.clusters).cumsum())
+
+    def _block(self, units: Array) -> Array:
+        if self.clusters is None:
+            return self.regressors[:, units]
+        return self.regressors[:, np.concatenate([self._members[k] for k in units])]
+
+    @cached_property
+    def groups(self) -> list[_Group]:
+        """One unit alone is no group: it is left to `far_units`, or shows no error."""
+        groups, leverages = [], self._traces / self._copies
+        is_open = leverages >= _ALONE / MOST_UNITS
+        candidates = np.flatnonzero(is_open)
+        for unit in candidates[np.argsort(-leverages[candidates])]:
+            if not is_open[unit] or not len(units := self._group_of(unit)):
+                continue
+            is_open[units], fitted = False, 1
+            if self.clusters is None:  # Each coefficient of its own costs the group one row.
+                fitted = int(np.sum(np.linalg.svdvals(self._block(units)) ** 2 >= _ALONE))
+            if (count := self._copies[units].sum()) > 1:
+                groups.append(_Group(units, max(count - fitted, 1)))
+        return groups
+
+    def _group_of(self, unit: int) -> Array:
+        """Start from the combination that a unit knows best, and move to what its peers know."""
+        share, direction = _leading(self._block(units := np.array([unit])))
+        for _ in range(3 * bool(share / self._copies[unit] >= _ALONE / MOST_UNITS)):
+            shares = self._by_unit((direction @ self.regressors) ** 2)
+            each = shares / self._copies
+            units = np.argpartition(-each, min(MOST_UNITS, len(each) - 1))[:MOST_UNITS]
+            units = units[np.argsort(-each[units])]
+            units = units[self._copies[units].cumsum() <= MOST_UNITS]
+            held = shares[units].cumsum()
+            if (is_group := (held >= _ALONE) & (each[units] >= _APART * (1 - held))).any():
+                return units[: is_group.argmax() + 1]
+            if shares[units].sum() < 0.5:
+                break
+            direction = _leading(self._block(units))[1]
+        return units[:0]
+
+    def spreads(self, slopes: Array) -> list[Spread]:
+        """Split some functions of the coefficients into uncorrelated parts, by what they rest on.
+
+        The list is empty if none of them rests on a small group.
+        """
+        if not self.groups or not slopes.any():
+            return []
+        lengths = np.linalg.norm(slopes, axis=1)
+        lengths[lengths == 0] = 1.0
+        slopes = slopes / lengths[:, None]
+        _, values, axes = np.linalg.svd(slopes, full_matrices=False)
+        axes, parts = axes[values > 1e-9 * values[0]], []
+        rank, inverse = len(axes), np.linalg.pinv(slopes, 1e-9) / lengths
+
+        def place(group: _Group) -> tuple[float, ...]:
+            """Put the smallest group first. The order of the rows must not settle a tie."""
+            return group.df, *np.linalg.norm(slopes @ self._block(group.units), axis=1).round(6)
+
+        groups = sorted(self.groups, key=place)
+        members = [group.units for group in groups]
+        # One function can rest on several groups together, as a difference of two does.
+        for units in members if len(slopes) > 1 else [np.unique(np.concatenate(members))]:
+            shares, vectors = np.linalg.eigh((own := axes @ self._block(units)) @ own.T)
+            if (is_held := shares > _LEAST_SHARE).any():
+                held, axes = vectors.T[is_held] @ axes, vectors.T[~is_held] @ axes
+                parts.append(Spread(held @ inverse, *self._freedom(held, groups)))
+        if parts and rank < len(slopes):  # The means of several columns share their regressors.
+            return [min(parts, key=lambda part: part.df)._replace(rows=np.eye(len(slopes)))]
+        return parts + [Spread(axes @ inverse, _MANY_DF, 1.0)] * bool(parts and len(axes))
+
+    def _freedom(self, directions: Array, groups: list[_Group]) -> tuple[float, float]:
+        """Return Satterthwaite's degrees of freedom and the inflation, if all errors were alike."""
+        shares = np.mean([self._by_unit(each**2) for each in directions @ self.regressors], axis=0)
+        leverage = Leverage(self.regressors, self.clusters).of(directions).mean(axis=1)
+        inflation, noise = 1 / float(shares @ kept_share(leverage, self._copies)), 1 / _MANY_DF
+        for units, df in groups:
+            noise += shares[units].sum() ** 2 / df
+            shares[units] = 0.0  # Groups can overlap.
+        return 1 / noise, inflation
+
+
+def _leading(block: Array) -> tuple[float, Array]:
+    """Return the largest eigenvalue of a block's Gram matrix, and its vector."""
+    is_wide = block.shape[1] > len(block)
+    values, vectors = np.linalg.eigh(block @ block.T if is_wide else block.T @ block)
+    return values[-1], vectors[:, -1] if is_wide else block @ vectors[:, -1] / np.sqrt(values[-1])

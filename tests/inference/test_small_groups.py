@@ -1,0 +1,126 @@
+"""Estimates that rest on a few rows or clusters also accept what Student's t accepts."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import elinfer
+
+
+def levels(sizes, seed=0):
+    rng = np.random.default_rng(seed)
+    g = np.repeat(list("abcdef")[: len(sizes)], sizes)
+    return pd.DataFrame({"g": g, "z": rng.normal(size=len(g)), "y": rng.normal(size=len(g))})
+
+
+def bell_mccaffrey(small, large):
+    """Welch's interval, with the degrees of freedom that the small group's share gives."""
+    k, n = len(small), len(large)
+    share = (1 / k) / (1 / k + 1 / n)
+    plain = np.var(small) / k + np.var(large) / n
+    error = np.sqrt(plain / (share * (1 - 1 / k) + (1 - share) * (1 - 1 / n)))
+    return stats.t.interval(0.95, (k - 1) / share**2, small.mean() - large.mean(), error)
+
+
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_a_mean_of_a_few_rows_has_students_interval(n):
+    x = np.random.default_rng(n).normal(size=n)
+    fit, theirs = elinfer.mean(x), stats.ttest_1samp(x, 4.0)
+    assert fit.conf_int()[0] == pytest.approx(theirs.confidence_interval(), rel=1e-5)
+    assert fit.test(4.0).pvalue == pytest.approx(theirs.pvalue, rel=1e-5)
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_a_rare_level_and_a_small_sample_have_the_closed_form(k):
+    data = levels([400, k])
+    large, small = data.y[:400].to_numpy(), data.y[400:].to_numpy()
+    expected = pytest.approx(bell_mccaffrey(small, large), rel=1e-4)
+    assert elinfer.lm("y ~ g", data).conf_int().iloc[1].tolist() == expected
+    assert elinfer.two_sample(small, large).conf_int()[0] == expected
+
+
+def test_other_coefficients_and_named_calibrations_stay_as_they_are():
+    data = levels([100, 100, 3])
+    fit, plain = (elinfer.lm("y ~ g + z", data, calibration=c) for c in ("auto", "influence"))
+    ours, theirs = fit.tidy(), plain.tidy()
+    pd.testing.assert_frame_equal(ours.drop("g[T.c]"), theirs.drop("g[T.c]"))
+    assert ours.lower["g[T.c]"] < theirs.lower["g[T.c]"]
+    assert (fit.calibration, plain.calibration) == ("influence or t", "influence")
+    assert "Student's t" in str(fit.summary())
+    assert not fit.test("z = 0").notes
+    assert elinfer.lm("y ~ g + z", levels([100, 8])).calibration == "influence"
+
+
+def with_three(rng, n=300):
+    z, x = rng.normal(size=n), 1.0 * (np.arange(n) < 3)
+    return pd.DataFrame({
+        "x": x, "z": z, "y": z + rng.normal(size=n), "count": rng.poisson(8, n), "w": 2.0,
+        "time": rng.exponential(size=n), "event": 1, "code": np.where(x, 999, rng.normal(size=n)),
+        "cluster": np.arange(n) // 2, "law": 1.0 * (np.arange(n) < 6), "u": z + rng.normal(size=n),
+    })  # fmt: skip
+
+
+MODELS = {
+    "code": lambda d: elinfer.lm("y ~ z + code", d),
+    "clusters": lambda d: elinfer.lm("y ~ z + law", d, clusters="cluster"),
+    "survey": lambda d: elinfer.lm("y ~ z + x", d, design=elinfer.survey_design(d, "w")),
+    "poisson": lambda d: elinfer.glm("count ~ z + x", d, "poisson"),
+    "marginal effect": lambda d: elinfer.glm("count ~ z + x", d, "poisson").marginal_effects(),
+    "iv": lambda d: elinfer.iv("y ~ z + x", d, "u + x"),
+    "cox": lambda d: elinfer.cox("time ~ z + x", d, "event"),
+    "aft": lambda d: elinfer.aft("log(time) ~ z + x", d, "event"),
+    "effect": lambda d: elinfer.treatment_effect(d, "y", "x", ["z"], "att"),
+}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_three_units_get_about_two_degrees_of_freedom(model):
+    fit = MODELS[model](with_three(np.random.default_rng(0)))
+    estimate, error, (low, high) = (
+        np.asarray(x)[-1] for x in (fit.params, fit.bse, fit.conf_int())
+    )
+    assert min(estimate - low, high - estimate) > 0.9 * stats.t.ppf(0.975, 2) * 1.5**0.5 * error
+    assert fit.test({fit.names[-1]: high}).pvalue == pytest.approx(0.05, abs=1e-4)
+
+
+def test_the_order_of_the_rows_and_counts_for_repeats_change_nothing():
+    data = levels([40, 30, 3, 3])
+    counts = np.r_[np.ones(70, dtype=int), 2, 1, 1, 1, 1, 2]
+    repeated = data.loc[data.index.repeat(counts)].sample(frac=1, random_state=0)
+    fits = elinfer.lm("y ~ g + z", data, freq_weights=counts), elinfer.lm("y ~ g + z", repeated)
+    pd.testing.assert_frame_equal(*(fit.tidy() for fit in fits), rtol=1e-4)
+    assert fits[0].test("g").pvalue == pytest.approx(fits[1].test("g").pvalue, rel=1e-4)
+
+
+def test_a_level_of_two_rows_neither_decides_nor_hides_a_factors_test():
+    data = levels([100, 100, 2])
+    data.loc[200:, "y"] = 1.5, 1.9  # Both lie on one side, as half of all pairs do.
+    assert elinfer.lm("y ~ g", data, calibration="influence").test("g").pvalue < 0.001
+    assert elinfer.lm("y ~ g", data).test("g").pvalue > 0.05
+    data.loc[data.g == "b", "y"] += 1
+    assert elinfer.lm("y ~ g", data).test("g").pvalue < 0.001
+
+
+def test_a_region_ends_where_its_test_rejects_and_survives_pickling():
+    fit = elinfer.lm("y ~ g + z", levels([100, 3]))
+    names = ["g[T.b]", "z"]
+    boundary = fit.conf_region(params=names, n_points=5).boundary
+    fit = pickle.loads(pickle.dumps(fit))
+    for point in boundary:
+        assert fit.test(dict(zip(names, point, strict=True))).pvalue == pytest.approx(0.05, 1e-3)
+
+
+def test_a_ratio_does_not_depend_on_which_mean_is_on_top():
+    means = elinfer.two_sample([4.1, 5.2, 6.9], [1.1, 2.4, 1.9]).means
+    up, down = (means.transform(lambda m, k=k: m[k] / m[1 - k]).conf_int() for k in (0, 1))
+    assert np.ravel(up) == pytest.approx(1 / np.ravel(down)[::-1], rel=1e-4)
+
+
+def test_very_many_predictions_allow_for_each_rare_level():
+    data = levels([200, 200, 2, 3])
+    fit = elinfer.lm("y ~ g + z", data)
+    many, few = (np.asarray(fit.predict(rows).conf_int())[-5:] for rows in (data, data[-5:]))
+    assert many == pytest.approx(few, rel=0.1)
