@@ -80,6 +80,16 @@ def test_what_follows_a_fit_works_with_a_far_row():
     assert_allclose(fit.marginal_effects().bse, whole.marginal_effects().bse)
 
 
+@pytest.mark.parametrize("kind", ["iv", "clusters", "survey"])
+def test_averages_allow_for_a_far_row_as_the_coefficient_does(kind):
+    fit, _ = _fitting_far_row(kind)
+    for effect in fit.marginal_effects(), fit.contrast("x", [0, 1]):
+        assert_allclose(effect.conf_int(), fit.conf_int(params="x"), rtol=1e-5)
+    assert_allclose(
+        fit.adjusted_means("x", [3]).conf_int(), fit.predict({"x": [3]}).conf_int(), 1e-5
+    )
+
+
 def test_the_fit_without_a_far_row_has_its_own_dispersion():
     rng = np.random.default_rng(2)
     x = np.append(40, rng.normal(size=59))

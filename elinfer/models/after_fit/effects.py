@@ -8,7 +8,6 @@ import numpy as np
 from elinfer.errors import InputError, listed
 from elinfer.inference.contrasts import selector
 from elinfer.inference.derived.averages import Averages, averaged
-from elinfer.inference.derived.combinations import exponentiated
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.links import IDENTITY, LOG
 from elinfer.models.after_fit.counterfactuals import Counterfactuals
@@ -63,6 +62,7 @@ def adjusted_means(fit: "RegressionFit", column: Any, values: Any, at: Any) -> F
 def contrast(
     fit: "RegressionFit", column: Any, values: Any, control: Any, kind: str, at: Any
 ) -> Fit:
+    """Return the differences, or the logarithms of the ratios."""
     if kind not in ("difference", "ratio"):
         raise InputError(f"kind must be 'difference' or 'ratio', got {kind!r}")
     rows = Counterfactuals(fit, at)
@@ -86,8 +86,7 @@ def contrast(
             f"a ratio needs positive means, but that at {column} = {values[low]!r} is "
             f"{means.estimate[low]:.4g}; use kind='difference'"
         )
-    logarithms = averaged(fit, means.log().times(against), rows.link is LOG, description)
-    return exponentiated(logarithms, list(range(len(names))), description)
+    return averaged(fit, means.log().times(against), rows.link is LOG, description)
 
 
 def _check_free(rows: Counterfactuals, columns: Any) -> None:

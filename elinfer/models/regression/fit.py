@@ -9,6 +9,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError
+from elinfer.inference.derived.combinations import exponentiated
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.far_rows import of_all_rows
 from elinfer.inference.fit import Fit
@@ -18,7 +19,7 @@ from elinfer.inference.results import Test
 from elinfer.models.after_fit import effects, predictions, specification
 from elinfer.models.after_fit.first_stage import FirstStage, first_stage
 from elinfer.models.after_fit.predictions import Predictions
-from elinfer.models.far_rows import with_far_rows
+from elinfer.models.far_rows import derived, with_far_rows
 from elinfer.models.fitting import fit_equations
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix
 from elinfer.models.panel.partialling import fit_many_terms, has_many_terms
@@ -125,7 +126,7 @@ class RegressionFit(FormulaFit):
         >>> fit.marginal_effects().params.round(2).to_dict()
         {'GPA': 0.4, 'PSI': 0.36}
         """
-        return effects.marginal_effects(self, columns, at)
+        return derived(self, lambda fit: effects.marginal_effects(fit, columns, at))
 
     def adjusted_means(self, column: Any, values: Any = None, *, at: Any = None) -> Fit:
         """Return the fit of the mean over the rows, had all of them one value of a column.
@@ -144,7 +145,7 @@ class RegressionFit(FormulaFit):
         Fit
             One parameter for each value. Its `pairwise` compares them.
         """
-        return effects.adjusted_means(self, column, values, at)
+        return derived(self, lambda fit: effects.adjusted_means(fit, column, values, at))
 
     def contrast(
         self,
@@ -172,7 +173,10 @@ class RegressionFit(FormulaFit):
         -------
         Fit
         """
-        return effects.contrast(self, column, values, control, kind, at)
+        found = derived(self, lambda fit: effects.contrast(fit, column, values, control, kind, at))
+        if kind == "difference":
+            return found
+        return exponentiated(found, list(range(len(found.names))), found._description)
 
     def odds_ratios(self, params: Any = None) -> Fit:
         """Return the fit of a logistic model's odds ratios, with p-values against one."""
@@ -264,7 +268,7 @@ def allowing_far_rows(
         return fit_to(matrix)
     if type(sample.matrix) is not np.ndarray or has_many_terms(matrix):
         return fit_to(matrix)
-    return with_far_rows(fit_to, matrix)[0]
+    return with_far_rows(fit_to, matrix)
 
 
 def fit_regression(

@@ -1,7 +1,7 @@
 """The fits of censored data, with the comparisons and ratios that users ask of them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,9 @@ from elinfer.errors import InputError, listed
 from elinfer.inference import contrasts
 from elinfer.inference.contrasts import Contrast, Linear, selector
 from elinfer.inference.derived.transformed import TransformedFit
-from elinfer.inference.far_rows import WithOthers
 from elinfer.inference.fit import Description, Fit
 from elinfer.inference.functional.base import Functional
-from elinfer.models.far_rows import with_far_rows
+from elinfer.models.far_rows import derived, with_far_rows
 from elinfer.models.model_matrix import ModelMatrix
 from elinfer.models.regression.formula_fit import FormulaFit
 from elinfer.models.statistics.fitting import fit_functional
@@ -134,8 +133,6 @@ class SurvivalQuantileFit(SurvivalFit):
 class _CensoredFit(FormulaFit):
     _model: Any
     _rows: FollowUp
-    #: The fit without the far rows, if there are any.
-    _others: Any = None
 
 
 class CoxFit(_CensoredFit):
@@ -165,13 +162,13 @@ class CoxFit(_CensoredFit):
         Fit
             A parameter is named by its row's label and its time, as ``"0 at 365"``.
         """
+        return derived(self, lambda fit: fit._predicted(new_rows, times))
+
+    def _predicted(self, new_rows: Any, times: Any) -> Fit:
         rows = self._rows
         own, names = predicted(self._model, rows, self.model_matrix(new_rows), new_rows, times)
         fit = fit_functional("Predicted survival", own, rows.sample, rows.call, names)
-        if self._others is None:
-            return Fit(fit._profile, described(fit, rows))
-        others = self._others.predict_survival(new_rows, times)
-        return Fit(WithOthers(fit._profile, others._profile), described(fit, rows))
+        return Fit(fit._profile, described(fit, rows))
 
     def model_matrix(self, new_rows: Any) -> Any:
         """Return the regressors of new rows, with one column for each parameter."""
@@ -222,8 +219,7 @@ def with_far_subjects(
     fit_to: Callable[[FollowUp, ModelMatrix], Any], rows: FollowUp, matrix: ModelMatrix
 ) -> Any:
     """Fit a censored regression whose tests allow for far rows."""
-    fit, others = with_far_rows(lambda some: fit_to(rows.within(some.sample), some), matrix)
-    return replace(fit, _others=others)
+    return with_far_rows(lambda some: fit_to(rows.within(some.sample), some), matrix)
 
 
 def described(
