@@ -51,6 +51,12 @@ class Linear(Contrast):
         offset = outer.value(self.offset + np.zeros((1, len(self.matrix))))[0]
         return Linear(outer.matrix @ self.matrix, offset)
 
+    @np.errstate(invalid="ignore")
+    def image(self, limits: Array) -> Array:
+        """Return each value's least and greatest, given each parameter's."""
+        terms = np.where(self.matrix[..., None] == 0, 0.0, self.matrix[..., None] * limits)
+        return np.sort(terms).sum(axis=1) + np.reshape(self.offset, (-1, 1))
+
     @property
     def lhs(self) -> Array | None:
         return None if np.any(self.offset) else self.matrix

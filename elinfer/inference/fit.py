@@ -145,7 +145,7 @@ class Fit(Frozen):
     def _pvalues_at(self, rows: Array, goals: Array, errors: Array, floor: float) -> Array:
         """Test ``row @ θ = goal`` for each linear function whose standard error is not NaN."""
         found, places = np.full(len(rows), np.nan), np.flatnonzero(np.isfinite(errors))
-        known = {k: law for k in places if (law := self._law(rows[k]))}
+        known = {k: law for k in places if (law := self._line(rows[k]).law)}
         for k in set(places) - set(known):
             found[k] = self._far_pvalue(rows[[k]], goals[[k]], None)
         places, laws = np.array([*known], dtype=int), [*known.values()]
@@ -239,8 +239,9 @@ class Fit(Frozen):
             self._parts[key] = self._calibrate(self._profile.restrict(Linear(lhs)))
         return self._parts[key]
 
-    def _law(self, row: Array) -> Law | None:
-        return self._part(row[None]).law
+    def _line(self, row: Array) -> Calibrated:
+        """Return what decides the tests of one linear function."""
+        return self._part(row[None])
 
     def test(
         self, value: Any = None, lhs: Any = None, *, rhs: Any = None, alternative: str = "two-sided"
@@ -614,7 +615,8 @@ class Fit(Frozen):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"notes": plain_data(self._notes())}
+        notes = self._notes() + self._whole.calibration.notes_on(self._whole.profile)
+        return super().to_dict() | {"notes": plain_data(notes)}
 
 
 def _side(alternative: str) -> int:

@@ -221,6 +221,10 @@ class Profile(ABC):
         """Describe the groups of a few units whose range confines the statistic."""
         return []
 
+    def limits(self) -> Array | None:
+        """Return the least and the greatest possible value of each parameter, if they are known."""
+        return None
+
     def curved_wald(self) -> "Profile | None":
         """Return Wald's statistic profiled along a curved function, as in Fieller's interval."""
         return None

@@ -1,7 +1,8 @@
 """Groups of a few rows or clusters that alone determine a coefficient, such as a rare level."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,13 +44,14 @@ class _Group(NamedTuple):
 
 
 class SmallGroups:
-    """The regressors are orthonormal rows. Only they are read, and never the residuals."""
+    """The regressors are orthonormal rows. They alone decide which groups there are."""
 
     def __init__(self, regressors: Array, design: Design, mass: Array) -> None:
         clusters = design.groupings[0] if isinstance(design, Sandwich) else design.clusters
         self.regressors, self.clusters = regressors, None if clusters is None else clusters.clip(0)
         self._traces = self._by_unit(np.einsum("ij,ij->j", regressors, regressors))
-        are_counts = clusters is None and not isinstance(design, Sandwich)
+        self._is_survey = isinstance(design, Sandwich)
+        are_counts = clusters is None and not self._is_survey
         self._copies = np.maximum(mass, 1) if are_counts else np.ones(len(self._traces))
 
     def _by_unit(self, values: Array) -> Array:
@@ -98,10 +100,11 @@ class SmallGroups:
             direction = _leading(self._block(units))[1]
         return units[:0]
 
-    def spreads(self, slopes: Array) -> list[Spread]:
+    def spreads(self, slopes: Array, influence: Callable[[], Any]) -> list[Spread]:
         """Split some functions of the coefficients into uncorrelated parts, by what they rest on.
 
-        The list is empty if none of them rests on a small group.
+        The list is empty if none of them rests on a small group. `influence` gives their influence
+        values and masses, as a profile does.
         """
         if not self.groups or not slopes.any():
             return []
@@ -110,7 +113,8 @@ class SmallGroups:
         slopes = slopes / lengths[:, None]
         _, values, axes = np.linalg.svd(slopes, full_matrices=False)
         axes, parts = axes[values > 1e-9 * values[0]], []
-        rank, inverse = len(axes), np.linalg.pinv(slopes, 1e-9) / lengths
+        # The means of several columns share their regressors.
+        is_shared, inverse = len(axes) < len(slopes), np.linalg.pinv(slopes, 1e-9) / lengths
 
         def place(group: _Group) -> tuple[float, ...]:
             """Put the smallest group first. The order of the rows must not settle a tie."""
@@ -123,20 +127,36 @@ class SmallGroups:
             shares, vectors = np.linalg.eigh((own := axes @ self._block(units)) @ own.T)
             if (is_held := shares > _LEAST_SHARE).any():
                 held, axes = vectors.T[is_held] @ axes, vectors.T[~is_held] @ axes
-                parts.append(Spread(held @ inverse, *self._freedom(held, groups)))
-        if parts and rank < len(slopes):  # The means of several columns share their regressors.
+                (values, mass), rows = influence(), held @ inverse
+                if is_shared:
+                    rows = np.diag(1 / np.maximum(np.abs(values).max(axis=0), 1e-300))
+                seen = self._variances(rows @ values.T, mass)
+                parts.append(Spread(held @ inverse, *self._freedom(held, seen, groups)))
+        if parts and is_shared:
             return [min(parts, key=lambda part: part.df)._replace(rows=np.eye(len(slopes)))]
         return parts + [Spread(axes @ inverse, _MANY_DF, 1.0)] * bool(parts and len(axes))
 
-    def _freedom(self, directions: Array, groups: list[_Group]) -> tuple[float, float]:
-        """Return Satterthwaite's degrees of freedom and the inflation, if all errors were alike."""
-        shares = np.mean([self._by_unit(each**2) for each in directions @ self.regressors], axis=0)
+    def _variances(self, values: Array, mass: Array | None) -> Array:
+        """Return what each unit adds to the estimated variance, from rows of influence values."""
+        if not self._is_survey:
+            return np.sum(values**2, axis=0) * (1.0 if mass is None else mass)
+        values = values if mass is None else values * mass
+        return np.sum([self._by_unit(each) ** 2 for each in values], axis=0)
+
+    def _freedom(self, directions: Array, seen: Array, groups: list[_Group]) -> tuple[float, float]:
+        """Return Satterthwaite's degrees of freedom, and the inflation.
+
+        They are the fewer of those that errors of one size give, and Welch's from the errors seen.
+        """
+        alike = np.mean([self._by_unit(each**2) for each in directions @ self.regressors], axis=0)
         leverage = Leverage(self.regressors, self.clusters).of(directions).mean(axis=1)
-        inflation, noise = 1 / float(shares @ kept_share(leverage, self._copies)), 1 / _MANY_DF
+        kept = kept_share(leverage, self._copies)
+        shares = np.array([alike, seen / kept / max(np.sum(seen / kept), 1e-300)])
+        noise = np.full(2, 1 / _MANY_DF)
         for units, df in groups:
-            noise += shares[units].sum() ** 2 / df
-            shares[units] = 0.0  # Groups can overlap.
-        return 1 / noise, inflation
+            noise += shares[:, units].sum(axis=1) ** 2 / df
+            shares[:, units] = 0.0  # Groups can overlap.
+        return 1 / float(noise.max()), 1 / float(alike @ kept)
 
 
 def _leading(block: Array) -> tuple[float, Array]:

@@ -17,6 +17,7 @@ CASES = range(*map(int, os.environ.get("ELINFER_CASES", "0:35").split(":")))
 #: Cases that need a part of the search which few others reach. They change with the generator.
 HARD = {
     290: "the statistic levels off below its critical value",
+    326: "a small group leaves no weights just inside the interval",
     536: "the weights underflow",
     651: "the path meets a dead end",
     656: "a functional has a second optimum",
@@ -31,7 +32,6 @@ HARD = {
 #: Known failures. In each, a test misses the minimum that the search for the interval has found.
 KNOWN = {
     43: "a survey's regression with a far row rejects a value just inside its interval",
-    326: "a Poisson fit to 12 rows finds no weights for a value just inside its 99% interval",
     1432: "Cox's model gives p = 0.099 inside a 90% interval",
 }
 

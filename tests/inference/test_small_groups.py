@@ -17,12 +17,15 @@ def levels(sizes, seed=0):
 
 
 def bell_mccaffrey(small, large):
-    """Welch's interval, with the degrees of freedom that the small group's share gives."""
+    """Welch's interval, with the degrees of freedom of the small group's larger share."""
     k, n = len(small), len(large)
     share = (1 / k) / (1 / k + 1 / n)
     plain = np.var(small) / k + np.var(large) / n
     error = np.sqrt(plain / (share * (1 - 1 / k) + (1 - share) * (1 - 1 / n)))
-    return stats.t.interval(0.95, (k - 1) / share**2, small.mean() - large.mean(), error)
+    seen = 1 / (1 + (np.var(large, ddof=1) / n) / (np.var(small, ddof=1) / k))
+    return stats.t.interval(
+        0.95, (k - 1) / max(share, seen) ** 2, small.mean() - large.mean(), error
+    )
 
 
 @pytest.mark.parametrize("n", [2, 3, 4])
@@ -124,3 +127,38 @@ def test_very_many_predictions_allow_for_each_rare_level():
     fit = elinfer.lm("y ~ g + z", data)
     many, few = (np.asarray(fit.predict(rows).conf_int())[-5:] for rows in (data, data[-5:]))
     assert many == pytest.approx(few, rel=0.1)
+
+
+def test_triplicates_get_welchs_test_and_a_region():
+    x, y = [4.1, 5.3, 9.9], [1.2, 2.0, 2.9]
+    theirs = stats.ttest_ind(x, y, equal_var=False)
+    assert elinfer.two_sample(x, y).test(0).pvalue == pytest.approx(theirs.pvalue, rel=1e-5)
+    assert f" {theirs.df:.1f} " in str(elinfer.two_sample(x, y).summary())
+    x, y = np.random.default_rng(1).normal(size=(2, 3, 2))
+    plain, scaled = (elinfer.two_sample(x * units, y * units) for units in (1, [1, 1e3]))
+    assert np.isfinite(plain.conf_region().boundary).all()
+    assert plain.test().pvalue == pytest.approx(scaled.test().pvalue)
+    assert "Student's t" in plain.to_dict()["notes"][0]
+
+
+def test_intervals_stay_in_their_range():
+    data = levels([100, 3])
+    data = data.assign(hit=np.arange(103) % 2, time=np.exp(data.y), event=1)
+    logit = elinfer.glm("hit ~ g", data, "binomial")
+    means = logit.adjusted_means("g")
+    predicted = logit.predict({"g": ["b"]}).conf_int().iloc[0].tolist()
+    assert means.conf_int().loc["b"].tolist() == pytest.approx(predicted, rel=1e-3)
+    assert means.test({"b": 1.5}).pvalue == 0
+    assert np.abs(logit.marginal_effects().conf_int()).max(axis=None) < 1
+    survival = elinfer.cox("time ~ g", data, "event").predict_survival({"g": ["b"]}, 1.0)
+    low, high = survival.conf_int().iloc[0]
+    assert survival.calibration == "influence or t" and 0 < low < high < 1
+    root = elinfer.mean([4.1, 5.3, 9.9]).transform(np.sqrt)
+    assert root.conf_int()[0, 0] == pytest.approx(0, abs=1e-6)
+
+
+def test_two_domains_are_compared_on_the_smaller_ones_degrees_of_freedom():
+    data = levels([3, 10]).assign(w=1.0)
+    fit = elinfer.survey_design(data, "w").mean("y", by="g")
+    score = np.diff(fit.params)[0] / np.hypot(*fit.bse) / 1.5**0.5
+    assert fit.test("a = b").pvalue == pytest.approx(2 * stats.t.sf(abs(score), 2), rel=1e-5)

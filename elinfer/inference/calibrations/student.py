@@ -13,12 +13,12 @@ from elinfer.inference.calibrations.base import Calibration
 from elinfer.inference.calibrations.either import Either, at_most, standing
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.laws import Fisher, Law, chi2_pvalue
-from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.profile import Profile
+from elinfer.inference.wald import wald_of
 from elinfer.sampling.small_groups import MOST_UNITS, Spread
 
 # On up to four units t is the wider, and the other search would only creep up to their range.
-_T_ALONE = 3.5
+_T_ALONE = 4 + 1e-6
 
 
 class OrStudent(Either):
@@ -38,8 +38,9 @@ class OrStudent(Either):
         if profile not in self._parts:
             parts = [Calibrated(profile, self.base)]
             if profile.df and (spreads := profile.small_groups()):
-                wald = profile.curved_wald() or quadratic_profile(profile.estimate, profile.root)
-                is_alone = profile.size == 1 and spreads[0].df < _T_ALONE
+                wald = wald_of(profile)
+                is_regular = profile.df == profile.size  # Else the other test may have to refuse.
+                is_alone = is_regular and all(spread.df <= _T_ALONE for spread in spreads)
                 parts = [*parts * (not is_alone), Calibrated(wald, _Student(spreads, wald))]
             self._parts[profile] = parts
         return self._parts[profile]
@@ -63,6 +64,13 @@ class OrStudent(Either):
     def notes_on(self, profile: Profile, value: Array | None = None) -> tuple[str, ...]:
         is_used = value is None or self._has_t(self.deciding(profile))
         return (*self.base.notes_on(profile, value), *self.notes * is_used)
+
+
+def shown_law(part: Calibrated) -> Law | None:
+    """Return the law whose degrees of freedom a summary shows."""
+    if isinstance(part.calibration, OrStudent):
+        return part.calibration.parts(part.deciding)[-1].law
+    return part.law
 
 
 def widest_law(part: Calibrated) -> Law | None:

@@ -22,6 +22,9 @@ from elinfer.sampling.design import Design, Pooling
 from elinfer.sampling.leverage import kept_share
 from elinfer.sampling.small_groups import Spread
 
+#: The limits of a value that has none.
+ANY = np.array([-np.inf, np.inf])
+
 
 class Averages(NamedTuple):
     """Each field has a row for each average."""
@@ -33,13 +36,18 @@ class Averages(NamedTuple):
     slopes: Array
     #: The same, less the part that a row which is fitted exactly has in its own value.
     reliance: Array
+    #: The least and the greatest possible value.
+    limits: Array
 
     def times(self, matrix: Array) -> "Averages":
         used = matrix.any(axis=0)
-        return Averages(*(matrix[:, used] @ each[used] for each in self))
+        *linear, limits = self
+        products = [matrix[:, used] @ each[used] for each in linear]
+        return Averages._make([*products, Linear(matrix).image(limits)])
 
     def log(self) -> "Averages":
-        return Averages(np.log(self.estimate), *(x / self.estimate[:, None] for x in self[1:]))
+        relative = [each / self.estimate[:, None] for each in self[1:-1]]
+        return Averages._make([np.log(self.estimate), *relative, 0 * self.estimate[:, None] + ANY])
 
 
 class _Units(Design):
@@ -72,11 +80,15 @@ class AveragesProfile(MeanProfile):
         if not isinstance(contrast, Linear):
             return super().restrict(contrast)
         averages = self.averages.times(contrast.matrix)
-        averages = averages._replace(estimate=averages.estimate + contrast.offset)
+        limits = contrast.image(self.averages.limits)
+        averages = averages._replace(estimate=averages.estimate + contrast.offset, limits=limits)
         return _profile(self.model, averages, self.is_linear)
 
     def small_groups(self) -> list[Spread]:
         return self._own.small_groups()
+
+    def limits(self) -> Array:
+        return self.averages.limits
 
     def leverage(self, clusters: Array | None) -> Array | None:
         """Fitting has shrunk only the parameters' part of the influence."""

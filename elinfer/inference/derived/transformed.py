@@ -14,7 +14,6 @@ from elinfer.inference.contrasts import Contrast, Smooth, selector
 from elinfer.inference.crossings import last_holding
 from elinfer.inference.derived.combinations import CombinationsProfile
 from elinfer.inference.fit import Fit
-from elinfer.inference.laws import Law
 from elinfer.inference.profile import Evaluation, Profile, involves
 from elinfer.inference.proportions.profile import ProportionProfile
 from elinfer.inference.results import Test
@@ -71,12 +70,14 @@ class TransformedFit(Fit):
             # Infinite ends are approached in steps that grow, and stand for the curve's limits.
             span = np.clip(np.arcsinh((np.array([low, high]) - centre) / error), -_REACH, _REACH)
             points = centre + error * np.sinh(_between(*span))
-            if not source._profile.takes_curves:  # No search could stop at the domain's edge.
+            row = selector([j], source._profile.size)
+            if not source._profile.takes_curves or source._line(row[0]).law is None:
+                # No search could stop at the domain's edge.
                 first, last = (_last_defined(curve, centre, end) for end in points[[0, -1]])
                 low, high = np.where(points[[0, -1]] == [first, last], [low, high], [first, last])
                 points = points.clip(first, last)
             values = curve(points)
-            gaps = source._gaps(selector([j], source._profile.size), alpha)[0]
+            gaps = source._gaps(row, alpha)[0]
             if np.isfinite([low, high]).all() and not len(gaps) and _passes_pole(values):
                 mapped[k] = np.array([-np.inf, *np.sort(curve(np.array([low, high]))), np.inf])
             elif np.all(values[1:] >= values[:-1]) or np.all(values[1:] <= values[:-1]):
@@ -115,10 +116,10 @@ class TransformedFit(Fit):
         impossible = Test(pvalue=0.0, calibration=self.calibration, _evaluation=evaluation)
         return max(tests, key=lambda test: np.nan_to_num(test.pvalue), default=impossible)
 
-    def _law(self, row: Array) -> Law | None:
+    def _line(self, row: Array) -> Calibrated:
         if (found := self._curve(row)) is None:
-            return super()._law(row)
-        return self._source._law(selector([found[0]], self._source._profile.size)[0])
+            return super()._line(row)
+        return self._source._line(selector([found[0]], self._source._profile.size)[0])
 
     def _statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         return np.full(len(rows), np.nan)  # A value may lie outside the function's range.

@@ -265,7 +265,7 @@ class ModelProfile(Profile):
         if (groups := self.setting.small_groups) is None:
             return []
         assert self.setting.regressors is not None
-        return groups.spreads(self._slopes @ self.setting.regressors[1])
+        return groups.spreads(self._slopes @ self.setting.regressors[1], self.influence)
 
     def curved_wald(self) -> Profile | None:
         if isinstance(self.contrast, Linear):

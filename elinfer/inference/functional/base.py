@@ -26,8 +26,8 @@ class Functional(ABC):
     is_jackknifed = False
     #: Whether that should also allow for the estimate's bias, as the root of an equation needs.
     counts_bias = False
-    #: For a regression: the n×k columns whose coefficients end with the p numbers.
-    regressors: Array | None = None
+    #: For a regression: n×k whitened regressors, and how the p numbers rest on their coefficients.
+    regression: tuple[Array, Array] | None = None
     #: False if users' own code runs inside.
     is_thread_safe = True
 

@@ -65,13 +65,11 @@ class Fitted:
     def small_groups(self) -> tuple[SmallGroups, Array] | None:
         """Those of a regression, and the values' slopes in its orthonormal regressors."""
         weighting = self.weighting
-        if (x := weighting.functional.regressors) is None:
+        if weighting.functional.regression is None:
             return None
-        # Columns of one size keep their digits in the Gram matrix.
-        sizes, mass = np.linalg.norm(x, axis=0)[:, None], weighting.design.spread(weighting.mass)
-        regressors, whitening = orthonormal(x.T * np.sqrt(mass) / sizes)
-        slopes = (whitening / sizes)[-len(self.value) :]
-        return SmallGroups(regressors, weighting.design, mass), slopes
+        (x, slopes), mass = weighting.functional.regression, weighting.design.spread(weighting.mass)
+        regressors, whitening = orthonormal(x.T * np.sqrt(mass))
+        return SmallGroups(regressors, weighting.design, mass), slopes @ whitening
 
     @cached_property
     def jackknife(self) -> Array | None:
@@ -282,7 +280,13 @@ class FunctionalProfile(Profile):
 
     def small_groups(self) -> list[Spread]:
         found = self.fitted.small_groups
-        return [] if found is None else found[0].spreads(self._slopes @ found[1])
+        return [] if found is None else found[0].spreads(self._slopes @ found[1], self.influence)
+
+    def limits(self) -> Array | None:
+        if not isinstance(self.contrast, Linear):
+            return None
+        ends = np.broadcast_arrays(*self.weighting.functional.bounds, self.fitted.value)[:2]
+        return self.contrast.image(np.column_stack(ends))
 
     def units(self) -> Units | None:
         return self._units

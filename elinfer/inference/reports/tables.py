@@ -6,6 +6,7 @@ import numpy as np
 
 from elinfer.data.sample import check_level
 from elinfer.display import Report, Table
+from elinfer.inference.calibrations.student import shown_law
 from elinfer.inference.contrasts import selector
 from elinfer.inference.laws import Fisher, Law
 
@@ -34,7 +35,7 @@ def summary(fit: "Fit", alpha: float) -> Report:
     level = f"{100 * (1 - alpha):g}%"
     columns: dict[str, Any] = {"estimate": fit._profile.estimate, "std err": fit._errors}
     rows = selector(shown, fit._profile.size)
-    laws = [None if np.isnan(fit._errors[j]) else fit._law(rows[j]) for j in shown]
+    laws = [None if np.isnan(fit._errors[j]) else shown_law(fit._line(rows[j])) for j in shown]
     df = np.array([law.residual_df if isinstance(law, Fisher) else np.nan for law in laws])
     if np.any(df < _FEW_DF):
         columns["df"] = ["" if np.isnan(each) else f"{each:.{int(each < 100)}f}" for each in df]

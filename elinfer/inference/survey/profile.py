@@ -237,11 +237,16 @@ class SurveyProfile(Profile):
         return found[0] * found[1][:, None], None
 
     def small_groups(self) -> list[Spread]:
-        if self.arm_df is None:
+        most_df, is_used = self.arm_df, self.loading.any(axis=0)
+        if self.domains and self.size == 1 and np.count_nonzero(is_used) == 2:
+            most_df = self.domains.most_df
+        if most_df is None:
             return self.working.small_groups() if self.rows else []
-        # The smallest arm's degrees of freedom hold whatever the arms' variances are.
-        df = self.arm_df[self.loading.any(axis=0)].min(initial=np.inf)
-        return spread_of_sample(self.size, df + 1, INDEPENDENT)
+        # In a comparison, the smallest group's degrees of freedom hold whatever the variances are.
+        return spread_of_sample(self.size, most_df[is_used].min(initial=np.inf) + 1, INDEPENDENT)
+
+    def limits(self) -> Array | None:
+        return self.working.limits()
 
     def overidentification(self, kind: str) -> Profile | None:
         misfit = self.working.overidentification(kind)

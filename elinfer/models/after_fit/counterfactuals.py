@@ -10,8 +10,8 @@ from elinfer.arrays import Array
 from elinfer.data.columns import is_category
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError, listed
-from elinfer.inference.derived.averages import Averages
-from elinfer.inference.links import LOG
+from elinfer.inference.derived.averages import ANY, Averages
+from elinfer.inference.links import LOG, LOGIT, PROBIT
 from elinfer.models.model_matrix import OFFSET, RESPONSE
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class Counterfactuals:
         has_lone = fit._is_blind().any() and not fit._is_partialled
         self.alone = np.flatnonzero(fit._is_blind(self.x) if has_lone else [])
         self._is_blind, self._absorbs = fit._is_blind, fit._absorbs
+        self._is_confined = self.link in (LOG, LOGIT, PROBIT)
         self.is_anchored = fit._is_partialled
         mass = np.ones(len(block)) if mass is None else mass
         weights = np.ones(len(block)) if (own := matrix.weights_of(block)) is None else own
@@ -113,7 +114,8 @@ class Counterfactuals:
         moved = self.x[self.alone]
         moved[:, places] += move[self.alone]
         direct = self.shares * slope @ move
-        return self._average(self.link.mean(index), slope, places, direct, moved)
+        found = self._average(self.link.mean(index), slope, places, direct, moved)
+        return found._replace(limits=self.link.mean(ANY)[None]) if self._is_confined else found
 
     def slope(self, column: Any) -> Averages | None:
         """Return the average derivative of the mean in a column, or None if the mean jumps."""
@@ -165,7 +167,9 @@ class Counterfactuals:
             reliance = gradient - (self.shares * slopes)[own] @ self.observed[own]
             reliance[np.abs(reliance) < 1e-10 * np.abs(gradient)] = 0.0
         spread = self.weights * (values - estimate)
-        return Averages(np.array([estimate]), spread[None], gradient[None], reliance[None])
+        return Averages(
+            np.array([estimate]), spread[None], gradient[None], reliance[None], ANY[None]
+        )
 
 
 def _one(value: Any, column: Any) -> Any:

@@ -145,9 +145,9 @@ class Anova(Test):
 
     fit: Fit
 
-    def pairwise(self, alpha: float = 0.05) -> Comparisons:
-        """Compare all pairs of groups, with the family-wise error held at alpha."""
-        return self.fit.pairwise(alpha)
+    def pairwise(self, alpha: float = 0.05, control: Any = None) -> Comparisons:
+        """Compare all pairs of groups, or each with a control, at a family-wise alpha."""
+        return self.fit.pairwise(alpha, control=control)
 
 
 def anova(y: Any, groups: Any, **options: Unpack[Keywords]) -> Anova:

@@ -166,5 +166,6 @@ def independent_rows(sample: Sample) -> float:
 def too_few_rows(n: float, d: int) -> str:
     return (
         f"{n:g} independent rows cannot support a test of {d} columns without a penalty; "
-        "leave calibration, penalty and augment at their defaults to get the penalized test"
+        "test fewer at a time, or leave calibration, penalty and augment at their defaults to get "
+        "the penalized test"
     )

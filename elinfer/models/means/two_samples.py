@@ -171,7 +171,7 @@ def penalized_difference(
     if difference.n < FEWEST_ROWS:
         raise InputError(
             f"a penalized test of two samples needs {FEWEST_ROWS} independent rows in each, and "
-            f"one has {difference.n:g}"
+            f"one has {difference.n:g}; test fewer columns at a time than it has rows"
         )
     plain: Columnwise = difference
     if shared is not None:

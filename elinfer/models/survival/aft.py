@@ -153,6 +153,6 @@ def _fit(response: Response, horizon: Any, rows: FollowUp, matrix: ModelMatrix) 
     sets = rows._replace(time=time, event=is_event).risk_sets()
     x = rows.sample.matrix[:, matrix.regressors]
     functional = CensoredLeastSquares(sets, time, x, basis)
-    functional.regressors = x * is_event[:, None]
+    functional.regression = functional.x * is_event[:, None], basis
     title, notes = "Accelerated failure time regression", (note,) * bool(note)
     return censored_regression(AftFit, title, functional, rows, matrix, names, facts, notes)

@@ -52,6 +52,8 @@ class PartialLikelihood(CensoredRegression):
         sums = np.array([np.bincount(rows.strata, rows.mass * column) for column in x.T])
         self.centres = (sums * reciprocal(np.bincount(rows.strata, rows.mass))).T
         self.x, self.event = (x - self.centres[rows.strata]) @ basis, rows.event
+        # The baseline hazard acts as an intercept.
+        self.regression = np.insert(self.x, 0, 1.0, axis=1), np.insert(basis, 0, 0.0, axis=1)
         ties = np.rint(self.sets.at_events(rows.counts)).astype(int)
         require_memory(int(ties.sum()), len(names), "Efron's terms", copies=4)
         self.slots = np.repeat(np.arange(len(ties)), ties)
@@ -239,5 +241,4 @@ def _fit(rows: FollowUp, matrix: ModelMatrix) -> CoxFit:
     basis = np.linalg.inv(np.linalg.qr(root[:, None] * (x - root**2 @ x), mode="r"))
     facts = {} if rows.layers is None else {"baseline hazards": f"{rows.strata.max() + 1:,}"}
     functional = PartialLikelihood(rows, x, basis, names)
-    functional.regressors = np.column_stack([np.ones(len(x)), x - root**2 @ x])
     return censored_regression(CoxFit, "Cox regression", functional, rows, matrix, names, facts)

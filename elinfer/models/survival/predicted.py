@@ -25,6 +25,8 @@ class PredictedSurvival(Functional):
         """Each prediction has its own row of `x`, stratum and time."""
         require_memory(len(model.x), len(x), "the predictions' influence values", copies=8)
         self.model, self.x = model, (x - model.centres[strata]) @ model.basis
+        assert model.regression is not None
+        self.regression = model.regression[0], np.insert(self.x, 0, 1.0, axis=1)
         own, ends = model.sets.strata[model.slots], model.sets.times[model.slots]
         #: Which of Efron's terms each baseline hazard adds up.
         self.is_added = (own[:, None] == strata) & (ends[:, None] <= times)
