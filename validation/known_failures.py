@@ -113,12 +113,6 @@ KNOWN_FAILURES = (
         {"models": {"coverage, median with ties, n = 30, covers": 0.993}},
     ),
     KnownFailure(
-        "150 instruments in 100 rows",
-        "no sample without an interval",
-        "The search for the ends can fail to converge. Such samples are left out of the coverage.",
-        {"models": {"coverage, 150 instruments, n = 100, covers: failed replications": 0.0125}},
-    ),
-    KnownFailure(
         "`drivers` on `digits` and `pd_speech`, in groups of 9 and 8",
         "0.8 of the columns that Welch–Holm finds",
         "It names few columns in these data, where some have rare, large values.",

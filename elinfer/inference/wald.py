@@ -11,30 +11,30 @@ from elinfer.program.status import Status
 
 
 def wald_of(profile: Profile) -> Profile:
-    if (curved := profile.curved_wald()) is not None:
-        return curved
     if profile.size == 1 and (limits := profile.limits()) is not None:
         low, high = limits[0]
-        if -np.inf < low < profile.estimate[0] < high:
+        if low < profile.estimate[0] < high and np.isfinite(limits).any():
             return _Confined(profile, low, high)
-    return quadratic_profile(profile.estimate, profile.root)
+    return profile.curved_wald() or quadratic_profile(profile.estimate, profile.root)
 
 
 class _Confined(Profile):
-    """One parameter, on the logit scale between two limits or the log scale above one."""
+    """One parameter, on the logit scale between two limits or the log scale beside one."""
 
     size, largest_statistic = 1, np.inf
 
     def __init__(self, own: Profile, low: float, high: float) -> None:
         self.own, self.options, self.n = own, own.options, own.n
-        self.low, self.link, self.width = low, LOGIT, high - low
+        self.origin, self.link, self.width = low, LOGIT, high - low
         if high == np.inf:
             self.link, self.width = LOG, 1.0
+        elif low == -np.inf:
+            self.link, self.origin, self.width = LOG, high, -1.0
         self.centre = self._index(own.estimate)
         self.error = own.errors / self.width / self.link.slope(self.centre)
 
     def _index(self, value: Array) -> Array:
-        return self.link.index_of((value - self.low) / self.width)
+        return self.link.index_of((value - self.origin) / self.width)
 
     @property
     def estimate(self) -> Array:
@@ -55,4 +55,4 @@ class _Confined(Profile):
     @np.errstate(over="ignore")
     def reach(self, directions: Array, criticals: Array) -> Array:
         index = self.centre + np.sign(directions[:, 0]) * np.sqrt(criticals) * self.error
-        return (self.low + self.width * self.link.mean(index) - self.estimate) / directions[:, 0]
+        return (self.origin + self.width * self.link.mean(index) - self.estimate) / directions[:, 0]

@@ -209,7 +209,7 @@ def moments(
         model = lambda _: build(data, sample.kept)  # noqa: E731
     equations = Equations(
         source_of(sample), model, theta[None], is_guess=True, names=known_as, bounds=box,
-        is_rowwise=is_rowwise,
+        limits=np.column_stack(box), is_rowwise=is_rowwise,
     )  # fmt: skip
     try:
         with np.errstate(all="ignore"):

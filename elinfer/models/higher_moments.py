@@ -29,6 +29,8 @@ class StandardizedMoment(Model):
 
     #: The other parameters' estimates, which standardizing makes known.
     nuisance: tuple[float, ...]
+    #: The least and the greatest value in any population.
+    limits = -np.inf, np.inf
     #: The power of the data's unit that the functional has.
     dimension = 0
     #: The powers of the columns whose means determine it.
@@ -48,7 +50,7 @@ class StandardizedMoment(Model):
 
     def attainable(self) -> tuple[float, float]:
         """Return an open interval that holds the functional under all positive weights."""
-        return -np.inf, np.inf
+        return self.limits
 
     def moments(self, thetas: Array) -> Array:
         return np.stack(self.conditions(*thetas.T[..., None]), axis=1)
@@ -65,6 +67,7 @@ def _central(means: Array, order: int) -> float:
 
 class Variance(StandardizedMoment):
     nuisance, dimension, powers = (0.0,), 2, ((1,), (2,))
+    limits = 0.0, np.inf
 
     @staticmethod
     def from_means(means: Array) -> float:
@@ -94,6 +97,7 @@ class Skewness(StandardizedMoment):
 
 class Kurtosis(StandardizedMoment):
     nuisance, powers = (0.0, 1.0), ((1,), (2,), (3,), (4,))
+    limits = -2.0, np.inf
 
     @staticmethod
     def from_means(means: Array) -> float:
@@ -105,12 +109,10 @@ class Kurtosis(StandardizedMoment):
         squares = centred * centred
         return [centred, squares - spread, (squares / spread) ** 2 - 3 - excess]
 
-    def attainable(self) -> tuple[float, float]:
-        return -2.0, np.inf
-
 
 class Correlation(StandardizedMoment):
     nuisance, powers = (0.0, 0.0, 1.0, 1.0), ((1, 0), (0, 1), (2, 0), (0, 2), (1, 1))
+    limits = -1.0, 1.0
 
     @staticmethod
     def from_means(means: Array) -> float:
@@ -128,9 +130,6 @@ class Correlation(StandardizedMoment):
             x * y / np.sqrt(spread_x * spread_y) - rho,
         ]
 
-    def attainable(self) -> tuple[float, float]:
-        return -1.0, 1.0
-
 
 def _fit(kind: type[StandardizedMoment], sample: Sample, call: Call) -> Fit:
     source = source_of(sample)
@@ -144,6 +143,11 @@ def _fit(kind: type[StandardizedMoment], sample: Sample, call: Call) -> Fit:
         return kind(np.ascontiguousarray(((to_dense(block) - centre) / scale).T))
 
     start = np.array([[*kind.nuisance, 0.0]])
+    if source.total <= start.size:
+        raise InputError(
+            f"the {kind.__name__.lower()} rests on {start.size} moments, so {source.total:g} rows "
+            f"cannot show its error; at least {start.size + 1} are needed"
+        )
     start[0, -1] = Rows(source).average(lambda b: b.mass @ build(b.dense).moments(start)[0, -1])
     unit = scale[0] ** kind.dimension
     at_start = Mapped(source, lambda x, mass: (build(x).moments(start)[0].T, mass), start.size)
@@ -152,6 +156,7 @@ def _fit(kind: type[StandardizedMoment], sample: Sample, call: Call) -> Fit:
         equations = Equations(source, build, start, interest)
     else:
         equations = _through_means(kind, source, build, unit)
+    equations.limits = np.array([kind.limits])
     names = None if sample.labels.columns is None else [kind.__name__.lower()]
     return fit_equations(kind.__name__, equations, sample, call, names)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.sampling.design import Design
-from elinfer.sampling.leverage import Leverage, kept_share
+from elinfer.sampling.leverage import Leverage, kept_share, orthonormal
 from elinfer.sampling.variance import Sandwich
 
 #: The range of k units misses their median with chance 2¹⁻ᵏ, which is above 1% up to here.
@@ -19,6 +19,7 @@ _ALONE, _APART = 0.99, 10
 # With less of an estimate's variance in such groups, the other units give its interval room.
 _LEAST_SHARE = 0.25
 _MANY_DF = 1e6
+_RESCALINGS = 30
 
 
 class Spread(NamedTuple):
@@ -32,10 +33,54 @@ class Spread(NamedTuple):
 
 def spread_of_sample(size: int, n: float, design: Design) -> list[Spread]:
     """Return the spread of estimates to which all n units add alike, if those are few."""
-    # Blocks overlap, so they are far more than n, and a survey's n is no count.
-    if design.is_ordered or isinstance(design, Sandwich) or not 1 < n <= MOST_UNITS:
+    if not counts_units(design) or not 1 < n <= MOST_UNITS:
         return []
     return [Spread(np.eye(size), n - 1, n / (n - 1))]
+
+
+def spread_of_samples(samples: Array, mass: Array, influence: Callable[[], Any]) -> list[Spread]:
+    """Return the spread of estimates from independent samples, if one that they use is small.
+
+    The estimate with the fewest degrees of freedom speaks for all.
+    """
+    counts = np.bincount(samples, mass)
+    if not (is_small := (counts > 1) & (counts <= MOST_UNITS)).any():
+        return []
+    values, counts, spreads = influence()[0], np.maximum(counts, 2), []
+    for column in values.T:
+        seen = np.bincount(samples, mass * column**2) / (1 - 1 / counts)
+        alike = (seen > 1e-20 * seen.sum()) / counts
+        if alike[is_small].sum() > _LEAST_SHARE * alike.sum():
+            shares = np.array([alike / alike.sum(), seen / seen.sum()])
+            noise = shares**2 @ (is_small / (counts - 1))
+            spreads.append((1 / float(noise.max()), 1 / float(shares[0] @ (1 - 1 / counts))))
+    return [Spread(np.eye(values.shape[1]), *min(spreads))] if spreads else []
+
+
+def counts_units(design: Design) -> bool:
+    """Blocks overlap, so they are far more than n, and a survey's n is no count."""
+    return not (design.is_ordered or isinstance(design, Sandwich))
+
+
+def implied_regressors(
+    influence: Array, leverage: Array, mass: Array
+) -> tuple[Array, Array] | None:
+    """Return orthonormal regressors for a model that names none, and its estimates' slopes in them.
+
+    A unit's influence is its regressors times its residual, so rescaling each to its leverage
+    removes the residual. Return None if no leverage is high enough for a small group.
+    """
+    if leverage.max() < _ALONE / MOST_UNITS:
+        return None
+    slopes = np.diag(sizes := np.maximum(np.abs(influence).max(axis=0), 1e-300))
+    rows = (influence / sizes).T
+    for _ in range(_RESCALINGS):
+        rows = rows * np.sqrt(leverage * mass / np.maximum(np.sum(rows**2, axis=0), 1e-24))
+        if not rows.any():
+            return None
+        rows, whitening = orthonormal(rows)
+        slopes = slopes @ np.linalg.pinv(whitening.T)
+    return rows, slopes
 
 
 class _Group(NamedTuple):

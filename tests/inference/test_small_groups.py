@@ -162,3 +162,51 @@ def test_two_domains_are_compared_on_the_smaller_ones_degrees_of_freedom():
     fit = elinfer.survey_design(data, "w").mean("y", by="g")
     score = np.diff(fit.params)[0] / np.hypot(*fit.bse) / 1.5**0.5
     assert fit.test("a = b").pvalue == pytest.approx(2 * stats.t.sf(abs(score), 2), rel=1e-5)
+
+
+def test_a_mean_gets_students_interval_however_it_is_written():
+    x = np.array([1.0, 2.0, 4.0])
+    expected = pytest.approx(stats.ttest_1samp(x, 0).confidence_interval(), rel=1e-4)
+    assert elinfer.moments(lambda x, mean: x - mean, x[:, None], [1.0]).conf_int()[0] == expected
+    assert elinfer.functional(lambda x, w: w @ x, x).conf_int()[0] == expected
+
+
+def test_a_trimmed_mean_has_yuens_interval():
+    x = np.array([1.0, 2.0, 4.0, 3.5, 9.0])
+    error = np.std(stats.mstats.winsorize(x, (0.2, 0.2))) * np.sqrt(5 / (3 * 2))
+    expected = stats.t.interval(0.95, 2, stats.trim_mean(x, 0.2), error)
+    assert elinfer.trimmed_mean(x, 0.2).conf_int()[0] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_functional_of_two_small_samples_gets_welchs_test():
+    x, y = np.array([4.1, 5.3, 9.9]), np.array([1.2, 2.0, 2.9])
+    fit = elinfer.functional(lambda xy, w: w[0] @ xy[0] - w[1] @ xy[1], (x, y))
+    theirs = stats.ttest_ind(x, y, equal_var=False)
+    assert fit.test(0).pvalue == pytest.approx(theirs.pvalue, rel=1e-4)
+
+
+def test_moments_find_a_rare_level_as_lm_does():
+    data = with_three(np.random.default_rng(0)).assign(one=1.0)
+    rows = data[["y", "one", "z", "x"]].to_numpy()
+
+    def normal_equations(rows, theta):
+        return rows[:, 1:] * (rows[:, 0] - rows[:, 1:] @ theta)[:, None]
+
+    ours = elinfer.moments(normal_equations, rows, np.zeros(3)).conf_int()[2]
+    theirs = elinfer.lm("y ~ z + x", data).conf_int().loc["x"].tolist()
+    assert ours == pytest.approx(theirs, abs=0.01 * np.ptp(theirs))
+
+
+def test_moments_of_a_few_rows_stay_within_their_limits():
+    x, y = np.array([1.0, 2, 4, 3, 7, 3, 5.5]), [2, 1, 5, 3, 4, 8, 6]
+    for values in (x[:5], [0, 1, 0, 0, 1, 0]):
+        assert elinfer.variance(values).conf_int()[0, 0] > 0
+    assert np.abs(elinfer.correlation(x, y).conf_int()).max() < 1
+    above, below = (
+        elinfer.moments(lambda x, mean: x - mean, sign * x[:3, None], [sign], bounds=[box])
+        for sign, box in ((1.0, (0, None)), (-1.0, (None, 0)))
+    )
+    assert above.conf_int()[0, 0] > 0
+    assert above.conf_int()[0] == pytest.approx(-below.conf_int()[0, ::-1])
+    with pytest.raises(elinfer.InputError, match="at least 6"):
+        elinfer.correlation(x[:5], y[:5])

@@ -96,7 +96,7 @@ def run(report):
         for name, share in plans
         for n in (50, 200)
     }
-    replications = report.replications(200)
+    replications = report.replications(600)
     study = elinfer.simulate(scenarios, lambda each: intervals(each), replications, rng=7, n_jobs=1)
     paired = [name for name in study.procedures if f"Wald: {name}" in study.procedures]
     rates = report.check_study("coverage", study, *COVERAGE, procedures=paired)

@@ -50,6 +50,8 @@ class Equations:
     is_rowwise: bool = True
     #: The sample that each independent unit belongs to, if there are several.
     strata: Array | None = None
+    #: The least and the greatest possible value of each parameter of interest, if they are known.
+    limits: Array | None = None
 
 
 def objective_of(equations: Equations, options: Options, needs_all_rows: bool) -> Objective:
@@ -137,7 +139,7 @@ def profile_of(
     guesses = equations.starts if equations.is_guess else None
     fitted = estimation.estimate(objective, starts, names, contrast, guesses, equations.source)
     setting = Setting(fitted, basis, equations.strata, design, blind, equations.source)
-    return ModelProfile(setting, contrast)
+    return ModelProfile(setting, contrast, equations.limits)
 
 
 def _silent_conditions(objective: Objective, theta: Array) -> tuple[Array, Array, Array] | None:

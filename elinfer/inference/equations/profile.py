@@ -35,8 +35,8 @@ class ModelProfile(Profile):
     searches_jointly = has_influence = True
     own_calibrations = ("influence",)
 
-    def __init__(self, setting: Setting, contrast: Contrast) -> None:
-        self.setting, self.contrast = setting, contrast
+    def __init__(self, setting: Setting, contrast: Contrast, limits: Array | None = None) -> None:
+        self.setting, self.contrast, self._limits = setting, contrast, limits
         self.fitted, self.continuation = setting.fitted, setting.fitted.continuation
         self.objective = objective = self.continuation.objective
         self.options, self.n, self.size = objective.options, objective.n, len(self.estimate)
@@ -111,7 +111,10 @@ class ModelProfile(Profile):
         return self._hotelling(*self.group_sizes)
 
     def restrict(self, contrast: Contrast) -> Profile:
-        part = ModelProfile(self.setting, self.contrast.then(contrast))
+        limits = None
+        if self._limits is not None and isinstance(contrast, Linear):
+            limits = contrast.image(self._limits)
+        part = ModelProfile(self.setting, self.contrast.then(contrast), limits)
         if isinstance(contrast, Linear) and np.count_nonzero(contrast.matrix) == part.size == 1:
             part._origin = self, int(np.abs(contrast.matrix).argmax())
         return part
@@ -262,10 +265,11 @@ class ModelProfile(Profile):
         return far._replace(share=float(np.linalg.norm(parts, 2) ** 2))
 
     def small_groups(self) -> list[Spread]:
-        if (groups := self.setting.small_groups) is None:
-            return []
-        assert self.setting.regressors is not None
-        return groups.spreads(self._slopes @ self.setting.regressors[1], self.influence)
+        found = self.setting.small_groups
+        return [] if found is None else found[0].spreads(self._slopes @ found[1], self.influence)
+
+    def limits(self) -> Array | None:
+        return self._limits
 
     def curved_wald(self) -> Profile | None:
         if isinstance(self.contrast, Linear):

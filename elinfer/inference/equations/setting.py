@@ -15,7 +15,7 @@ from elinfer.inference.equations.two_groups import TwoGroups
 from elinfer.program.solution import Solution
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
 from elinfer.sampling.leverage import FarUnits, far_units, orthonormal
-from elinfer.sampling.small_groups import SmallGroups
+from elinfer.sampling.small_groups import SmallGroups, counts_units, implied_regressors
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,17 @@ class Setting:
         return None if clusters is None else far_units(self.regressors[0], clusters.clip(0), None)
 
     @cached_property
-    def small_groups(self) -> SmallGroups | None:
-        if self.regressors is None:
+    def small_groups(self) -> tuple[SmallGroups, Array] | None:
+        """Those of the model, and the parameters' slopes in its orthonormal regressors."""
+        if self.regressors is not None:
+            return SmallGroups(self.regressors[0], self.design, self._mass), self.regressors[1]
+        objective = self.fitted.continuation.objective
+        if not isinstance(objective, MemoryObjective) or not counts_units(self.design):
             return None
-        return SmallGroups(self.regressors[0], self.design, self._mass)
+        leverage = self.fitted.self_influence.clip(0, 1)
+        mass = np.ones(len(leverage)) if objective.mass is None else objective.mass
+        found = implied_regressors(self.fitted.influence, leverage, mass)
+        return found and (SmallGroups(found[0], INDEPENDENT, mass), found[1])
 
     @cached_property
     def _mass(self) -> Array:

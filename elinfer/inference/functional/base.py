@@ -46,6 +46,10 @@ class Functional(ABC):
         """Return the gradient of ``rows @ value``. Override it if that is cheaper than all p."""
         return self.gradient(weights, value) @ rows.T
 
+    def limits(self) -> tuple[Array | float, Array | float]:
+        """Return limits that the population's values have too. Override it if `bounds` are not."""
+        return self.bounds
+
     def leverage(self, weights: Array, value: Array) -> Array | None:
         """Return the share of each row's influence that fitting hides; None for that of a mean."""
         return None

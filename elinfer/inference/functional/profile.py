@@ -22,7 +22,13 @@ from elinfer.program.solution import Solution
 from elinfer.program.status import Status
 from elinfer.sampling.leverage import ROUGH_LEVERAGE, orthonormal
 from elinfer.sampling.order import Distinct
-from elinfer.sampling.small_groups import SmallGroups, Spread
+from elinfer.sampling.small_groups import (
+    SmallGroups,
+    Spread,
+    counts_units,
+    spread_of_sample,
+    spread_of_samples,
+)
 
 # In standard errors, with a gradient and with differences. Steps cost more with many units, and so
 # stop sooner. A resample's tolerance is still far below the Monte Carlo error of a bootstrap.
@@ -279,13 +285,22 @@ class FunctionalProfile(Profile):
         return own[:, None]
 
     def small_groups(self) -> list[Spread]:
-        found = self.fitted.small_groups
-        return [] if found is None else found[0].spreads(self._slopes @ found[1], self.influence)
+        if (found := self.fitted.small_groups) is not None:
+            return found[0].spreads(self._slopes @ found[1], self.influence)
+        if not counts_units(self.design):
+            return []
+        if (samples := self.weighting.strata) is not None:
+            return spread_of_samples(samples, self.mass, self.influence)
+        weights = self.weighting.weights(self.mass)
+        own = self.weighting.functional.leverage(weights, self.fitted.value)
+        # A mean's leverages sum to 1. Rows that a trimmed mean drops do not count.
+        counted = self.n if own is None or self.weighting.pooling else round(self.n / own.sum(), 9)
+        return spread_of_sample(self.size, counted, self.design)
 
     def limits(self) -> Array | None:
         if not isinstance(self.contrast, Linear):
             return None
-        ends = np.broadcast_arrays(*self.weighting.functional.bounds, self.fitted.value)[:2]
+        ends = np.broadcast_arrays(*self.weighting.functional.limits(), self.fitted.value)[:2]
         return self.contrast.image(np.column_stack(ends))
 
     def units(self) -> Units | None:

@@ -80,6 +80,9 @@ class TrimmedMean(Functional):
         self.ranks, self.share = Ranks(x), share
         self.bounds = x.min(), x.max()
 
+    def limits(self) -> tuple[Array | float, Array | float]:
+        return -np.inf, np.inf
+
     def value(self, weights: Array, start: Array | None = None) -> Array:
         cumulative, share = self.ranks.by_level(weights).cumsum(), self.share
         if share:  # An outlier must get no weight at all, not even a rounding error's.
