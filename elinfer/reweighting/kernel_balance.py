@@ -22,8 +22,9 @@ from elinfer.sampling.stages import Stages
 # The weights have the least squared error for outcomes whose curved part has this many times the
 # variance of their noise. It is set high, because an interval allows for noise and not for bias.
 _SIGNAL_TO_NOISE = 30
-#: The ridge that leaves the covariates' own means balanced to many digits.
-_NEARLY_EXACT = 1e-10
+#: The ridge that leaves the covariates' own means balanced to many digits. Rounding errors grow
+#: as its inverse, so a smaller one would cost the weights more digits than it gains the means.
+_NEARLY_EXACT = 3e-9
 
 
 def with_features(
