@@ -77,6 +77,8 @@ class Profile(ABC):
     has_shares = False
     #: Whether `restrict` takes a contrast without an `lhs`: a curve, or a line with an offset.
     takes_curves = True
+    #: Whether the truth may lie on one of the `limits`, as it may on a bound that the user set.
+    may_be_at_limits = False
 
     @property
     @abstractmethod

@@ -12,6 +12,7 @@ from elinfer.arrays import Array
 from elinfer.display import Report, read_only
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.calibrated import Calibrated
+from elinfer.inference.calibrations.student import OrStudent
 from elinfer.inference.contrasts import as_hypothesis
 from elinfer.inference.crossings import HORIZON
 from elinfer.inference.far_rows import WithOthers
@@ -119,7 +120,8 @@ class Region(Frozen):
             return all(piece.is_bounded for piece in self._pieces)
         if len(self.names) == 2:
             return bool(np.isfinite(self.boundary).all())
-        if self._part.law is None:  # A search along every axis would take too long.
+        if self._part.law is None and not isinstance(self._part.calibration, OrStudent):
+            # A search along every axis would take too long.
             return not any(map(self.contains, self._far_points()))
         axes = np.eye(self._profile.df)
         return bool(np.isfinite(self._ends(np.vstack([axes, -axes]))).all())

@@ -11,30 +11,21 @@ from elinfer.program.status import Status
 
 
 def wald_of(profile: Profile) -> Profile:
-    if profile.size == 1 and (limits := profile.limits()) is not None:
-        low, high = limits[0]
-        if low < profile.estimate[0] < high and np.isfinite(limits).any():
-            return _Confined(profile, low, high)
-    return profile.curved_wald() or quadratic_profile(profile.estimate, profile.root)
+    if (limits := profile.limits()) is None:
+        return profile.curved_wald() or quadratic_profile(profile.estimate, profile.root)
+    if not np.isfinite(limits).any() or (profile.size > 1 and not profile.may_be_at_limits):
+        return quadratic_profile(profile.estimate, profile.root)
+    low, high = limits[0]
+    if profile.may_be_at_limits or not -np.inf < low < profile.estimate[0] < high:
+        return _Cut(profile, limits)
+    return _Confined(profile, low, high)
 
 
-class _Confined(Profile):
-    """One parameter, on the logit scale between two limits or the log scale beside one."""
+class _InRange(Profile):
+    largest_statistic = np.inf
 
-    size, largest_statistic = 1, np.inf
-
-    def __init__(self, own: Profile, low: float, high: float) -> None:
-        self.own, self.options, self.n = own, own.options, own.n
-        self.origin, self.link, self.width = low, LOGIT, high - low
-        if high == np.inf:
-            self.link, self.width = LOG, 1.0
-        elif low == -np.inf:
-            self.link, self.origin, self.width = LOG, high, -1.0
-        self.centre = self._index(own.estimate)
-        self.error = own.errors / self.width / self.link.slope(self.centre)
-
-    def _index(self, value: Array) -> Array:
-        return self.link.index_of((value - self.origin) / self.width)
+    def __init__(self, own: Profile) -> None:
+        self.own, self.options, self.n, self.size = own, own.options, own.n, own.size
 
     @property
     def estimate(self) -> Array:
@@ -47,6 +38,40 @@ class _Confined(Profile):
     def restrict(self, contrast: Contrast) -> Profile:
         return wald_of(self.own.restrict(contrast))
 
+
+class _Cut(_InRange):
+    """The plain scale, cut off at the limits. A log scale could never accept a limit."""
+
+    def __init__(self, own: Profile, limits: Array) -> None:
+        super().__init__(own)
+        self.plain, (self.low, self.high) = quadratic_profile(own.estimate, own.root), limits.T
+
+    def at(self, value: Array) -> Evaluation:
+        if np.any((value < self.low) | (value > self.high)):
+            return Evaluation(np.inf, Status.INFEASIBLE, self.df)
+        return self.plain.at(value)
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def reach(self, directions: Array, criticals: Array) -> Array:
+        room = (np.where(directions > 0, self.high, self.low) - self.estimate) / directions
+        room = np.where(directions == 0, np.inf, room).min(axis=1)
+        return np.minimum(self.plain.reach(directions, criticals), room.clip(0))
+
+
+class _Confined(_InRange):
+    """One parameter, on the logit scale between two limits or the log scale above one."""
+
+    def __init__(self, own: Profile, low: float, high: float) -> None:
+        super().__init__(own)
+        self.low, self.link, self.width = low, LOGIT, high - low
+        if high == np.inf:
+            self.link, self.width = LOG, 1.0
+        self.centre = self._index(own.estimate)
+        self.error = own.errors / self.width / self.link.slope(self.centre)
+
+    def _index(self, value: Array) -> Array:
+        return self.link.index_of((value - self.low) / self.width)
+
     def at(self, value: Array) -> Evaluation:
         if np.isnan(score := ((self._index(value) - self.centre) / self.error)[0]):
             return Evaluation(np.inf, Status.INFEASIBLE, 1)
@@ -55,4 +80,4 @@ class _Confined(Profile):
     @np.errstate(over="ignore")
     def reach(self, directions: Array, criticals: Array) -> Array:
         index = self.centre + np.sign(directions[:, 0]) * np.sqrt(criticals) * self.error
-        return (self.origin + self.width * self.link.mean(index) - self.estimate) / directions[:, 0]
+        return (self.low + self.width * self.link.mean(index) - self.estimate) / directions[:, 0]

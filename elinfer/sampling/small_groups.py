@@ -18,8 +18,10 @@ MOST_UNITS = 7
 _ALONE, _APART = 0.99, 10
 # With less of an estimate's variance in such groups, the other units give its interval room.
 _LEAST_SHARE = 0.25
+# Numerical derivatives leave less than this share of the variance to a sample that is not used.
+_UNUSED = 1e-10
 _MANY_DF = 1e6
-_RESCALINGS = 30
+_RESCALINGS, _TIED = 30, 1e-6
 
 
 class Spread(NamedTuple):
@@ -49,7 +51,7 @@ def spread_of_samples(samples: Array, mass: Array, influence: Callable[[], Any])
     values, counts, spreads = influence()[0], np.maximum(counts, 2), []
     for column in values.T:
         seen = np.bincount(samples, mass * column**2) / (1 - 1 / counts)
-        alike = (seen > 1e-20 * seen.sum()) / counts
+        alike = (seen > _UNUSED * seen.sum()) / counts
         if alike[is_small].sum() > _LEAST_SHARE * alike.sum():
             shares = np.array([alike / alike.sum(), seen / seen.sum()])
             noise = shares**2 @ (is_small / (counts - 1))
@@ -115,18 +117,25 @@ class SmallGroups:
     @cached_property
     def groups(self) -> list[_Group]:
         """One unit alone is no group: it is left to `far_units`, or shows no error."""
-        groups, leverages = [], self._traces / self._copies
+        leverages, found = self._traces / self._copies, set[tuple[int, ...]]()
         is_open = leverages >= _ALONE / MOST_UNITS
-        candidates = np.flatnonzero(is_open)
-        for unit in candidates[np.argsort(-leverages[candidates])]:
-            if not is_open[unit] or not len(units := self._group_of(unit)):
-                continue
-            is_open[units], fitted = False, 1
-            if self.clusters is None:  # Each coefficient of its own costs the group one row.
-                fitted = int(np.sum(np.linalg.svdvals(self._block(units)) ** 2 >= _ALONE))
-            if (count := self._copies[units].sum()) > 1:
-                groups.append(_Group(units, max(count - fitted, 1)))
-        return groups
+        order = np.flatnonzero(is_open)[np.argsort(-leverages[is_open])]
+        # Units of equal leverage all get their turn, or the order of the rows would choose one.
+        for tied in np.split(order, np.flatnonzero(np.diff(leverages[order]) < -_TIED) + 1):
+            seeds = tied[is_open[tied]]
+            if self.clusters is None and len(seeds) > 1:
+                seeds = seeds[np.unique(self._block(seeds).round(9), True, axis=1)[1]]
+            for unit in seeds:
+                is_open[units := self._group_of(unit)] = False
+                found.add(tuple(np.sort(units)))
+        members = (np.array(units, dtype=int) for units in sorted(found))
+        return [self._counted(units) for units in members if self._copies[units].sum() > 1]
+
+    def _counted(self, units: Array) -> _Group:
+        fitted = 1
+        if self.clusters is None:  # Each coefficient of its own costs the group one row.
+            fitted = int(np.sum(np.linalg.svdvals(self._block(units)) ** 2 >= _ALONE))
+        return _Group(units, max(self._copies[units].sum() - fitted, 1))
 
     def _group_of(self, unit: int) -> Array:
         """Start from the combination that a unit knows best, and move to what its peers know."""
@@ -134,15 +143,16 @@ class SmallGroups:
         for _ in range(3 * bool(share / self._copies[unit] >= _ALONE / MOST_UNITS)):
             shares = self._by_unit((direction @ self.regressors) ** 2)
             each = shares / self._copies
-            units = np.argpartition(-each, min(MOST_UNITS, len(each) - 1))[:MOST_UNITS]
+            units = np.argpartition(-each, min(MOST_UNITS, len(each) - 1))[: MOST_UNITS + 1]
             units = units[np.argsort(-each[units])]
-            units = units[self._copies[units].cumsum() <= MOST_UNITS]
+            if (is_over := self._copies[units].cumsum() > MOST_UNITS).any():
+                units = units[each[units] > each[units[is_over]][0] + _TIED]
             held = shares[units].cumsum()
             if (is_group := (held >= _ALONE) & (each[units] >= _APART * (1 - held))).any():
                 return units[: is_group.argmax() + 1]
             if shares[units].sum() < 0.5:
                 break
-            direction = _leading(self._block(units))[1]
+            direction = _leading(self._block(units), direction)[1]
         return units[:0]
 
     def spreads(self, slopes: Array, influence: Callable[[], Any]) -> list[Spread]:
@@ -204,8 +214,12 @@ class SmallGroups:
         return 1 / float(noise.max()), 1 / float(alike @ kept)
 
 
-def _leading(block: Array) -> tuple[float, Array]:
-    """Return the largest eigenvalue of a block's Gram matrix, and its vector."""
+def _leading(block: Array, near: Array | None = None) -> tuple[float, Array]:
+    """Return the largest eigenvalue of a block's Gram matrix, and its vector closest to `near`."""
     is_wide = block.shape[1] > len(block)
     values, vectors = np.linalg.eigh(block @ block.T if is_wide else block.T @ block)
-    return values[-1], vectors[:, -1] if is_wide else block @ vectors[:, -1] / np.sqrt(values[-1])
+    is_top = values >= values[-1] * (1 - _TIED)
+    top = vectors[:, is_top] if is_wide else block @ vectors[:, is_top] / np.sqrt(values[is_top])
+    if near is None or (length := np.linalg.norm(near @ top)) < _TIED:
+        return values[-1], top[:, -1]
+    return values[-1], top @ (near @ top) / length

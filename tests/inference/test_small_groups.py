@@ -175,7 +175,9 @@ def test_a_trimmed_mean_has_yuens_interval():
     x = np.array([1.0, 2.0, 4.0, 3.5, 9.0])
     error = np.std(stats.mstats.winsorize(x, (0.2, 0.2))) * np.sqrt(5 / (3 * 2))
     expected = stats.t.interval(0.95, 2, stats.trim_mean(x, 0.2), error)
-    assert elinfer.trimmed_mean(x, 0.2).conf_int()[0] == pytest.approx(expected, rel=1e-4)
+    for options in {}, {"clusters": range(5)}:
+        fit = elinfer.trimmed_mean(x, 0.2, **options)
+        assert fit.conf_int()[0] == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_functional_of_two_small_samples_gets_welchs_test():
@@ -202,11 +204,44 @@ def test_moments_of_a_few_rows_stay_within_their_limits():
     for values in (x[:5], [0, 1, 0, 0, 1, 0]):
         assert elinfer.variance(values).conf_int()[0, 0] > 0
     assert np.abs(elinfer.correlation(x, y).conf_int()).max() < 1
-    above, below = (
-        elinfer.moments(lambda x, mean: x - mean, sign * x[:3, None], [sign], bounds=[box])
-        for sign, box in ((1.0, (0, None)), (-1.0, (None, 0)))
-    )
-    assert above.conf_int()[0, 0] > 0
-    assert above.conf_int()[0] == pytest.approx(-below.conf_int()[0, ::-1])
     with pytest.raises(elinfer.InputError, match="at least 6"):
         elinfer.correlation(x[:5], y[:5])
+
+
+def test_a_bound_cuts_students_interval_off_and_can_be_accepted():
+    def bounded(x):
+        return elinfer.moments(lambda x, m: x - m, np.c_[x], [1.0], bounds=[(0, None)])
+
+    fit, theirs = bounded([-3.0, 1, 8]), stats.ttest_1samp([-3, 1, 8], 0)
+    assert fit.test(0).pvalue == pytest.approx(theirs.pvalue, rel=1e-4)
+    assert fit.conf_int()[0] == pytest.approx([0, theirs.confidence_interval().high], rel=1e-4)
+    assert fit.conf_region().is_bounded
+    assert bounded([-3.0, 1, 1]).conf_int()[0, 0] == 0
+
+
+def test_a_small_sample_leaves_the_values_that_do_not_use_it_alone():
+    def means(samples, weights):
+        return [w @ x for w, x in zip(weights, samples, strict=True)]
+
+    large = np.arange(1.0, 21)
+    ours = elinfer.functional(means, (np.array([0, 1.0]), large)).conf_int()[1]
+    assert ours == pytest.approx(elinfer.mean(large).conf_int()[0], rel=0.02)
+
+
+def test_a_ratio_of_restricted_means_does_not_depend_on_the_control():
+    times, groups = [2, 3, 3.5, 1.2, 5, *range(1, 21)], ["a"] * 5 + ["b"] * 20
+    means = elinfer.survival(times, [1] * 25, groups).restricted_mean(4)
+    up, down = (np.ravel(means.ratio(control=group).conf_int()) for group in "ab")
+    assert up == pytest.approx(1 / down[::-1], rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_ties_in_leverage_do_not_let_the_order_of_the_rows_choose_the_groups(seed):
+    rng = np.random.default_rng(seed)
+    y, counts = rng.normal(size=7), rng.integers(1, 3, 7)
+    rows = pd.DataFrame({"y": y, "a": np.arange(7) % 2, "b": np.arange(7) // 2})
+    repeated = rows.loc[rng.permutation(rows.index.repeat(counts))]
+    counted = elinfer.skewness(y, freq_weights=counts).test(0.3).pvalue
+    assert elinfer.skewness(repeated.y).test(0.3).pvalue == pytest.approx(counted, rel=1e-3)
+    counted = elinfer.lm("y ~ a + b", rows, freq_weights=counts).pvalues.tolist()
+    assert elinfer.lm("y ~ a + b", repeated).pvalues.tolist() == pytest.approx(counted, rel=1e-3)

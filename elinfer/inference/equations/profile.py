@@ -43,6 +43,7 @@ class ModelProfile(Profile):
         self.n_overidentifying = objective.n_conditions - len(self.fitted.theta)
         self._is_local = isinstance(objective, MemoryObjective)
         self.design, self.df = setting.design, self.size
+        self.may_be_at_limits = self.continuation.has_bounds
         #: The profile that this is a part of, and its place there.
         self._origin: tuple[ModelProfile, int] | None = None
         self._search = Search(self.fitted, contrast, setting.aside)

@@ -14,6 +14,7 @@ from elinfer.inference.crossings import warn_of_open_end
 from elinfer.inference.functional.search import Outcome, Search, Tangent
 from elinfer.inference.functional.weighting import Weighting
 from elinfer.inference.laws import Law
+from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile, Units
 from elinfer.program.problem import Program
@@ -291,11 +292,14 @@ class FunctionalProfile(Profile):
             return []
         if (samples := self.weighting.strata) is not None:
             return spread_of_samples(samples, self.mass, self.influence)
-        weights = self.weighting.weights(self.mass)
-        own = self.weighting.functional.leverage(weights, self.fitted.value)
-        # A mean's leverages sum to 1. Rows that a trimmed mean drops do not count.
-        counted = self.n if own is None or self.weighting.pooling else round(self.n / own.sum(), 9)
+        counted = max(round(self.n * self.weighting.functional.kept_share, 9), 2)
         return spread_of_sample(self.size, counted, self.design)
+
+    def curved_wald(self) -> Profile | None:
+        if isinstance(self.contrast, Linear):
+            return None
+        whole = FunctionalProfile(self.fitted, self.options)
+        return quadratic_profile(whole.estimate, whole.root).restrict(self.contrast)
 
     def limits(self) -> Array | None:
         if not isinstance(self.contrast, Linear):
