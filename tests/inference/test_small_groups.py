@@ -217,6 +217,8 @@ def test_a_bound_cuts_students_interval_off_and_can_be_accepted():
     assert fit.conf_int()[0] == pytest.approx([0, theirs.confidence_interval().high], rel=1e-4)
     assert fit.conf_region().is_bounded
     assert bounded([-3.0, 1, 1]).conf_int()[0, 0] == 0
+    with pytest.raises(elinfer.ConvergenceError, match="within the bounds"):
+        bounded([-3.0, -1, -2])
 
 
 def test_a_small_sample_leaves_the_values_that_do_not_use_it_alone():

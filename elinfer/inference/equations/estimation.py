@@ -320,9 +320,10 @@ def _minima(continuation: Continuation, starts: Array) -> State:
     if np.isinf(state.statistics).all():
         divergence = continuation.objective.options.divergence
         other = "" if divergence == CressieRead(2) else ", divergence='chi2'"
+        within = " within the bounds" * continuation.has_bounds
         raise ConvergenceError(
-            "no parameters were found at which weights meet all the conditions. The data may "
-            "contradict them, a start may be too far off, or known margins may fix a parameter "
+            f"no parameters{within} were found at which weights meet all the conditions. The data "
+            "may contradict them, a start may be too far off, or known margins may fix a parameter "
             f"exactly. With many conditions, try a penalty{other} or augment='adjusted'"
         )
     reached = continuation.descend(state, free, None, 1e-17)
