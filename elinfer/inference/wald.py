@@ -6,7 +6,7 @@ from elinfer.arrays import Array
 from elinfer.inference.contrasts import Contrast
 from elinfer.inference.links import LOG, LOGIT
 from elinfer.inference.mean_profile import quadratic_profile
-from elinfer.inference.profile import Evaluation, Profile
+from elinfer.inference.profile import Evaluation, Joined, Profile
 from elinfer.program.status import Status
 
 
@@ -21,22 +21,14 @@ def wald_of(profile: Profile) -> Profile:
     return _Confined(profile, low, high)
 
 
-class _InRange(Profile):
+class _InRange(Joined):
     largest_statistic = np.inf
 
     def __init__(self, own: Profile) -> None:
-        self.own, self.options, self.n, self.size = own, own.options, own.n, own.size
-
-    @property
-    def estimate(self) -> Array:
-        return self.own.estimate
-
-    @property
-    def root(self) -> Array:
-        return self.own.root
+        self.joint, self.options, self.n, self.size = own, own.options, own.n, own.size
 
     def restrict(self, contrast: Contrast) -> Profile:
-        return wald_of(self.own.restrict(contrast))
+        return wald_of(self.joint.restrict(contrast))
 
 
 class _Cut(_InRange):

@@ -105,6 +105,10 @@ class SmallGroups:
         return values if self.clusters is None else np.bincount(self.clusters, values)
 
     @cached_property
+    def _leverage(self) -> Leverage:
+        return Leverage(self.regressors, self.clusters)
+
+    @cached_property
     def _members(self) -> list[Array]:
         assert self.clusters is not None
         return np.split(self.clusters.argsort(kind="stable"), np.bincount(self.clusters).cumsum())
@@ -204,7 +208,7 @@ class SmallGroups:
         They are the fewer of those that errors of one size give, and Welch's from the errors seen.
         """
         alike = np.mean([self._by_unit(each**2) for each in directions @ self.regressors], axis=0)
-        leverage = Leverage(self.regressors, self.clusters).of(directions).mean(axis=1)
+        leverage = self._leverage.of(directions).mean(axis=1)
         kept = kept_share(leverage, self._copies)
         shares = np.array([alike, seen / kept / max(np.sum(seen / kept), 1e-300)])
         noise = np.full(2, 1 / _MANY_DF)

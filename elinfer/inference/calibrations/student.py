@@ -17,7 +17,7 @@ from elinfer.inference.profile import Profile
 from elinfer.inference.wald import wald_of
 from elinfer.sampling.small_groups import MOST_UNITS, Spread
 
-# On up to four units t is the wider, and the other search would only creep up to their range.
+# Up to these degrees of freedom t is the wider, and the other search would only creep to the range.
 _T_ALONE = 4 + 1e-6
 
 

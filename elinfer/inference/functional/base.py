@@ -29,7 +29,7 @@ class Functional(ABC):
     #: For a regression: n×k whitened regressors, and how the p numbers rest on their coefficients.
     regression: tuple[Array, Array] | None = None
     #: The share of the rows that count towards the degrees of freedom.
-    kept_share = 1.0
+    counted_share = 1.0
     #: False if users' own code runs inside.
     is_thread_safe = True
 

@@ -192,12 +192,17 @@ class FunctionalProfile(Profile):
     @cached_property
     def _bounds(self) -> Array:
         """The lower and the upper limits of the parameters, where the functional knows any."""
-        if not isinstance(self.contrast, Linear) or self.options.divergence.weight_range[0] < 0:
+        ends = self._image(*self.weighting.functional.bounds)
+        if ends is None or self.options.divergence.weight_range[0] < 0:
             return np.outer([-np.inf, np.inf], np.ones(self.size))
-        matrix, (low, high) = self.contrast.matrix, self.weighting.functional.bounds
-        with np.errstate(invalid="ignore"):
-            ends = np.where(matrix == 0, 0.0, np.sort([matrix * low, matrix * high], axis=0))
-        return ends.sum(axis=2) + self.contrast.offset
+        return ends.T
+
+    def _image(self, low: Array | float, high: Array | float) -> Array | None:
+        """Return the parameters' range, given that of the functional's values."""
+        if not isinstance(self.contrast, Linear):
+            return None
+        ends = np.broadcast_arrays(low, high, self.fitted.value)[:2]
+        return self.contrast.image(np.column_stack(ends))
 
     def at(self, value: Array) -> Evaluation:
         low, high = self._bounds
@@ -292,7 +297,7 @@ class FunctionalProfile(Profile):
             return []
         if (samples := self.weighting.strata) is not None:
             return spread_of_samples(samples, self.mass, self.influence)
-        counted = max(round(self.n * self.weighting.functional.kept_share, 9), 2)
+        counted = max(round(self.n * self.weighting.functional.counted_share, 9), 2)
         return spread_of_sample(self.size, counted, self.design)
 
     def curved_wald(self) -> Profile | None:
@@ -302,10 +307,7 @@ class FunctionalProfile(Profile):
         return quadratic_profile(whole.estimate, whole.root).restrict(self.contrast)
 
     def limits(self) -> Array | None:
-        if not isinstance(self.contrast, Linear):
-            return None
-        ends = np.broadcast_arrays(*self.weighting.functional.limits(), self.fitted.value)[:2]
-        return self.contrast.image(np.column_stack(ends))
+        return self._image(*self.weighting.functional.limits())
 
     def units(self) -> Units | None:
         return self._units

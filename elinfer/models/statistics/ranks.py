@@ -77,7 +77,7 @@ class TrimmedMean(Functional):
     """The mean of the quantile function between a share and one minus that share."""
 
     def __init__(self, x: Array, share: float) -> None:
-        self.ranks, self.share, self.kept_share = Ranks(x), share, 1 - 2 * share
+        self.ranks, self.share, self.counted_share = Ranks(x), share, 1 - 2 * share
         self.bounds = x.min(), x.max()
 
     def limits(self) -> tuple[Array | float, Array | float]:
