@@ -37,9 +37,9 @@ class Absorbed:
         weights[rows] = 0.0
         return Absorbed(self.codes, weights)
 
-    def coefficients(self, column: Array) -> list[Array]:
-        """Return a least-squares effect for each level of each factor."""
-        weighted, first = column * self.weights, self._first
+    def coefficients(self, column: Array, weights: Array | None = None) -> list[Array]:
+        """Return each level's least-squares effect. Other `weights` change only the right side."""
+        weighted, first = column * (self.weights if weights is None else weights), self._first
         found = [np.bincount(each, weighted) for each in self.codes]
         found[first] *= self._shares[first]
         if self._others:
@@ -76,15 +76,18 @@ class Absorbed:
         homes[codes] = units
         return np.array_equal(homes[codes], units)
 
-    def spanned(self, values: Array, units: Array, is_nested: bool = False) -> Array:
+    def spanned(
+        self, values: Array, units: Array, is_nested: bool = False, weights: Array | None = None
+    ) -> Array:
         """Return the squared length of the projection of each unit's part of a column.
 
-        The column is in the scale of rows times the roots of their weights.
+        The column is in the scale of rows times the roots of their weights. With the `weights` of
+        rows outside the fit, this is the variance of the column's sum of their predictions.
         """
         from scipy.sparse import csr_array
 
         column, count, first = values, units.max() + 1, self._first
-        values = column * np.sqrt(self.weights)
+        values = column * np.sqrt(self.weights if weights is None else weights)
         shape = count, len(self._sizes[first])
         # A residual sums to zero within each level, so a nested factor spans none of it.
         own = csr_array(shape) if is_nested else _table(units, self.codes[first], values, *shape)
