@@ -1,4 +1,3 @@
-import doctest
 import itertools
 import json
 import re
@@ -12,8 +11,68 @@ from elinfer import ElinferWarning, InputError, TooLargeError
 from elinfer.cli import main
 from elinfer.text import LanguageModel, Text, compare, complexity, read, shorten
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "guides" / "text.md").read_text(encoding="utf-8")
-COMMANDS = re.findall(r"^\$ elinfer (.*)\n((?:(?!\$ |```).*\n)*)", GUIDE, re.MULTILINE)
+FILES = {
+    "plain/library.txt": """The library is open to all. You can get a card at the desk. The card
+        is free. You can take ten books home for three weeks. If you bring a book back late,
+        you have to pay a fee. If you lose a book, tell us. We will help you to find a new one.""",
+    "plain/water.txt": """We need to work on the pipes in your street. The work will start on
+        Monday and take two days. We will turn the water off in the morning. It will be back
+        on at night. Fill a pan with water before we start. Call us if you need help.""",
+    "notice.html": """<html><script>track("visit")</script><nav>Home | Contact</nav>
+        <p>The water will be off on Monday. The interruption is necessitated by the
+        deterioration of the pipes in your street. We will replace the pipes in two days.
+        <p>Residents are advised to accumulate a sufficient quantity of water in advance.
+        Discoloration of the supply may persist following reconnection. If the water is brown,
+        let it run. Compensation is conditional on the submission of a written application.
+        Call us if you have no water at night.</html>""",
+    "revised.txt": """The water will be off on Monday. The pipes in your street are old. We will
+        replace the pipes in two days. Fill a pan before the work. If the water is brown, let
+        it run. You can ask us to pay you back. Call us if you have no water at night.""",
+}
+SESSION = """
+$ elinfer text complexity notice.html --reference plain --hardest 2
+Complexity of notice.html
+  sentences             8
+  words                 75
+  not in the reference  41.3%
+  bits per word         17.72
+  95% interval          9.96 to 25.47
+
+Note: The reference has only 106 words, so it lacks easy ones too.
+Note: With fewer than 10 sentences, the interval is rough.
+
+Hardest sentences
+  no. 5, +120 bits (discoloration, reconnection, following)
+    Discoloration of the supply may persist following reconnection.
+  no. 4, +105 bits (accumulate, sufficient, quantity)
+    Residents are advised to accumulate a sufficient quantity of water in advance.
+$ elinfer text compare notice.html revised.txt --reference plain
+Complexity of notice.html minus revised.txt
+  difference    9.58 bits per word
+  95% interval  1.62 to 17.53
+  p-value       0.0249
+  verdict       notice.html is harder
+
+             sentences  words  bits per word
+notice.html          8     75          17.72
+revised.txt          7     53           8.14
+
+Note: The reference has only 106 words, so it lacks easy ones too.
+Note: With fewer than 10 sentences, the interval is rough.
+$ elinfer text shorten notice.html --reference plain --share 50%
+The water will be off on Monday. The interruption is necessitated by the deterioration of the pipes in your street.
+
+If the water is brown, let it run. Call us if you have no water at night.
+elinfer: note: The reference has only 106 words, so it lacks easy ones too.
+$ elinfer text shorten revised.txt --reference plain --share 75% -o leaflet.txt
+Shortening of revised.txt
+  sentences kept  5 of 7
+  words kept      70%
+  bits per word   8.14 before, 7.28 after
+
+Note: The reference has only 106 words, so it lacks easy ones too.
+"""  # noqa: E501
+COMMANDS = re.findall(r"^\$ elinfer (.*)\n((?:(?!\$ ).*\n)*)", SESSION, re.MULTILINE)
 FRENCH = (
     "Nous devons couper l'eau lundi matin dans votre rue. Les travaux dureront deux jours. "
     "Remplissez une casserole avant notre arrivée, et appelez-nous si vous avez besoin d'aide."
@@ -21,10 +80,11 @@ FRENCH = (
 
 
 @pytest.fixture(autouse=True)
-def _files_of_the_guide(tmp_path, monkeypatch):
+def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    block = GUIDE.split("```pycon")[1].split("```")[0]
-    exec("".join(each.source for each in doctest.DocTestParser().get_examples(block)), {})
+    Path("plain").mkdir()
+    for name, content in FILES.items():
+        Path(name).write_text(content)
 
 
 @pytest.fixture
@@ -37,7 +97,7 @@ def sentences(text):
 
 
 @pytest.mark.parametrize(("command", "shown"), COMMANDS, ids=[each[0][:15] for each in COMMANDS])
-def test_the_guides_commands_print_what_it_shows(command, shown, capsys):
+def test_what_the_commands_print(command, shown, capsys):
     assert main(shlex.split(command)) == 0
     assert "".join(capsys.readouterr()).split() == shown.split()
 
