@@ -199,6 +199,14 @@ class Stages:
         return all(np.all(stage.fractions == 1) for stage in self._stages)
 
     @property
+    def fractions(self) -> Reader:
+        """Reads the share of each row's own variance that the fpc takes off."""
+        last = self._stages[-1]
+        by_unit = (last.earlier * last.fractions)[last.strata]
+        by_cell = by_unit if last.units is None else by_unit[last.units]
+        return Lookup(np.append(by_cell, 0.0), self.cells)
+
+    @property
     def sizes(self) -> Array:
         """The first stage's units in each stratum."""
         return self._stages[0].sizes

@@ -38,6 +38,10 @@ class ErrorSource(ABC):
         `factors`, from `unshrinking`, undo what fitting a model took from the influence.
         """
 
+    def growth(self, loading: Array) -> Array:
+        """Return how fast each of those variances grows as the hypothesis moves down, and up."""
+        return np.zeros((2, len(loading)))
+
 
 class Sandwich(Design, ABC):
     """A design whose rows enter the program as independent, and which then sets the variance."""
