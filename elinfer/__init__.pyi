@@ -45,6 +45,7 @@ from .models.regression.generalized import glm as glm
 from .models.regression.linear import iv as iv
 from .models.regression.linear import lm as lm
 from .models.same_distribution import same_distribution as same_distribution
+from .models.staggered.imputation import did as did
 from .models.statistics.builtin import auc as auc
 from .models.statistics.builtin import gini as gini
 from .models.statistics.builtin import spearman as spearman
