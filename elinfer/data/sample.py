@@ -27,6 +27,11 @@ _CHECKED_CELLS = 2**20
 _CONVERTED_CELLS = 2**16
 #: A matrix is worth borrowing from so many cells, and so many rows for each column.
 _BORROWED_CELLS, _BORROWED_ROWS = 2**19, 1000
+_PARTLY_DROPPED = (
+    "Some clusters lost only part of their rows. The estimate assumes that being missing has "
+    "nothing to do with the outcome, not even with its earlier values. If the rows are a subject's "
+    "visits, elinfer.repeated_measures lets dropout depend on the earlier visits."
+)
 
 
 class Labels(NamedTuple):
@@ -175,6 +180,9 @@ def _attach(
         absent |= is_absent
     sample.n_dropped = int(absent.sum())
     kept = ~absent if is_sampled is None else is_sampled & ~absent
+    if "clusters" in columns and sample.n_dropped:
+        codes = columns["clusters"]
+        sample.notes = (_PARTLY_DROPPED,) * bool(np.isin(codes[absent], codes[kept]).any())
     if not kept.all():
         sample.matrix, sample.kept = sample.matrix[kept], kept
         columns = {role: values[kept] for role, values in columns.items()}
