@@ -91,9 +91,10 @@ class SurveyLinearization(Linearization):
             df = np.minimum(df, self.domains.df(rows @ self.loading))
         for own in terms:
             df = np.fmin(df, own.df)
-        error, zero = np.sqrt(restored), 0 * restored
+        error = np.sqrt(restored)
+        below, above = np.sum([x.growth(rows @ self.loading) for x in self.sources], axis=0)
         inflation = 2 - plain / np.maximum(restored, plain + 1e-300)
-        spread = Spread(error, np.maximum(df, 1.0), error, zero, zero, inflation, kurtosis_df)
+        spread = Spread(error, np.maximum(df, 1.0), error, below, above, inflation, kurtosis_df)
         return Spread(*np.max([spread, *map(spread.with_finer, terms)], axis=0))
 
     def joint(self, rows: Array, directions: Array) -> tuple[JointSpread, Spread]:
