@@ -87,6 +87,7 @@ class Continuation:
             return hypotheses
         return hypotheses._replace(frames=self._frames(thetas, hypotheses))
 
+    @np.errstate(over="ignore")  # Newton's steps run off where a function cannot reach the value.
     def restore(self, thetas: Array, hypotheses: Hypotheses) -> tuple[Array, Array]:
         """Move points onto their hypotheses, within the bounds. Also say which got there."""
         thetas = np.clip(thetas, self._lower, self._upper)
