@@ -42,16 +42,7 @@ def add_parser(subparsers: Any) -> None:
     add("--risk-ratio", action="store_true", help="also show the ratios of the arms' means")
     add("--odds-ratio", action="store_true", help="also show the odds ratios")
 
-    add = parser.add_argument_group("design").add_argument
-    add("--design-weights", metavar="COLUMN", help="the weights to start from")
-    add("--clusters", metavar="COLUMN", help="groups of dependent rows")
-    add("--strata", metavar="COLUMN", help="the strata in which they were drawn")
-    add(
-        "--missing",
-        choices=["raise", "drop", "keep"],
-        default="raise",
-        help="drop leaves a row no weight; keep weights one that lacks a covariate",
-    )
+    weighting.add_design_arguments(parser)
     weighting.add_method_arguments(parser)
     weighting.add_output_arguments(parser)
     add_table_arguments(parser)

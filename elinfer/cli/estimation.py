@@ -40,12 +40,16 @@ def add_estimation_arguments(parser: argparse.ArgumentParser, is_two_way: bool =
     add(
         "--calibration",
         metavar="NAME",
-        help="auto (default), chi2, f, bartlett, bootstrap, studentized or subsampling; with a "
-        "penalty also leave-two-out, normal, sign-flip or bound",
+        help="auto (default), influence, chi2, f, binomial, bartlett, bootstrap, studentized, "
+        "subsampling, sign-flip or bound; with a ridge also leave-two-out or normal",
     )
     add("--n-resamples", type=count, metavar="B", help=f"for {', '.join(_RESAMPLING)}")
     add("--penalty", metavar="NAME", help=_PENALTY_FORMS)
-    add("--augment", choices=["adjusted", "balanced"], help="add rows that widen the convex hull")
+    add(
+        "--augment",
+        choices=["adjusted", "balanced"],
+        help="add rows that keep the statistic finite",
+    )
     add("--solver", metavar="NAME", help="auto (default), newton, cvxpy-dual or cvxpy-primal")
     add("--freq-weights", metavar="COLUMN", help="how many times each row was seen")
     add(

@@ -136,7 +136,7 @@ def _split(name: str, table: "DataFile") -> list[str]:
 def _frame(table: "DataFile", columns: list[str], arguments: argparse.Namespace) -> Any:
     numeric, text = _other_columns(arguments)
     numeric = [*columns, *numeric]
-    check_counts(table, arguments, "For a survey, use elinfer reweight --design-weights --mean")
+    check_counts(table, arguments, "For a survey, use elinfer survey --design-weights --mean")
     check_series(table, arguments)
     return table.frame([*numeric, *text], numeric=numeric, text=text, missing=arguments.missing)
 

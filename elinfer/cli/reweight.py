@@ -47,19 +47,9 @@ def add_parser(subparsers: Any) -> None:
     add("--reference-clusters", metavar="COLUMN", help="its primary sampling units")
     add("--reference-strata", metavar="COLUMN", help="its strata")
 
-    add = parser.add_argument_group("design").add_argument
-    add("--design-weights", metavar="COLUMN", help="the weights to start from")
-    add("--clusters", metavar="COLUMN", help="the primary sampling units")
-    add("--strata", metavar="COLUMN", help="the strata in which they were drawn")
+    add = weighting.add_design_arguments(parser).add_argument
     add("--fpc", metavar="COLUMN", help="the units in each stratum, or the share sampled")
     add("--single-unit", choices=SINGLE_UNIT_RULES, default="raise", help="in a stratum")
-    add(
-        "--missing",
-        choices=["raise", "drop", "keep"],
-        default="raise",
-        help="drop leaves a row no weight; keep weights one that lacks a margin's variable",
-    )
-
     weighting.add_raking_arguments(parser)
 
     add = parser.add_argument_group("estimates").add_argument

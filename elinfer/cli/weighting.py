@@ -13,6 +13,22 @@ from elinfer.table_files.options import TableOptions
 RAKING = ("rescale", "scale_design_weights", "max_weight", "households")
 
 
+def add_design_arguments(parser: argparse.ArgumentParser) -> Any:
+    """Add the options for one stage of sampling, and return their group."""
+    group = parser.add_argument_group("design")
+    add = group.add_argument
+    add("--design-weights", metavar="COLUMN", help="the weights to start from")
+    add("--clusters", metavar="COLUMN", help="groups of dependent rows, such as sampling units")
+    add("--strata", metavar="COLUMN", help="the strata in which they were drawn")
+    add(
+        "--missing",
+        choices=["raise", "drop", "keep"],
+        default="raise",
+        help="drop leaves a row no weight; keep weights one that lacks a variable to balance",
+    )
+    return group
+
+
 def add_method_arguments(parser: argparse.ArgumentParser) -> Any:
     """Add the options that choose the kind of weights, and return their group."""
     group = parser.add_argument_group("method")

@@ -168,27 +168,18 @@ class Document:
 
     def tagged(self, split_punctuation: bool = False) -> list[Sentence]:
         """Return the sentences with the file's tags, and their text if the file shows it."""
-        if split_punctuation:
-            return [
-                Sentence(
-                    [(word, None) for word in words], self._split_line(line, words), self.column
-                )
-                for words, ((_, _, line), *_) in zip(self.words(True), self.sentences, strict=True)
-            ]
-        has_spacing = self.format == "conllu" and conllu.marks_spacing(self.lines)
-        return [
-            Sentence(
-                [(word.word, self._tag_of(word)) for word in words],
-                conllu.read_tokens(self._block(words), has_spacing)
-                if self.format == "conllu"
-                else (),
-                self.column,
-            )
-            for words in self.sentences
-        ]
-
-    def _split_line(self, line: int, words: list[str]) -> list[Token]:
-        return conllu.spaced_as(self.lines[line], [Token(word, (word,)) for word in words])
+        sentences, is_conllu = [], self.format == "conllu"
+        has_spacing = is_conllu and conllu.marks_spacing(self.lines)
+        for words, forms in zip(self.sentences, self.words(split_punctuation), strict=True):
+            if split_punctuation:
+                pieces = [Token(form, (form,)) for form in forms]
+                tokens = conllu.spaced_as(self.lines[words[0].line], pieces)
+                pairs: TaggedSentence = [(form, None) for form in forms]
+            else:
+                tokens = conllu.read_tokens(self._block(words), has_spacing) if is_conllu else []
+                pairs = [(word.word, self._tag_of(word)) for word in words]
+            sentences.append(Sentence(pairs, tokens, self.column))
+        return sentences
 
     def _block(self, words: list[Word]) -> list[str]:
         """Return a sentence's lines, with its comments and ranges."""

@@ -6,7 +6,6 @@ Model files hold the hashes of these features: a change to them needs a new file
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from elinfer.arrays import Array
 from elinfer.resources import spans
 from elinfer.tagging.classifier import Classifier
 from elinfer.tagging.design import as_matrix
-from elinfer.tagging.hashing import KeyIndex, number_keys, salt
+from elinfer.tagging.hashing import Keyed, number_keys, salt
 from elinfer.tagging.spelling import SPELLING, spell
 from elinfer.tagging.templates import REACH, Templates, combine
 from elinfer.tagging.typography import straightened
@@ -57,10 +56,9 @@ def _categories(character: str) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Decision:
+class Decision(Keyed):
     """The feature `keys[j]` adds `weights[j]` to a score, which is positive for yes."""
 
-    keys: Array
     weights: Array
 
     @classmethod
@@ -77,10 +75,6 @@ class Decision:
         kept = np.abs(weights) > 1e-6
         return cls(keys[kept], weights[kept])
 
-    @cached_property
-    def _index(self) -> KeyIndex:
-        return KeyIndex(self.keys)
-
     def scores(self, hashes: Array) -> Array:
         # The row −1, of features without a weight, reads the zero at the end.
-        return np.append(self.weights, 0)[self._index.find(hashes)].sum(axis=1)
+        return np.append(self.weights, 0)[self.index.find(hashes)].sum(axis=1)

@@ -3,7 +3,8 @@
 Model files hold these hashes: a change to `mix` or `salt` needs a new file version.
 """
 
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from hashlib import blake2b
 
 import numpy as np
@@ -60,6 +61,17 @@ class KeyIndex:
     def find(self, keys: Array) -> Array:
         """Return the row of each hash, or −1."""
         return find_rows(self.slots, keys.ravel()).reshape(keys.shape)
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """Distinct hashes, which name the rows of a subclass's arrays."""
+
+    keys: Array
+
+    @cached_property
+    def index(self) -> KeyIndex:
+        return KeyIndex(self.keys)
 
 
 @compiled

@@ -7,7 +7,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.compilation import compiled
-from elinfer.tagging.hashing import KeyIndex, find_rows, number_keys, salt
+from elinfer.tagging.hashing import Keyed, find_rows, number_keys, salt
 from elinfer.tagging.spelling import SPELLING, Text
 from elinfer.tagging.templates import Templates, combine
 
@@ -59,17 +59,12 @@ _RELIABLE_ENDING = 2.5
 
 
 @dataclass(frozen=True)
-class Lexicon:
+class Lexicon(Keyed):
     """Tag counts: `counts[i]` is how often the entry `keys[entries[i]]` had the tag `tags[i]`."""
 
-    keys: Array
     entries: Array
     tags: Array
     counts: Array
-
-    @cached_property
-    def _index(self) -> KeyIndex:
-        return KeyIndex(self.keys)
 
     @cached_property
     def _totals(self) -> Array:
@@ -97,11 +92,11 @@ class Lexicon:
 
     def knows(self, text: Text) -> Array:
         """Return for each word whether the lexicon has its very form."""
-        return self._index.find(_lookup_keys(*text, *_LOOKUPS)[:, 0]) >= 0
+        return self.index.find(_lookup_keys(*text, *_LOOKUPS)[:, 0]) >= 0
 
     def attributes(self, text: Text) -> tuple[Array, Array]:
         """Return the hashes and strengths of `LEXICAL` for each word."""
-        tables = self._index.slots, self._totals, *self._fields
+        tables = self.index.slots, self._totals, *self._fields
         return _look_up(*text, *_LOOKUPS, *tables, _COLUMNS)
 
 

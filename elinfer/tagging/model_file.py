@@ -19,9 +19,10 @@ from elinfer.tagging.bundles import choices
 from elinfer.tagging.decisions import Decision
 from elinfer.tagging.design import MOST_TAGS
 from elinfer.tagging.features import FEATURE_SETS, Background, FeatureEncoder
+from elinfer.tagging.hashing import Keyed
 from elinfer.tagging.lexicon import Lexicon
 from elinfer.tagging.model import TaggerModel
-from elinfer.tagging.multiword import Expander, Rule, Vocabulary
+from elinfer.tagging.multiword import Expander, Rule
 from elinfer.tagging.segmentation import Segmenter
 from elinfer.tagging.training import WIDEST_BEAM
 from elinfer.tagging.weights import Weights
@@ -36,7 +37,7 @@ _TYPES: dict[type, tuple[str, ...]] = {
     Lexicon: ("u8", "i4", "i4", "f4"),
     WordVectors: ("u8", "f4"),
     Decision: ("u8", "f4"),
-    Vocabulary: ("u8",),
+    Keyed: ("u8",),
 }
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _MALFORMED = (LookupError, TypeError, ValueError)
@@ -158,7 +159,7 @@ def _read_segmenter(archive: zipfile.ZipFile, header: dict[str, Any]) -> Segment
     settings, expander = header["segmenter"], None
     if rules := tuple(Rule(*rule) for rule in settings["rules"]):
         _require(all(rule.is_sound for rule in rules), "the multiword rules")
-        vocabulary = _read_table(archive, "vocabulary", Vocabulary)
+        vocabulary = _read_table(archive, "vocabulary", Keyed)
         expander = Expander(rules, vocabulary, _read_decision(archive, "expansion"))
     return Segmenter(
         bool(settings["cuts_letters"]),

@@ -5,14 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.tagging.decisions import Decision, features, templates
-from elinfer.tagging.hashing import ABSENT, KeyIndex, salt
+from elinfer.tagging.hashing import ABSENT, Keyed, salt
 from elinfer.tagging.sentences import Token, normal_form
 from elinfer.tagging.spelling import spell
 from elinfer.tagging.typography import straightened
@@ -95,22 +94,11 @@ class _Candidates(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Vocabulary:
-    """The hashes of a corpus's words, in lower case."""
-
-    keys: Array
-
-    @cached_property
-    def index(self) -> KeyIndex:
-        return KeyIndex(self.keys)
-
-
-@dataclass(frozen=True)
 class Expander:
     """The rules that a corpus shows, and a decision on whether one applies to a token."""
 
     rules: tuple[Rule, ...]
-    vocabulary: Vocabulary
+    vocabulary: Keyed  # the corpus's words, in lower case
     decision: Decision
 
     @classmethod
@@ -138,7 +126,7 @@ class Expander:
         ]
         has_space = np.array([bool(token.after) for token in tokens])
         rows = np.concatenate(list(_rows(rules, forms, has_space, found, *known)))
-        vocabulary = Vocabulary(np.array(sorted(counts), np.uint64))
+        vocabulary = Keyed(np.array(sorted(counts), np.uint64))
         return cls(rules, vocabulary, Decision.learn(rows, np.array(answers)))
 
     def expand(self, forms: Sequence[str], has_space: Array) -> dict[int, tuple[str, ...]]:

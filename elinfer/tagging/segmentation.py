@@ -132,10 +132,8 @@ class Segmenter:
             runs.forms[i] for i in np.unique(np.searchsorted(runs.bounds[:, 1], stops[is_inside]))
         ]
         numbers = sum(form[0].isnumeric() and not form[0].isalpha() for form in cut)
-        cuts_letters, cuts_numbers = (
-            len(cut) - numbers > _SLIPS * len(runs.forms),
-            numbers > _CUT_NUMBERS,
-        )
+        cuts_letters = len(cut) - numbers > _SLIPS * len(runs.forms)
+        cuts_numbers = numbers > _CUT_NUMBERS
         pieces = _pieces(spans.text, cuts_letters, cuts_numbers)
         joins_spaces = any(" " in form for form in spans.forms)
         ends_token = np.isin(pieces.bounds[:, 1], stops)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -237,10 +238,5 @@ def _split(sentences: list[TaggedSentence]) -> tuple[list, list]:
 
 def _within(sentences: dict[int, Sequence], budget: int) -> dict[int, Sequence]:
     """Return the first sentences, up to the one that fills the budget of words."""
-    taken = {}
-    for i, sentence in sentences.items():
-        if budget <= 0:
-            break
-        taken[i] = sentence
-        budget -= len(sentence)
-    return taken
+    count = np.searchsorted(np.cumsum([len(each) for each in sentences.values()]), budget) + 1
+    return dict(islice(sentences.items(), int(count)))

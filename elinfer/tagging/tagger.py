@@ -364,14 +364,11 @@ class Tagger(TaggerI):
             if isinstance(arguments["penalty"], dict):
                 arguments["penalty"] = Ridge(**arguments["penalty"])
             tagger = cls(**arguments)
-            COLUMNS[extras["column"].lower()]
+            tagger._corpus_column = extras["column"].lower()
+            COLUMNS[tagger.column]
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} has damaged settings ({error})") from None
-        tagger._model, tagger._learned, tagger._corpus_column = (
-            model,
-            segmenter,
-            extras["column"].lower(),
-        )
+        tagger._model, tagger._learned = model, segmenter
         return tagger
 
     def _with_model(self, model: TaggerModel, sentences: Sequence[TaggedSentence]) -> "Tagger":

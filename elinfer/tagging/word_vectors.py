@@ -1,13 +1,12 @@
 """Word features from unlabelled text: words with the same neighbours get similar vectors."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from elinfer.arrays import Array, Matrix
-from elinfer.tagging.hashing import KeyIndex, number_keys
+from elinfer.tagging.hashing import Keyed, number_keys
 from elinfer.tagging.spelling import Text
 
 DIMENSIONS = 32
@@ -20,19 +19,14 @@ _NEIGHBOURS = {"lower": 250, "suffix2": 100}
 
 
 @dataclass(frozen=True)
-class WordVectors:
+class WordVectors(Keyed):
     """A unit vector for each lower-case word in `keys`."""
 
-    keys: Array
     vectors: Array
-
-    @cached_property
-    def _index(self) -> KeyIndex:
-        return KeyIndex(self.keys)
 
     def attributes(self, text: Text) -> tuple[Array, Array]:
         """Return the hashes and strengths of `VECTOR` for each word."""
-        rows = self._index.find(text.column("lower"))
+        rows = self.index.find(text.column("lower"))
         is_present = np.repeat(rows[:, None] >= 0, DIMENSIONS, axis=1)
         return is_present.astype(np.uint64), self.vectors[rows]
 

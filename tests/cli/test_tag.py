@@ -12,9 +12,18 @@ from tests.tagging import toy
 TRAINING, TEST = toy.corpus(40), toy.corpus(30, seed=1, noise=0.1)
 
 
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tag")
+    (folder / "train.conllu").write_text(toy.as_conllu(TRAINING), encoding="utf-8")
+    assert main(["tag", "train", str(folder / "train.conllu"), "-o", str(folder / "model")]) == 0
+    return (folder / "model").read_bytes()
+
+
 @pytest.fixture
-def tag(tmp_path, monkeypatch, capsys):
+def tag(model, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    Path("model").write_bytes(model)
     Path("train.conllu").write_text(toy.as_conllu(TRAINING), encoding="utf-8")
     Path("test.conllu").write_text(toy.as_conllu(TEST), encoding="utf-8")
     Path("text.txt").write_text("\n".join(map(" ".join, untag(TEST))), encoding="utf-8")
@@ -25,7 +34,6 @@ def tag(tmp_path, monkeypatch, capsys):
         assert found == status, output.err
         return output
 
-    assert "passes" in tag("train train.conllu -o model").err
     return tag
 
 
@@ -38,7 +46,7 @@ def test_training_is_the_librarys(tag):
 
 @pytest.mark.parametrize(("column", "place"), [("upos", 3), ("xpos", 4)])
 def test_prediction_changes_only_the_column_of_the_model(tag, column, place):
-    tag(f"train train.conllu -o model --column {column}")
+    assert "passes" in tag(f"train train.conllu -o model --column {column}").err
     content = b"\xef\xbb\xbf" + Path("test.conllu").read_bytes().replace(b"\n", b"\r\n")
     Path("in.conllu").write_bytes(content)
     tag("predict model in.conllu -o out.conllu")

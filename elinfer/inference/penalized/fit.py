@@ -24,6 +24,7 @@ from elinfer.inference.penalized.results import PenalizedTest
 from elinfer.inference.penalized.scales import check_scale
 from elinfer.inference.results import Test
 from elinfer.progress import with_progress
+from elinfer.resources import spans
 
 _CELLS_AT_ONCE = 2**15
 
@@ -110,12 +111,9 @@ class PenalizedFit(Fit):
             lines = (Linear(selector([j], profile.size)) for j in columns)
             yield from (self._calibrate(profile.restrict(line)) for line in lines)
         else:
-            width = max(_CELLS_AT_ONCE // len(profile.rows.counts), 1)
-            for start in range(0, len(columns), width):
-                block = profile.plain.take(columns[start : start + width])
-                for j, lacks_error in enumerate(
-                    self._lacks_error()[columns[start : start + width]]
-                ):
+            for span in spans(len(columns), _CELLS_AT_ONCE // len(profile.rows.counts)):
+                block = profile.plain.take(columns[span])
+                for j, lacks_error in enumerate(self._lacks_error()[columns[span]]):
                     line = Linear(selector([j], block.size))
                     yield None if lacks_error else self._calibrate(block.restrict(line))
 

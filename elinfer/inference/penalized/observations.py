@@ -12,7 +12,7 @@ from elinfer.compilation import compiled
 from elinfer.errors import InputError
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.program.rows import Rows
-from elinfer.resources import require_memory, thread_map
+from elinfer.resources import require_memory, spans, thread_map
 from elinfer.sampling.design import Clusters
 from elinfer.sampling.order import canonical_ranks
 
@@ -143,6 +143,10 @@ class Observations:
         shares = self.members * self.counts / (self.design @ self.counts)[:, None]
         return self.signs @ shares @ self.matrix
 
+    def centres_of(self, matrix: Matrix) -> Array:
+        """Return each group's least-squares centre of some columns on these rows."""
+        return self.design * self.counts @ matrix / self.information[:, None]
+
     def departure(self, hypothesis: Array) -> Array:
         """Return how far the least-squares estimate is from a hypothesis."""
         return self.signs @ self.columns.centres - hypothesis
@@ -192,8 +196,7 @@ class Observations:
 
     def tiles(self) -> list[slice]:
         """Split the columns into runs that fit in a core's cache."""
-        width = max(_TILE_CELLS // len(self.counts), 16)
-        return [slice(start, start + width) for start in range(0, self.n_columns, width)]
+        return spans(self.n_columns, max(_TILE_CELLS // len(self.counts), 16))
 
 
 def _independent_rows(mean: MeanProfile) -> tuple[Matrix, Array, Array]:
@@ -230,15 +233,11 @@ def _standardized_summaries(rows: Observations) -> Array:
     if not is_sparse(rows.matrix):
         return np.array(sum(map(summarize, rows.tiles())))
     matrix = rows.near_origin()
-    centres = rows.design * rows.counts @ matrix / rows.information[:, None]
+    centres = rows.centres_of(matrix)
     lengths = matrix.power(2) @ precisions + centres**2 @ precisions @ rows.design**2
     lengths -= 2 * np.sum(matrix @ (centres * precisions).T * rows.design.T, axis=1)
     combination = matrix @ direction - centres @ direction @ rows.design
     return np.array([np.maximum(lengths, 0.0), combination])
-
-
-def _least_squares_centres(rows: Observations) -> Array:
-    return rows.design * rows.counts @ rows.matrix / rows.information[:, None]
 
 
 def _without_rounding(variances: Array, centres: Array, rows: Observations) -> Array:
@@ -248,7 +247,7 @@ def _without_rounding(variances: Array, centres: Array, rows: Observations) -> A
 
 
 def _dense_columns(rows: Observations) -> Columns:
-    centres, matrix = _least_squares_centres(rows), rows.matrix
+    centres, matrix = rows.centres_of(rows.matrix), rows.matrix
     k, is_by_column = len(centres), matrix.flags.f_contiguous and not matrix.flags.c_contiguous
     matrix = np.ascontiguousarray(matrix.T if is_by_column else matrix)
     sums = np.zeros((k + 3, rows.n_columns))
@@ -307,7 +306,7 @@ def _sum_by_column(
 
 
 def _sparse_columns(rows: Observations) -> Columns:
-    centres, matrix = _least_squares_centres(rows), rows.matrix
+    centres, matrix = rows.centres_of(rows.matrix), rows.matrix
     fitted = centres[np.repeat(rows.group, np.diff(matrix.indptr)), matrix.indices]
     fitted *= np.repeat(rows.sizes, np.diff(matrix.indptr))
     # Stored entries are centred one by one, which keeps a large offset harmless.

@@ -174,7 +174,7 @@ def _axes_by_rows(rows: Observations) -> tuple[Array, Array, Projection]:
 
 def _axes_by_columns(rows: Observations) -> tuple[Array, Array, Projection]:
     matrix = rows.near_origin()
-    centres = rows.design * rows.counts @ matrix / rows.information[:, None]
+    centres = rows.centres_of(matrix)
     scatter = Block(matrix, None, None, None).weighted_gram(rows.counts)
     noise = 8 * _EPSILON * np.trace(scatter)
     squares, axes = _leading(scatter - centres.T * rows.information @ centres, noise, rows.home)

@@ -185,7 +185,7 @@ class _Studentizer:
         origins, steps = np.where(self._is_lattice, [origins, steps], _ties_at_least(rows))
         self._steps = steps * np.all(rows.sizes == 1)
         # What `near_origin` took from each group's mean, seen from a point of the lattice.
-        shifted = rows.design * rows.counts @ matrix / rows.information[:, None]
+        shifted = rows.centres_of(matrix)
         self._offsets = rows.columns.centres - shifted - origins
         self._loadings = rows.members @ (rows.loadings / rows.sizes) / rows.members.sum(axis=1)
 

@@ -1,0 +1,12 @@
+from .generators import Sampler as Sampler
+from .generators import TwoSamples as TwoSamples
+from .generators import bernoulli as bernoulli
+from .generators import exponential as exponential
+from .generators import lognormal as lognormal
+from .generators import normal as normal
+from .generators import random_direction as random_direction
+from .generators import student_t as student_t
+from .generators import two_samples as two_samples
+from .outcomes import Value as Value
+from .runner import simulate as simulate
+from .study import Study as Study
