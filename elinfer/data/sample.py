@@ -32,6 +32,7 @@ _PARTLY_DROPPED = (
     "nothing to do with the outcome, not even with its earlier values. If the rows are a subject's "
     "visits, elinfer.repeated_measures lets dropout depend on the earlier visits."
 )
+DROP_HINT = "missing='drop' drops such rows"
 
 
 class Labels(NamedTuple):
@@ -363,7 +364,7 @@ def lost_groups(given: Any, left: Any) -> tuple[str, ...]:
 
 
 def missing_message(where: str, row: str) -> str:
-    return f"{where} has a missing value (NaN) in {row}; missing='drop' drops such rows"
+    return f"{where} has a missing value (NaN) in {row}; {DROP_HINT}"
 
 
 def absent_rows(

@@ -14,8 +14,6 @@ from elinfer.resources import spans
 _CELLS_AT_ONCE = 2**20
 #: In standard errors. Only the conditions are differenced, and most are linear in θ.
 _STEP = 1e-4
-#: How far a tilted mean may miss zero, as a share of the tilted mean of the absolute values.
-_MISS = 1e-3
 
 
 def evaluate(profile: Profile, thetas: Array, wants_gradient: bool) -> Array:
@@ -52,10 +50,6 @@ def _of_batch(profile: Any, thetas: Array, wants_gradient: bool) -> Array:
     gain = 2 * options.divergence.gain(scores) @ mass
     exists = batch.has_weights & is_defined & np.isclose(gain, batch.statistics, 1e-6, 1e-6)
     is_unsure = np.isnan(batch.statistics)
-    if options.divergence == ET:
-        # Beside a huge row, Newton's steps can become short long before the conditions are met.
-        misses, sizes = abs(carried[:, None] @ rows), carried[:, None] @ abs(rows)
-        is_unsure |= exists & (misses > _MISS * sizes).any(axis=(1, 2))
     if not wants_gradient:
         # A tilted weight may underflow, though its logarithm is known.
         logs = scores - np.log(level) if options.divergence == ET else np.log(weights)

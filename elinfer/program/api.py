@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from elinfer.data.reading import read_sample
-from elinfer.data.sample import Labels, as_vector
+from elinfer.data.sample import DROP_HINT, Labels, as_vector
 from elinfer.data.sources import source_of
 from elinfer.display import Report, Reported, Table
 from elinfer.errors import InputError
@@ -87,7 +87,11 @@ def posed(
     base_weights: Any,
 ) -> tuple[Program, Labels]:
     """Check a caller's matrix, and state its program."""
-    sample = read_sample(G, "G", freq_weights=freq_weights, base_weights=base_weights)
+    try:
+        sample = read_sample(G, "G", freq_weights=freq_weights, base_weights=base_weights)
+    except InputError as error:  # A program has no option `missing`.
+        error.args = (str(error).replace(DROP_HINT, "leave such rows out"),)
+        raise
     rows = Rows(source_of(sample))
     program = pose(rows, as_divergence(divergence), as_penalty(penalty), bool(probability))
     return program, sample.labels

@@ -30,6 +30,8 @@ class Audit(NamedTuple):
 def audit(program: Program, point: Array, weights: Array | None = None) -> Audit:
     """Check multipliers, with the weights w that they imply or with those given."""
     (multiplier, offset), divergence = program.split(point), program.divergence
+    # A huge row that has lost its weight must not set the scale on which the others balance.
+    is_plain = program.penalty is None and program.target is None
 
     def sums(block: Block) -> tuple[Any, ...]:
         scores = block.scores(multiplier) + offset
@@ -46,7 +48,7 @@ def audit(program: Program, point: Array, weights: Array | None = None) -> Audit
                 block.mass @ gains,
                 carried.sum(),
                 block.weighted_sum(carried),
-                block.weighted_squares(block.mass),
+                block.weighted_squares(block.mass * (np.minimum(used**2, 1) if is_plain else 1)),
             )
 
     total = program.total

@@ -246,7 +246,7 @@ def _solve_each(
     n, d = matrices.shape[1:]
     size = points.shape[1]
     columns, scratch = np.empty((size, n + 1)), np.empty((4, n + 1))
-    vectors, squares, noise = np.empty((5, size)), np.empty((2, size, size)), np.empty(size)
+    vectors, squares, noise = np.empty((6, size)), np.empty((2, size, size)), np.empty(size)
     can_separate = not is_signed and terms[1, 0] == 0
     noise[-1] = 0.0
     for i in range(n):

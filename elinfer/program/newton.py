@@ -19,6 +19,8 @@ CONVERGED, SEPARATED, INFEASIBLE, ILL_CONDITIONED, STALLED = range(5)
 SMALLEST_PIVOT = 1e-10
 # Convergence is quadratic, so the last step leaves an error of about this size.
 _SQUARED_STEP_TOLERANCE = 1e-10
+# Newton's model holds if a step keeps this share of the curvature. A fading row keeps 1/e to 1/2.
+_STEADY = 0.9
 _MAX_DAMPED_STEPS = 8
 _MAX_HALVINGS = 60
 
@@ -112,10 +114,10 @@ def maximize(
 ) -> tuple[int, float, int]:
     """Maximize from `point`, in place. Return how it ended, the dual's value and the step count.
 
-    `vectors` (5×d) and `matrices` (2×d×d) are scratch space.
+    `vectors` (6×d) and `matrices` (2×d×d) are scratch space.
     """
-    gradient, step, trial, metric, no_floor = (
-        vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
+    gradient, step, trial, metric, no_floor, diagonal = (
+        vectors[0], vectors[1], vectors[2], vectors[3], vectors[4], vectors[5]
     )  # fmt: skip
     hessian, factor = matrices[0], matrices[1]
     value, top = _dual(objective, point, gradient, hessian)
@@ -124,7 +126,7 @@ def maximize(
             _move(point, point, -shrinkage, point)
             value, top = _dual(objective, point, gradient, hessian)
     for j in range(len(point)):
-        metric[j], no_floor[j] = hessian[j, j], 0.0
+        metric[j], no_floor[j], diagonal[j] = hessian[j, j], 0.0, math.inf
     rounding = 1e-20 * objective.total
     damped_steps = 0
 
@@ -134,6 +136,10 @@ def maximize(
             return SEPARATED, value, iteration
         if value > objective.largest_cost:
             return INFEASIBLE, value, iteration
+        is_steady = True
+        for j in range(len(point)):
+            is_steady &= hessian[j, j] >= _STEADY * diagonal[j]
+            diagonal[j] = hessian[j, j]
         floor = objective.noise if iteration == 0 else no_floor
         is_exact = newton_step(hessian, gradient, floor, factor, step)
         if not is_exact:
@@ -146,9 +152,11 @@ def maximize(
 
         # A small decrement alone proves nothing: it also vanishes as λ escapes to infinity, or
         # jams against the edge of φ's domain. The step and the duality gap must vanish too.
+        # All three are tiny while a huge row that is losing its weight still fills the Hessian.
         decrement = _dot(gradient, step)
         if (
             is_exact
+            and is_steady
             and decrement <= _SQUARED_STEP_TOLERANCE * min(abs(value), 1e3) + rounding
             and _squared_length(step, metric) <= _SQUARED_STEP_TOLERANCE * length + rounding
             and abs(_dot(gradient, point)) <= 1e-4 * abs(value) + rounding

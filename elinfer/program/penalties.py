@@ -75,7 +75,11 @@ class _Parametric(Penalty, BuiltIn):
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            if np.ndim(value) or not 0 <= value < math.inf:
+            if (
+                np.ndim(value)
+                or np.asarray(value).dtype.kind not in "biuf"
+                or not 0 <= value < math.inf
+            ):
                 raise InputError(
                     f"{type(self).__name__}: {field.name} must be a finite number "
                     f"that is not negative, got {value!r}"

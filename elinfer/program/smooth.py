@@ -64,7 +64,7 @@ def _run(program: Program, start: Array | None, max_iterations: int) -> NewtonRe
         code, value, iterations = result[0].tolist()
         return NewtonResult(int(code), value, point, int(iterations))
     require_memory(size, size, "Newton's method", copies=8)
-    dual, scratch = _BlockwiseDual(program), (np.empty((5, size)), np.empty((2, size, size)))
+    dual, scratch = _BlockwiseDual(program), (np.empty((6, size)), np.empty((2, size, size)))
     with np.errstate(all="ignore"):
         code, value, iterations = newton.maximize(dual, point, max_iterations, *scratch)
     return NewtonResult(code, float(value), point, iterations)

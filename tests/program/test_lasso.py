@@ -117,3 +117,9 @@ def test_reweighting_names_the_margins_that_bind():
     assert result.selected == check.selected == list(misses.index[misses > 0.15 - 1e-8])
     assert_allclose(result.weights, check.weights, rtol=1e-5)
     assert f"{len(result.selected)} of 12 targets" in repr(result)
+
+
+@pytest.mark.parametrize("rho", [None, "1", -1])
+def test_a_path_refuses_a_rho_that_is_no_size(rho):
+    with pytest.raises(elinfer.InputError, match="rho must be a finite number"):
+        elinfer.lasso_path([1.0, -1.0, 2.0], rho=rho)

@@ -130,3 +130,21 @@ def test_a_certificate_shows_both_optima():
         word in repr(certificate) for word in ("cvxpy-primal", "cvxpy-dual", "newton", "gap")
     )
     assert certificate.to_dict()["primal"]["status"] == "OPTIMAL"
+
+
+@pytest.mark.parametrize("alpha", [0.5, 1, 1.5])
+@pytest.mark.parametrize("huge", [1e12, 1e30])
+def test_a_huge_row_that_loses_its_weight_does_not_end_the_search(alpha, huge):
+    # It costs φ*(−1) = 1/α, and the others balance without it.
+    expected = 2 / alpha + elinfer.solve([-1, 1, 1, 1, 1], alpha).statistic
+    assert elinfer.solve([-1, 1, 1, 1, 1, huge], alpha).statistic == pytest.approx(expected)
+
+
+def test_cvxpy_is_not_believed_where_a_huge_row_hides_the_others():
+    solution = elinfer.solve([-1, 1, 1, 1, 1, 1e100], "et")
+    assert solution.status is Status.NOT_CONVERGED and np.isnan(solution.statistic)
+
+
+def test_a_missing_value_is_refused_without_naming_an_option_that_solve_lacks():
+    with pytest.raises(elinfer.InputError, match=r"row 1; leave such rows out$"):
+        elinfer.solve([1.0, np.nan, -1.0])
