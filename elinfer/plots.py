@@ -42,6 +42,27 @@ def profile(
     return ax
 
 
+def bounds(
+    bands: Array, null: float, marks: dict[Any, float], labels: Any, level: float, ax: Any
+) -> Any:
+    """Each row of `bands` has a place, and there two bounds between their intervals' outer ends."""
+    ax, (places, lower, lowest, highest, upper) = axes(ax), bands.T
+    ax.fill_between(places, lower, upper, color=ACCENT, alpha=0.15, label=f"{level:.0%} intervals")
+    ax.plot(places, highest, color=ACCENT, label="lowest and highest")
+    ax.plot(places, lowest, color=ACCENT)
+    if np.isfinite(null):
+        ax.axhline(null, color=CONTRAST, ls="--", lw=1)
+    last = np.inf
+    for name, place in sorted(marks.items(), key=lambda each: -each[1]):
+        if places[0] <= place <= min(places[-1], last - np.ptp(places) / 25):  # Names need room.
+            ax.axvline(last := place, color=MUTED, ls=":", lw=1)
+            top = {"transform": ax.get_xaxis_transform(), "ha": "right", "va": "top"}
+            ax.text(place, 1, plain(name), rotation=90, color=MUTED, size="small", **top)
+    ax.set(xlabel=labels[0], ylabel=plain(labels[1]), xlim=places[[0, -1]])
+    ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return ax
+
+
 def region(
     boundary: Array, estimate: Array, names: Sequence[Any], label: str, points: Any, ax: Any
 ) -> Any:

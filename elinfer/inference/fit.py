@@ -18,6 +18,8 @@ from elinfer.inference.estimates import Estimates
 from elinfer.inference.influence import Influence
 from elinfer.inference.reports import plots, tables
 from elinfer.inference.results import Test
+from elinfer.inference.sensitivity.results import Fragility, Shift
+from elinfer.inference.sensitivity.reweighted import Reweighted
 from elinfer.progress import working
 
 
@@ -164,6 +166,73 @@ class Fit(Estimates):
         about = self._description
         return Influence.of(self._profile, self.names, about.labels, about.units)
 
+    @working("worst case")
+    def worst_case(self, radius: float, params: Any = None, covariates: Any = None) -> "WorstCase":
+        """Return the lowest and the highest value over all populations near the sample.
+
+        Parameters
+        ----------
+        radius : float
+            The largest Kullback–Leibler divergence Σ q log(nq) of the rows' shares q from the
+            sample's. Leaving out any 5% of the rows costs about 0.05.
+        params : name or position, optional
+            The parameter, if there are several.
+        covariates : data frame, optional
+            Columns that describe the shift. By default, a regression's or a survey's own.
+
+        Returns
+        -------
+        WorstCase
+            A fit of ``"lowest"`` and ``"highest"``.
+
+        References
+        ----------
+        Lam, *Robust sensitivity analysis for stochastic systems*. Christensen and Connault,
+        *Counterfactual sensitivity and robustness*.
+
+        Examples
+        --------
+        >>> import elinfer
+        >>> elinfer.mean(range(1, 101)).worst_case(0.05).params.round(1).to_dict()
+        {'lowest': 41.4, 'highest': 59.6}
+        """
+        from elinfer.inference.sensitivity.parameter import Parameter
+
+        return WorstCase(**Parameter(self, params, covariates).worst_case(radius))
+
+    @working("fragility")
+    def fragility(self, value: Any = None, params: Any = None, covariates: Any = None) -> Fragility:
+        """Return the least shift of the population that moves an estimate to a value.
+
+        Parameters
+        ----------
+        value : float, optional
+            By default that of no effect: 0, or 1 for a ratio.
+        params, covariates : optional
+            As in `worst_case`.
+
+        Returns
+        -------
+        Fragility
+
+        References
+        ----------
+        Gupta and Rothenhäusler, *The s-value: evaluating stability with respect to distributional
+        shifts*.
+
+        Examples
+        --------
+        >>> import elinfer
+        >>> round(elinfer.mean(range(1, 101)).fragility(59.6).radius, 2)
+        0.05
+        """
+        from elinfer.inference.sensitivity.parameter import Parameter
+
+        return Parameter(self, params, covariates).fragility(value)
+
+    def _reweighted(self) -> Reweighted:
+        return self._profile.linearization.reweighted()
+
     def tidy(self, alpha: float = 0.05, params: Any = None) -> Any:
         """Return a data frame of `estimate`, `std_err`, `pvalue`, `lower` and `upper`."""
         return tables.tidy(self, alpha, params)
@@ -193,9 +262,33 @@ class Fit(Estimates):
         return tables.summary(self, alpha, misfit)
 
 
+class WorstCase(Shift, Fit):
+    """The `Fit` of a parameter's lowest and highest value within `radius` of the sample.
+
+    Examples
+    --------
+    >>> import elinfer
+    >>> worst = elinfer.mean([1, 2, 3, 4]).worst_case(0.05, covariates={"old": [0, 0, 1, 1]})
+    >>> worst.shifts.round(2)
+         sample  lowest  highest  std_shift
+    old     0.5    0.36     0.64       0.28
+    """
+
+    _fields = (*Fit._fields, "radius")
+
+    def summary(self, alpha: float = 0.05) -> Report:
+        """Return the bounds, the covariates that shift most, and the radii of the data's groups."""
+        return self._explained(Fit.summary(self, alpha))
+
+
 class TransformedFit(transformed.Transformed, Fit):
     """The fit of a function of another fit's parameters."""
 
+    _source: Fit
 
-class MappedFit(transformed.Monotone, Fit):
+    def _reweighted(self) -> Reweighted:
+        return self._source._reweighted().map(self._function, self._source._profile.estimate)
+
+
+class MappedFit(transformed.Monotone, TransformedFit):
     """The same, where the other fit cannot search on a curve."""

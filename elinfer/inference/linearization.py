@@ -11,6 +11,8 @@ from elinfer.arrays import Array
 from elinfer.data.sources import Source, add
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Contrast, Linear
+from elinfer.inference.sensitivity import reweighted
+from elinfer.inference.sensitivity.reweighted import Reweighted
 from elinfer.resources import spans
 from elinfer.sampling.chunked_clusters import ChunkedClusters
 from elinfer.sampling.design import INDEPENDENT, Design
@@ -146,6 +148,10 @@ class Linearization:
         assert influence is not None
         return self.owner.estimate + mass @ influence[0] / mass.sum()
 
+    def reweighted(self) -> Reweighted:
+        """Return the estimates as a function of the rows' weights."""
+        raise InputError(reweighted.NOT_SMOOTH)
+
     def grouped(self, clusters: Array | None, has_weights: bool) -> "Linearization":
         """Return it for rows in such clusters, whose masses may be a survey's weights."""
         return self
@@ -202,6 +208,10 @@ class MappedLinearization(Linearization):
     def refit(self, mass: Array) -> Array:
         estimate = self.inner.refit(mass)
         return self.contrast.value(estimate[None])[0] if self.contrast else estimate
+
+    def reweighted(self) -> Reweighted:
+        own = self.inner.reweighted()
+        return own.map(self.contrast, self.inner.owner.estimate) if self.contrast else own
 
     def grouped(self, clusters: Array | None, has_weights: bool) -> Linearization:
         other = copy(self)
@@ -315,6 +325,19 @@ class OfRows(Linearization):
             values = self.in_terms(rows) @ values
         values = self.grouping.add(values)
         return (values * self.grouping.total(np.ones_like(values[:1]))).T, self.grouping.mass
+
+    def reweighted(self) -> Reweighted:
+        """To first order, which is exact for a mean. A model that can be fitted again says how."""
+        if not self.source.is_local:
+            raise InputError(reweighted.NOT_IN_MEMORY)
+        terms, slopes = self.terms, self.in_terms(None)
+        mass = np.ones(terms.n_rows) if terms.mass is None else terms.mass
+        values = terms.influence if terms.unfitted is None else terms.influence + terms.unfitted
+        values = mass.sum() * (values if self.slopes is None else slopes @ values)
+        touch = partial(reweighted.linear, self.owner.estimate, values, mass / mass.sum())
+        design = self.design if terms.n_rows == self.source.n_rows else INDEPENDENT
+        note = reweighted.FIRST_ORDER * self.has_leverage
+        return Reweighted(touch, mass, design, terms, slopes, note)
 
     def grouped(self, clusters: Array | None, has_weights: bool) -> Linearization:
         for known, found in self._grouped:

@@ -47,6 +47,9 @@ class Balancing(SurveyDesign):
     _arms: Arms
     #: The covariates, and whether each is balanced or only monitored.
     _keys: dict[Key, bool]
+    #: A kernel's axes, which are balanced after the covariates.
+    _axes: list[Key]
+    _keeps_gaps: bool
 
     @property
     def estimand(self) -> str:

@@ -16,6 +16,8 @@ from elinfer.inference.contrasts import Linear
 from elinfer.inference.description import Description
 from elinfer.inference.fit import Fit
 from elinfer.inference.options import check_options
+from elinfer.inference.sensitivity.parameter import one_parameter
+from elinfer.inference.sensitivity.reweighted import Reweighted
 from elinfer.inference.survey.stacked import StackedProfile
 from elinfer.models.survey.variables import SurveyColumns, observed
 from elinfer.program.divergences import ET, DivergenceLike
@@ -25,9 +27,11 @@ from elinfer.reweighting.arms import Arms, arms_of
 from elinfer.reweighting.balancing import Balancing, balanced_survey
 from elinfer.reweighting.covariates import read_covariates
 from elinfer.reweighting.gaps import in_every_arm, with_indicators
+from elinfer.reweighting.hidden_bias import HiddenBias, hidden_bias
 from elinfer.reweighting.kernel_balance import kernel_survey, with_features
 from elinfer.reweighting.outcomes import MeanOutcomes, by_rows, mean_outcomes, own_weights
 from elinfer.reweighting.overlap import LOGISTIC
+from elinfer.reweighting.rebalancing import ArmMeans
 from elinfer.reweighting.reference import Key
 from elinfer.reweighting.weighting import survey_divergence
 from elinfer.sampling.stages import Stages
@@ -54,9 +58,10 @@ class TreatmentEffect(Fit):
 
     _fields = (*Fit._fields, "estimand")
 
-    means: Fit
+    means: ArmMeans
     design: Balancing
     _outcomes: list[SurveyColumns]
+    _differences: Linear
 
     @property
     def estimand(self) -> str:
@@ -90,6 +95,36 @@ class TreatmentEffect(Fit):
     def plot(self, ax: Any = None) -> Any:
         """Plot each covariate's difference before and after, and return the Matplotlib axes."""
         return self.design.plot(ax)
+
+    def hidden_bias(self, gamma: float, params: Any = None) -> HiddenBias:
+        """Return the lowest and the highest effect, had an unseen factor chosen who was treated.
+
+        Parameters
+        ----------
+        gamma : float
+            The factor, from 1 up, by which it may raise or lower each row's odds of treatment
+            beyond what the covariates give. The covariates stay as balanced as they are.
+        params : name or position, optional
+            The effect, if there are several.
+
+        Returns
+        -------
+        HiddenBias
+            A fit of ``"lowest"`` and ``"highest"``.
+
+        References
+        ----------
+        Tan, *A distributional approach for causal inference using propensity scores*. Dorn and Guo,
+        *Sharp sensitivity analysis for inverse propensity weighting via quantile balancing*.
+
+        Examples
+        --------
+        See `HiddenBias`.
+        """
+        return hidden_bias(self, gamma, one_parameter(self, params))
+
+    def _reweighted(self) -> Reweighted:
+        return self.means._reweighted().map(self._differences, self.means._profile.estimate)
 
     def risk_ratio(self) -> Fit:
         """Return the fit of the ratios of the arms' means, for outcomes that are never negative."""
@@ -250,6 +285,7 @@ def treatment_effect(
     def balanced(present: list[Field]) -> Balancing:
         """Balance the rows that have these outcomes."""
         own, fields, chosen = table, [*present, assigned, *needed], options
+        axes: list[Key] = []
         if kernel is not None:
             own, axes = with_features(table, keys, fields, kernel)
         design = Stages(own, fields, missing, **plan)
@@ -264,7 +300,7 @@ def treatment_effect(
         else:
             survey = kernel_survey(design, arms, met, axes, chosen, keeps_gaps)
         return Balancing(
-            _survey=survey, _options=chosen, _arms=arms,
+            _survey=survey, _options=chosen, _arms=arms, _axes=axes, _keeps_gaps=keeps_gaps,
             _keys={key: key in met for key in (*keys, *indicators, *monitored)},
         )  # fmt: skip
 
@@ -278,7 +314,8 @@ def treatment_effect(
         given = observed(table, (assigned.label,), Complete((), missing), assigned.own).levels
         lost = lost_groups(given, whole._arms.assignment.margin.levels)
         found = found._replace(notes=(*found.notes, *lost))
-    return _effects(whole, found)
+    own = {y.label: part for group, part in zip(groups, parts, strict=True) for y in group}
+    return _effects(whole, found, [own[y.label] for y in responses])
 
 
 def _outcome_fields(table: Dataset, outcome: Any) -> list[Field]:
@@ -309,7 +346,7 @@ def _crossed(outcomes: list[Any], names: list[str]) -> list[str]:
     return [f"{y} | {name}" for y in outcomes for name in names] if len(outcomes) > 1 else names
 
 
-def _effects(balancing: Balancing, found: MeanOutcomes) -> TreatmentEffect:
+def _effects(balancing: Balancing, found: MeanOutcomes, parts: list[Balancing]) -> TreatmentEffect:
     survey, arms, (means, outcomes, notes) = balancing._survey, balancing._arms, found
     design, index = survey.stages, survey.table.index
     description = Description(
@@ -319,7 +356,12 @@ def _effects(balancing: Balancing, found: MeanOutcomes) -> TreatmentEffect:
     )  # fmt: skip
     of_means = _crossed([label for each in outcomes for label in each.labels], arms.names)
     firsts, seconds = np.eye(len(of_means))[_places(arms, outcomes)]
+    fit = ArmMeans(
+        means, description.about("Mean outcomes", of_means), _balancing=balancing,
+        _outcomes=list(zip(outcomes, parts, strict=True)),
+    )  # fmt: skip
+    differences = Linear(firsts - seconds)
     return TreatmentEffect(
-        means.restrict(Linear(firsts - seconds)), description, design=balancing,
-        means=Fit(means, description.about("Mean outcomes", of_means)), _outcomes=outcomes,
+        means.restrict(differences), description, design=balancing, means=fit, _outcomes=outcomes,
+        _differences=differences,
     )  # fmt: skip

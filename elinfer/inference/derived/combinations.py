@@ -19,6 +19,7 @@ from elinfer.inference.fit import Fit
 from elinfer.inference.links import IDENTITY, LOG, Link
 from elinfer.inference.profile import AT_ONCE, Evaluation
 from elinfer.inference.results import Test
+from elinfer.inference.sensitivity.reweighted import Reweighted
 from elinfer.inference.student import Student, student_pvalue, student_reach
 from elinfer.program.status import Status
 from elinfer.resources import spans
@@ -101,6 +102,9 @@ class CombinationsFit(Fit):
 
     def _method(self) -> dict[str, str]:
         return self._source._method()
+
+    def _reweighted(self) -> Reweighted:
+        return self._source._reweighted().map(self._combinations, self._source._profile.estimate)
 
     def _single(self, lhs: Array | None) -> int | None:
         """Return the one combination that a hypothesis speaks of, if there is only one."""

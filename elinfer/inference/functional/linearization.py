@@ -10,6 +10,7 @@ from elinfer.data.sources import InMemory
 from elinfer.errors import InputError
 from elinfer.inference.functional.weighting import FAILURES, UnitWeights
 from elinfer.inference.linearization import Estimated, OfRows
+from elinfer.inference.sensitivity.reweighted import Reweighted
 from elinfer.sampling.design import INDEPENDENT
 from elinfer.sampling.grouping import Grouping, grouping_of
 from elinfer.sampling.terms import SampleTerms, Terms
@@ -108,6 +109,14 @@ class FunctionalLinearization(OfRows):
     def influence(self, rows: Array | None = None) -> tuple[Array, Array | None]:
         mass = self.weighting.mass
         return self._influence @ self.in_terms(rows).T, None if np.all(mass == 1) else mass
+
+    def reweighted(self) -> Reweighted:
+        mass, slopes = self.weighting.row_mass, np.eye(self.owner.size)
+        touch = UnitWeights(self.weighting.functional, mass, INDEPENDENT).touch
+        terms = self.terms
+        if terms.n_rows != len(mass):  # They are the units'.
+            terms = Terms(touch(mass)[1] / mass.sum(), mass, float(mass.sum()))
+        return Reweighted(touch, mass, self.design, terms, slopes)
 
     def refit(self, mass: Array) -> Array:
         if not np.isfinite(value := self.weighting.value(mass, self.owner.estimate)).all():

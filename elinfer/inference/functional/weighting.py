@@ -63,6 +63,9 @@ class UnitWeights:
             means = means[samples]
         return self.pooled((gradient - means) * (mass.sum() / totals)[:, None])
 
+    def touch(self, mass: Array) -> tuple[Array, Array]:
+        return (value := self.value(mass)), self.influence(mass, value).T
+
     def _differences(self, mass: Array, value: Array, step: float) -> Array:
         """Add a little mass to one unit after another. Units without any keep none."""
         total, values = mass.sum(), np.tile(value, (len(mass), 1))

@@ -7,21 +7,23 @@ density enters H, but it only sets the weights of the rows: its level cancels fr
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError
 from elinfer.inference.accepted import AcceptedSet
-from elinfer.inference.contrasts import Contrast
+from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.crossings import RayStatistics
+from elinfer.inference.equations.model import Derivatives, Model, Stencil
 from elinfer.inference.linearization import Linearization, involves
 from elinfer.inference.partialled import CoefficientProfile, RegressionLinearization
 from elinfer.inference.profile import Evaluation, Kind
 from elinfer.inference.rank_scores.planes import Plane, Planes
+from elinfer.inference.sensitivity.reweighted import Reweighted, mapped, root
 from elinfer.program.batch import solve_batch
 from elinfer.program.check_loss import Vertex, minimize_check_loss, stable_range
 from elinfer.program.rows import Rows
@@ -263,6 +265,7 @@ class _OfPlanes(RegressionLinearization):
     def __init__(self, profile: RankScoreProfile) -> None:
         planes, regression = profile.planes, profile.regression
         self.planes, self._slopes = planes, profile._by_plane(profile._jacobian)
+        self._contrast = profile.contrast
         influence = planes.on_rows(profile._on_distinct_rows)
         terms = BorrowedTerms(influence, regression.terms, self._slopes.sum(axis=0))
         super().__init__(profile, terms, profile.design)
@@ -279,3 +282,41 @@ class _OfPlanes(RegressionLinearization):
             else involves(rows, self.rests_on_one(None))
         )
         return is_lone | is_flat
+
+    def reweighted(self) -> Reweighted:
+        own, planes, size = super().reweighted(), self.planes, len(self.planes.estimate)
+        free = Stencil(np.zeros(size), np.full(size, -np.inf), np.full(size, np.inf))
+        moves = Linear(np.kron(np.eye(len(planes.each)), planes.basis), planes.estimate)
+        touch = partial(root, _Smoothed(planes), np.zeros(size), np.eye(size), free, own.shares)
+        return own._replace(
+            touch=partial(mapped, touch, moves.then(self._contrast)),
+            note="The quantiles' steps are smoothed, so the bounds are approximate.",
+        )
+
+
+class _Smoothed(Model):
+    """The planes' conditions as they move, with a logistic curve in place of each row's step."""
+
+    def __init__(self, planes: Planes) -> None:
+        self.x, self.probs = planes.x[planes._places].T, np.array([x.prob for x in planes.each])
+        self.residuals = planes._y - planes.estimate.reshape(len(self.probs), -1) @ planes._raw.T
+        # About √(np) rows lie on the slope: enough to hold p coefficients, and yet a small share.
+        share, sizes = min(2 * np.sqrt(len(self.x) / planes.n_rows), 0.5), np.abs(self.residuals)
+        weights = planes.shares * (sizes > 1e-9 * sizes.mean())
+        widths = np.quantile(sizes, share, axis=1, method="inverted_cdf", weights=weights)
+        self.widths, self.residuals = widths[:, None] / 2, self.residuals[:, planes._places]
+
+    def _below(self, thetas: Array) -> Array:
+        moves = thetas.reshape(len(self.probs), -1) @ self.x
+        return special.expit((moves - self.residuals) / self.widths)
+
+    def moments(self, thetas: Array) -> Array:
+        scores = self.probs[:, None] - self._below(thetas)
+        return (scores[:, None] * self.x).reshape(1, thetas.size, -1)
+
+    def derivatives(
+        self, thetas: Array, multipliers: Array, weights: Array, stencil: Stencil
+    ) -> Derivatives:
+        slopes = (below := self._below(thetas)) * (below - 1) / self.widths * weights
+        jacobian = linalg.block_diag(*(self.x * each @ self.x.T for each in slopes))[None]
+        return Derivatives(np.empty(0), jacobian, np.empty(0))

@@ -8,8 +8,10 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.linearization import Curve, Estimated, Linearization, involves
+from elinfer.inference.sensitivity.reweighted import Reweighted
 from elinfer.sampling.domains import SmallDomains
 from elinfer.sampling.spread import JointSpread, Spread
+from elinfer.sampling.survey import Survey, SurveyRows
 from elinfer.sampling.variance import DesignVariance, ErrorSource, Sandwich, total_variance
 
 
@@ -26,6 +28,7 @@ class SurveyLinearization(Linearization):
     lone: Array | None
     domains: SmallDomains | None
     curve: Curve | None
+    survey: Survey | None = None
 
     objection, is_rescaled = None, True
 
@@ -110,6 +113,17 @@ class SurveyLinearization(Linearization):
         kurtosis_df = residual * min(harmonic / counted, 1.0) + k - 1
         single = self._with_terms(directions, [own for _, own in found])
         return JointSpread(restored, df, inflation, kurtosis_df), single
+
+    def reweighted(self) -> Reweighted:
+        if self.rows is not None:
+            return self.working.reweighted()._replace(design=self.rows)
+        if (survey := self.survey) is None:
+            raise InputError(
+                "a shift needs weights that are not negative, and a population whose size does not "
+                "matter; in place of a total or of several quantiles, bound a mean or one quantile"
+            )
+        own = self.working.reweighted()
+        return own._replace(design=SurveyRows(survey, own.kept), table=survey.table.head)
 
     def influence(self, rows: Array | None = None) -> tuple[Array, Array | None] | None:
         found = self.working.influence(rows) if self.rows else None

@@ -61,6 +61,8 @@ class SurveyProfile(Profile):
     domains: SmallDomains | None = None
     #: What the parameters are a function of, if that function bends.
     curve: Curve | None = None
+    #: The survey, if the working profile is that of ratios of its weighted sums.
+    survey: Survey | None = None
 
     largest_statistic = np.inf
 
@@ -82,6 +84,7 @@ class SurveyProfile(Profile):
         profile = cls(
             working or quadratic_profile(estimate), options, sources, np.eye(len(estimate)),
             survey.rounding(estimator), survey.stages.n_units, lone=lone,
+            survey=None if working is None or estimator.is_total else survey,
         )  # fmt: skip
         root = profile.root  # A design without a variance is refused now, not at printing.
         if working is None:
@@ -105,7 +108,7 @@ class SurveyProfile(Profile):
     def linearization(self) -> SurveyLinearization:
         return SurveyLinearization(
             self, self.working.linearization, self.sources, self.loading, self.rows, self.lone,
-            self.domains, self.curve,
+            self.domains, self.curve, self.survey,
         )  # fmt: skip
 
     @cached_property

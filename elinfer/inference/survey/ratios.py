@@ -9,6 +9,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 from elinfer.data.sources import InMemory, Mapped, Source, add
+from elinfer.errors import InputError
 from elinfer.inference.accepted import AcceptedSet
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.equations.assembly import Equations, objective_of, profile_of
@@ -17,6 +18,7 @@ from elinfer.inference.linearization import Builder, Linearization, OfRows, Term
 from elinfer.inference.mean_profile import quadratic_profile
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile
+from elinfer.inference.sensitivity.reweighted import NOT_IN_MEMORY, Reweighted, mapped, ratios
 from elinfer.program.basis import independent_columns, whiten
 from elinfer.program.rows import Rows
 from elinfer.sampling.design import INDEPENDENT
@@ -156,6 +158,19 @@ class _OfRatios(OfRows):
 
     def fold(self, task: TermsTask, combine: Callable[[Any, Any], Any] = add) -> Any:
         return self.source.fold(partial(_on_weighted, self.builder(), task), combine)
+
+    def reweighted(self) -> Reweighted:
+        """Rows outside every domain are no part of the population."""
+        if not self.source.is_local:
+            raise InputError(NOT_IN_MEMORY)
+        own, (block, mass) = self._profile, self.source.whole()
+        mass = np.ones(len(block)) if mass is None else mass
+        kept = block.any(axis=1) & (mass > 0)
+        block, mass = block[kept] * (mass @ kept / mass.sum()), mass[kept] / mass[kept].mean()
+        moves = Linear(np.eye(len(own.ratios))[:, own._used], own.ratios).then(own.contrast)
+        touch = partial(mapped, partial(ratios, *np.split(block.T, 2)), moves)
+        terms = _weighted_terms(len(mass), block, mass)
+        return Reweighted(touch, mass, INDEPENDENT, terms, own._slopes, kept=kept)
 
 
 def _weighted_terms(n: float, block: Array, mass: Array | None) -> Terms:

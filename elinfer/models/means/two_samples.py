@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,7 +12,7 @@ from elinfer.data.sample import NO_LABELS, Labels, Sample
 from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
 from elinfer.inference.calibrations.auto import needs_penalty, newton_work
-from elinfer.inference.contrasts import Contrast, picked
+from elinfer.inference.contrasts import Contrast, Linear, picked
 from elinfer.inference.description import Description
 from elinfer.inference.fit import Fit
 from elinfer.inference.linearization import OfRows
@@ -25,6 +25,7 @@ from elinfer.inference.penalized.leave_two_out import FEWEST_ROWS
 from elinfer.inference.penalized.observations import Observations
 from elinfer.inference.profile import Evaluation, Profile
 from elinfer.inference.proportions.profile import with_shares
+from elinfer.inference.sensitivity.reweighted import Reweighted, mapped, ratios
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.means.bounded import bounded_fit, is_bounded
 from elinfer.models.means.groups import fit_groups
@@ -167,6 +168,14 @@ class _OfShared(OfRows):
         members = np.tile(np.where(groups, -shares, shares), (shared.size, 1))
         influence = members * (both.matrix - means[groups]).T
         self.terms = GroupTerms(influence, mass, float(mass.sum()), members)
+        self._groups = groups
+
+    def reweighted(self) -> Reweighted:
+        columns, size = self.source.whole()[0].T, self.owner.size
+        members = np.repeat([self._groups == 0, self._groups == 1], size, axis=0)
+        means = partial(ratios, np.vstack([columns, columns]) * members, members)
+        touch = partial(mapped, means, Linear(np.kron([[1.0, -1.0]], np.eye(size))))
+        return super().reweighted()._replace(touch=touch, note="")
 
 
 def shared_cluster_means(x: Sample, y: Sample, options: Options) -> MeanProfile | None:

@@ -11,6 +11,7 @@ from elinfer.inference.contrasts import as_hypothesis
 from elinfer.inference.derived.combinations import exponentiated
 from elinfer.inference.fit import Fit
 from elinfer.inference.results import Test
+from elinfer.inference.sensitivity.reweighted import Reweighted
 from elinfer.models.model_matrix import ModelMatrix
 
 
@@ -44,6 +45,14 @@ class FormulaFit(Fit):
         if not len(lhs := self._restrictions(name)):
             raise InputError(f"the formula has no column, factor or term {name!r}")
         return self.test(lhs=lhs)
+
+    def _reweighted(self) -> Reweighted:
+        own, matrix = super()._reweighted(), self._matrix
+        table, x = matrix.encoding.table, matrix.sample.matrix
+        if table is None and isinstance(x, np.ndarray):
+            table = dict(zip(matrix.encoding.names, x[:, matrix.regressors].T, strict=True))
+        is_by_row = x.shape[0] == len(own.mass)
+        return own._replace(table=table, kept=matrix.sample.kept) if is_by_row else own
 
     def _term(self, name: Any) -> list[Any]:
         encoder = self._matrix.encoding.regressors

@@ -1,0 +1,1 @@
+"""How far a shift of the population can move an estimate."""
