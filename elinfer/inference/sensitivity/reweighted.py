@@ -111,26 +111,38 @@ def root(
     raise ConvergenceError("the model has no estimate under these weights")
 
 
-def regression(terms: RegressionTerms, estimate: Array, shares: Array) -> tuple[Array, Array]:
+def regression_at(own: Reweighted, estimate: Array) -> Reweighted:
+    """Replace a first-order answer, if the terms hold all that fitting again takes."""
+    if not isinstance(terms := own.terms, RegressionTerms):
+        return own
+    is_exact = terms.form.has_tail and (terms.form.bends is None or terms.absorbed is not None)
+    touch = partial(_regression, terms, own.mass, estimate)
+    return own._replace(touch=touch, note="" if is_exact else own.note)
+
+
+def _regression(
+    terms: RegressionTerms, mass: Array, estimate: Array, shares: Array
+) -> tuple[Array, Array]:
     """Fit a linear model again with its absorbed effects; or Poisson's, by repeating that."""
-    absorbed, weights = terms.absorbed, np.ones_like(shares)
-    if absorbed is not None:
-        weights = absorbed.weights / (1 if terms.mass is None else terms.mass + (terms.mass == 0))
+    # An imputation's effects are fitted to some rows only, and it knows the weights of all.
+    absorbed, weights = getattr(terms, "imputing", (terms.absorbed, mass))
+    weights = (terms.absorbed.weights if terms.absorbed else weights) / (mass + (mass == 0))
     scales = np.sqrt(np.where(weights > 0, weights, np.inf))
-    columns = np.vstack([terms.loadings, terms.regressors, terms.form.residuals]) / scales
+    z = terms.loadings / scales
+    columns = np.vstack([terms.regressors, terms.form.residuals]) / scales
     residuals, change = columns[-1].copy(), 0 * shares
     for _ in range(_STEPS):
-        own = weights * np.exp(change)
-        within = columns
+        own, within, free = weights * np.exp(change), columns, z
         if absorbed is not None:
-            effects = Absorbed(absorbed.codes, shares * own)
+            effects = Absorbed(absorbed.codes, shares * own * (is_fitted := absorbed.weights > 0))
             within = np.array([effects.residuals(each) for each in columns])
-        (z, x), y = np.split(within[:-1], 2), within[-1]
-        z = np.linalg.solve(z * (shares * own) @ x.T, z * own)
-        left = y - (move := z @ (shares * y)) @ x
+            parts = (zip(effects.coefficients(x, shares * own), effects.codes) for x in z)  # noqa: B905
+            free = z - is_fitted * np.array([sum(a[k] for a, k in each) for each in parts])
+        loadings = np.linalg.solve(free * (shares * own) @ within[:-1].T, free * own)
+        left = within[-1] - (move := loadings @ (shares * within[-1])) @ within[:-1]
         step = (columns[-1] - left - change) * (weights > 0)
         if absorbed is None or terms.form.bends is None or np.abs(step).max() < 1e-8:
-            return estimate + move, z * left
+            return estimate + move, loadings * left
         change += np.minimum(step, 3)
         columns[-1] = change + (1 + residuals) * np.exp(-change) - 1
     raise ConvergenceError("the model has no estimate under these weights")
