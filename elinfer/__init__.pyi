@@ -32,6 +32,7 @@ from .models.margins import MarginError as MarginError
 from .models.means.groups import Anova as Anova
 from .models.means.groups import anova as anova
 from .models.means.one_sample import mean as mean
+from .models.means.policy import policy_value as policy_value
 from .models.means.two_samples import two_sample as two_sample
 from .models.panel.fit import PanelFit as PanelFit
 from .models.quantiles.cdf_band import Band as Band

@@ -57,9 +57,13 @@ class Call(NamedTuple):
     crossed: Any = None
     #: Whether the whole table has been found fit for `blocks`.
     is_series: bool = False
+    #: All rows with their predictions, if the sample holds only those that have a label.
+    predicted: Any = None
 
     @classmethod
     def of(cls, keywords: Any) -> "Call":
+        if "predicted" in keywords:
+            raise InputError("only mean, quantile, lm and glm take predicted")
         if unknown := set(keywords) - set(Keywords.__annotations__):
             known = ", ".join(Keywords.__annotations__)
             raise TypeError(f"there is no option {min(unknown)!r}; the options are {known}")
@@ -204,12 +208,8 @@ def margin_columns(margins: Any) -> list[Any]:
     return [label for key in margins for label in (key if isinstance(key, tuple) else [key])]
 
 
-def known_columns(call: Call, sample: Sample) -> Array | None:
-    """Return x − its known mean for the rows in use, if the call has margins."""
-    if call.margins is None:
-        return None
-    from elinfer.models.margins import known_conditions
-
+def margin_rows(call: Call, sample: Sample) -> Any:
+    """Return the table that a call's margins speak of, with the rows in use."""
     if not isinstance(call.margins, tuple) or len(call.margins) != 2:
         raise InputError(
             "margins needs named columns: pass a table as the data, or margins=(table, {...})"
@@ -220,7 +220,16 @@ def known_columns(call: Call, sample: Sample) -> Array | None:
     n = sample.matrix.shape[0] if sample.kept is None else len(sample.kept)
     if len(frame) != n:
         raise InputError(f"margins: the table has {len(frame)} rows, and the data {n}")
-    frame = frame if sample.kept is None else frame[sample.kept]
+    return frame if sample.kept is None else frame[sample.kept]
+
+
+def known_columns(call: Call, sample: Sample) -> Array | None:
+    """Return x − its known mean for the rows in use, if the call has margins."""
+    if call.margins is None:
+        return None
+    from elinfer.models.margins import known_conditions
+
+    frame = margin_rows(call, sample)
     known, used = known_conditions(frame, call.margins[1])
     complete_rows(frame, list(used), Call(call.options))
     return known if known.shape[1] else None

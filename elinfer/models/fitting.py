@@ -12,11 +12,14 @@ from elinfer.inference.equations import assembly
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import Extended
 from elinfer.inference.fit import Fit
+from elinfer.inference.linearization import OfRows
 from elinfer.inference.options import Options
 from elinfer.inference.survey.profile import under_design
 from elinfer.models.calls import Call, known_columns
+from elinfer.models.predicted.equations import corrected
 from elinfer.models.subsample import corrected_equations
 from elinfer.progress import working
+from elinfer.sampling.design import design_of
 
 
 @working("fitting")
@@ -25,6 +28,8 @@ def fit_equations(
 ) -> Fit:
     """Fit any model. `names` labels the parameters of interest."""
     options = call.options
+    if call.predicted is not None:
+        return _with_predictions(title, equations, sample, call, names)
     if (known := known_columns(call, sample)) is not None:
         build = equations.build
         equations = replace(
@@ -57,6 +62,17 @@ def fit_equations(
         return fit_many(equations, objective, starts[0], design, description)
     profile = assembly.profile_of(equations, objective, starts, design)
     return Fit(under_design(profile, design), description.plus(notes=profile.fitted.notes()))
+
+
+def _with_predictions(
+    title: str, equations: Equations, sample: Sample, call: Call, names: Sequence[Any] | None
+) -> Fit:
+    equations, rows, overfit, facts = corrected(equations, sample, call.predicted)
+    profile = fit_equations(title, equations, rows, call._replace(predicted=None), names)._profile
+    assert isinstance(profile.linearization, OfRows)
+    profile.linearization.terms.overfit = overfit
+    description = describe(title, sample, len(call.predicted.rows.matrix), design_of(sample))
+    return Fit(profile, description.named(names).plus(facts))
 
 
 def takes_penalty(options: Options, n: float, d: int, p: int) -> bool:

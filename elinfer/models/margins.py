@@ -189,14 +189,19 @@ def check_categories(margin: KnownMargin, counts: Array, unlisted: list[Any]) ->
         raise MarginError(message, [margin.name], dict.fromkeys(labels, 0.0))
 
 
+def known_margins(frame: Any, margins: Any) -> list[KnownMargin]:
+    """Read a model's `margins`, which is a mapping like `reweight`'s `means`."""
+    if not (parsed := parse_margins(frame, margins, "margins")):
+        raise InputError("margins is empty")
+    return [as_shares(each, "margins") for each in parsed]
+
+
 def known_conditions(frame: Any, margins: Any) -> tuple[Array, list[Any]]:
     """Return independent columns x − known mean, and the frame's columns that they use.
 
-    `margins` is a mapping like `reweight`'s `means`. Rows with a missing value are NaN.
+    Rows with a missing value are NaN.
     """
-    parsed = [as_shares(each, "margins") for each in parse_margins(frame, margins, "margins")]
-    if not parsed:
-        raise InputError("margins is empty")
+    parsed = known_margins(frame, margins)
     matrix = np.hstack([_deviations(frame, margin) for margin in parsed])
     is_complete = ~np.isnan(matrix).any(axis=1)
     matrix[~is_complete] = np.nan

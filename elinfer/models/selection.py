@@ -53,6 +53,7 @@ def select_parameters(
     """Return a `SelectedFit`'s parts. An intercept comes with the means taken from the columns."""
     from scipy import sparse
 
+    call.refuse(WHAT, "it selects from rows that all have a response", "predicted")
     with np.errstate(all="ignore"):
         values = conditions.values(start)
     (n, r), p = values.shape, len(start)

@@ -63,13 +63,13 @@ def test_near_the_estimate_it_is_plain_empirical_likelihood():
     assert (ours.statistic, ours.pvalue) == pytest.approx((plain.statistic, plain.pvalue))
 
 
-def test_rows_without_spread_have_a_closed_form():
-    keep = (0.05 / constant(30)) ** (1 / 30)
+@pytest.mark.parametrize(("calibration", "regret"), [("bound", constant(30)), ("auto", 1)])
+def test_rows_without_spread_have_a_closed_form(calibration, regret):
+    keep = (0.05 / regret) ** (1 / 30)
     for value in (0.0, 0.1, 10.0):
-        fit = elinfer.mean([value] * 30, support=(0, 10))
-        assert fit.calibration == "bound" and np.isnan(fit.bse[0])
+        fit = elinfer.mean([value] * 30, support=(0, 10), calibration=calibration)
+        assert np.isnan(fit.bse[0]) and fit.test(value).pvalue == 1
         assert fit.conf_int()[0] == pytest.approx([value * keep, 10 - (10 - value) * keep])
-        assert fit.test(value).pvalue == 1
 
 
 def test_hypotheses_at_and_past_the_ends_are_rejected():
@@ -104,8 +104,9 @@ def test_one_side_of_the_bound_costs_as_much_as_both():
 
 
 def test_the_default_only_widens_the_plain_likelihood_ratios_interval():
-    ours, fit = elinfer.mean(X, support=(0, 100)).conf_int()[0], elinfer.mean(X)
-    plain = fit._profile.accepted(np.eye(1), np.array([fit.conf_region().critical_value]))[0].span
+    fit = elinfer.mean(X, support=(0, 100))
+    ours, critical = fit.conf_int()[0], np.array([fit.conf_region().critical_value])
+    plain = elinfer.mean(X)._profile.accepted(np.eye(1), critical)[0].span
     assert ours[0] <= plain[0] + 1e-7 and ours[1] > plain[1] + 1
 
 

@@ -28,6 +28,8 @@ class LikelihoodOrStudent(Calibration):
         return super().objection(profile) or profile.linearization.objection
 
     def method(self, profile: Profile) -> str:
+        if profile.kind is Kind.SUPPORTED:
+            return "likelihood ratio within known limits"
         if profile.kind is not Kind.SMOOTH:
             return "likelihood ratio, F law"
         if profile.linearization.is_rescaled:
@@ -62,6 +64,10 @@ class LikelihoodOrStudent(Calibration):
 def _law(profile: Profile, spread: Spread | JointSpread) -> Law:
     # Below two degrees of freedom t is the wider, and this search would only creep to the hull.
     df = max(float(spread.kurtosis_df), profile.df + 1.0)
+    if profile.kind is Kind.SUPPORTED:
+        # F's mean without its tail, for which the corners stand. Rows without spread get χ² on two
+        # degrees of freedom, whose p-value is the exact chance that no row has left their value.
+        return ChiSquare(1 + 2 / df, float(spread.inflation))
     law = f_law(profile, df, inflation=float(spread.inflation))
     weakness = profile.linearization.weakness
     return law if weakness is None else Conditional(law, *weakness)

@@ -14,12 +14,14 @@ from elinfer.inference.support.linewise import Linewise
 from elinfer.inference.support.profile import SupportProfile
 
 
-def log_regret(n: float) -> float:
+def log_regret(n: float, slacks: int = 2) -> float:
     """Return log C, where the likelihood ratio of n rows is at most C times a martingale.
 
-    C = √π Γ(n + 1)/Γ(n + ½) is Cover and Ordentlich's constant for two assets.
+    The ratio is the wealth of the best fixed portfolio of the slacks, each over its mean. So C is
+    Cover and Ordentlich's constant for k assets: √π Γ(n + k/2)/(Γ(k/2) Γ(n + ½)).
     """
-    return math.log(math.sqrt(math.pi) * special.poch(n + 0.5, 0.5))
+    more = (slacks - 1) / 2
+    return float(special.betaln(0.5, more) - special.betaln(n + 0.5, more))
 
 
 @dataclass(frozen=True)
@@ -64,4 +66,4 @@ class SupportBound(Undivided):
     def law(self, profile: Profile) -> Law:
         assert isinstance(profile, SupportProfile)
         # The product of independent samples' martingales is one too.
-        return Ville(sum(log_regret(each.n) for each in profile.columns))
+        return Ville(sum(log_regret(each.n, each.slacks.count) for each in profile.columns))

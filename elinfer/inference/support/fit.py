@@ -10,6 +10,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import InputError
 from elinfer.inference.calibrated import Calibrated
+from elinfer.inference.calibrations.analytic import Asymptotic
 from elinfer.inference.calibrations.auto import BY_NAME, choose, named
 from elinfer.inference.calibrations.resampling import Bootstrap
 from elinfer.inference.calibrations.symmetry import Bound
@@ -26,21 +27,17 @@ _APPROXIMATE = ("influence", "chi2", "f", "bootstrap")
 
 
 def _calibrated(line: Linewise) -> Calibrated:
-    """Calibrate one parameter. Rows without spread have only the bound."""
-    assert isinstance(line, SupportProfile)
+    """Calibrate one parameter."""
     choice = named(line.options)
-    if isinstance(choice, Bound) or (choice is None and line.plain is None):
+    if isinstance(choice, Bound):
         return Calibrated(line, SupportBound())
-    if choice is not None:
-        if choice.name in BY_NAME and choice.name not in _APPROXIMATE:
-            raise InputError(
-                f"calibration={choice.name!r} does not apply with a support: use 'bound', 'auto', "
-                "'chi2', 'f' or 'bootstrap'"
-            )
-        if line.plain is None and isinstance(choice, Bootstrap):
-            raise InputError("rows without spread cannot be resampled; use calibration='bound'")
-        choice.check(line)
-        return Calibrated(line, choice)
+    if choice is not None and choice.name in BY_NAME and choice.name not in _APPROXIMATE:
+        raise InputError(
+            f"calibration={choice.name!r} does not apply with a support: use 'bound', 'auto', "
+            "'chi2', 'f' or 'bootstrap'"
+        )
+    if isinstance(choice, Bootstrap) and line.units() is None:
+        raise InputError("these rows have no spread to resample; use calibration='auto' or 'bound'")
     return Calibrated(line, choose(line))
 
 
@@ -52,11 +49,11 @@ class SupportTest(Test):
 
     @cached_property
     def _pull(self) -> float:
-        return self._line.path_to(self._value).pull_to(self._value)
+        return self._line.path_to(self._value).pull_to(self._value)[0]
 
     @cached_property
     def weights(self) -> Any:
-        """The rows' weights. What they lack of 1 lies on the end beyond the hypothesis."""
+        """The rows' weights. What they lack of 1 lies on the support's corners."""
         return self._labels.by_row(self._line.path_to(self._value).weights(self._pull))
 
     @cached_property
@@ -84,6 +81,10 @@ class SupportFit(Fit):
         assert isinstance(profile, Linewise)
         parts = [_calibrated(line) for line in profile.sources]
         return parts[0] if parts[0].profile is profile else Calibrated(profile, Union(parts))
+
+    def _misfit(self, kind: str) -> Calibrated | None:
+        misfit = self._profile.overidentification(kind)
+        return None if misfit is None else Calibrated(misfit, Asymptotic())
 
     def _lacks_error(self, rows: Array | None = None) -> Array:
         """The support limits every mean, even of rows without spread."""

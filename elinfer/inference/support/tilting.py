@@ -1,8 +1,12 @@
-"""Empirical likelihood for a sum of independent means, with weight allowed at the support's ends.
+"""Empirical likelihood with known limits and known means: weight may lie where no row does.
 
-To move a mean towards an end, a row at distance d from that end gets the weight 1/(γ + t·d). The
-pull t is the multiplier of the hypothesis, and so is common to the samples. γ makes the weights sum
-to 1, but cannot fall below 0: what the rows then lack goes to the end itself.
+A limit makes some column non-negative, such as the distance to an end. Call it a slack. The weight
+that the rows leave can go to any corner of the support, so it asks of them only that no slack's
+weighted sum pass its mean. Slacks number two for each column, where corners would number 2ᵈ.
+
+A row then gets the weight 1/(γ′k + t·d). Here k holds its slacks of known mean, and d is its
+distance from the end that the hypothesis moves towards. The pull t is the multiplier of the
+hypothesis, and so is common to independent samples. The levels γ cannot fall below 0.
 """
 
 import math
@@ -18,41 +22,87 @@ from elinfer.errors import ConvergenceError
 from elinfer.inference.crossings import rising_root
 
 _STRONGEST_PULL = 1e300
-_MAX_STEPS = 200
+_MAX_STEPS = 500
+
+
+class Slacks:
+    """Some rows' non-negative columns, k×n, whose means are known. At least, 1 has the mean 1."""
+
+    def __init__(self, mass: Array, values: Array | None = None, means: Array | None = None):
+        self.mass, self.n = mass, float(mass.sum())
+        self.shares, means = mass / self.n, np.ones(1) if means is None else means
+        self.scaled = np.ones((1, len(mass))) if values is None else values / means[:, None]
+        #: With a parameter's own two, how many slacks there are that the others do not add up to.
+        self.count = 2 if values is None else 2 + len(means)
+        self.levels, denominators = self.solve(0.0, means / means.sum())
+        #: Each row's weight over its share, if only the known means are imposed.
+        self.ratios, self.misfit = 1 / denominators, self.statistic(denominators)
+
+    def statistic(self, denominators: Array) -> float:
+        return float(2 * (self.mass @ np.log(denominators)))
+
+    def solve(self, pulled: Array | float, levels: Array) -> tuple[Array, Array]:
+        """Maximize mean log(γ′k + pulled) − Σγ over γ ≥ 0. Return γ and the rows' γ′k + pulled."""
+        denominators = levels @ self.scaled + pulled
+        for _ in range(_MAX_STEPS):
+            ratios = self.scaled / denominators
+            slopes = ratios @ self.shares - 1
+            step = _newton_step((ratios * self.shares) @ ratios.T, slopes, levels)
+            # A step that halves no denominator is sure to rise.
+            levels = np.maximum(levels + step / max(-2 * (step @ ratios).min(), 1.0), 0.0)
+            denominators = levels @ self.scaled + pulled
+            if slopes @ step <= 1e-15:
+                return levels, denominators
+        raise ConvergenceError("the weights within the support did not converge")
+
+    @cached_property
+    def axes(self) -> Array:
+        """Combinations of the slacks that are centred and whitened under the weights."""
+        weights = self.shares * self.ratios
+        centred = self.scaled - (self.scaled @ weights / weights.sum())[:, None]
+        sizes, axes = np.linalg.eigh((centred * weights) @ centred.T)
+        is_kept = sizes > 1e-12 * max(sizes[-1], 1.0)
+        return (axes[:, is_kept] / np.sqrt(sizes[is_kept])).T @ centred
+
+    def influence(self, centred: Array) -> Array:
+        """Return what the known means leave of a column, times each row's relative weight."""
+        left = centred - (self.axes @ (centred * self.shares * self.ratios)) @ self.axes
+        return left * self.ratios * (np.abs(left).max() > 1e-9 * np.abs(centred).max())
+
+
+def _newton_step(curvature: Array, slopes: Array, levels: Array) -> Array:
+    """Return the step that keeps the levels at 0 or more."""
+    from scipy.optimize import nnls
+
+    step, free = np.zeros(len(levels)), np.flatnonzero((levels > 0) | (slopes > 0))
+    if free.size:  # Slacks may be collinear, or zero in every row, and so need a small ridge.
+        own = curvature[free][:, free]
+        root = np.linalg.cholesky(own + 1e-11 * np.diag(np.maximum(own.diagonal(), 1.0)))
+        white = np.linalg.solve(root, slopes[free])
+        step[free] = nnls(root.T, levels[free] @ root + white)[0] - levels[free]
+    return step
 
 
 @dataclass(eq=False)
 class Bounded:
-    """One column of independent rows, with their counts and their support."""
+    """One mean of independent rows, with its limits."""
 
-    values: Array
-    mass: Array
+    slacks: Slacks
+    mean: float
+    influence: Array
     low: float
     high: float
-
-    @cached_property
-    def n(self) -> float:
-        return float(self.mass.sum())
-
-    @cached_property
-    def distinct(self) -> tuple[Array, Array]:
-        """The values that were seen, in order, and the share of each."""
-        is_seen = self.mass > 0
-        values, places = np.unique(self.values[is_seen], return_inverse=True)
-        return values, np.bincount(places, self.mass[is_seen]) / self.n
-
-    @cached_property
-    def mean(self) -> float:
-        values, shares = self.distinct
-        return float(min(values[0] + shares @ (values - values[0]), values[-1]))
+    #: The two slacks whose means are the distances from this mean to `low` and to `high`.
+    distances: tuple[Array, Array]
 
     @cached_property
     def error(self) -> float:
-        values, shares = self.distinct
-        return float(np.hypot.reduce(np.sqrt(shares / self.n) * np.abs(values - self.mean)))
+        size = np.abs(self.influence).max() or 1.0
+        return float(size * np.sqrt(self.slacks.shares @ (self.influence / size) ** 2 / self.n))
 
-    def end(self, side: int) -> float:
-        return self.high if side > 0 else self.low
+    @property
+    def n(self) -> float:
+        return self.slacks.n
 
 
 class Tilt(NamedTuple):
@@ -64,77 +114,70 @@ class Tilt(NamedTuple):
 
 
 class _Approach:
-    """One column on its way to an end. Distances count from the nearest row, to keep digits."""
+    """One mean on its way to an end. Each solve starts between its neighbours."""
 
     def __init__(self, column: Bounded, side: int, width: float) -> None:
-        values, self.shares = column.distinct
-        first = -1 if side > 0 else 0
-        self.n, self.nearest, self.least = column.n, values[first], self.shares[first]
-        self.distances = np.abs(values - self.nearest) / width
-        self.gap = abs(column.end(side) - self.nearest) / width
-        self.typical = self.shares @ self.distances
+        self.slacks, self.distances = column.slacks, column.distances[int(side > 0)] / width
+        self._levels = {0.0: self.slacks.levels}
+        weights = self.slacks.shares * self.slacks.ratios
+        self._tilts = {0.0: Tilt(float(self.distances @ weights), 0.0)}
 
-    def level(self, pull: float) -> float:
-        """Return c, such that the weights are share/(c + pull·distance/n)."""
-        slope = pull / self.n
-        # The harmonic mean of the denominators is concave in c, so Newton's method rises to 1.
-        level = max(self.least, 1 - slope * self.typical, slope * self.gap)
-        for _ in range(_MAX_STEPS):
-            ratios = 1 / (level + slope * self.distances)
-            if (total := self.shares @ ratios) <= 1:
-                return float(level)
-            step = total * (total - 1) / (self.shares @ ratios**2)
-            if step <= 1e-14 * level:
-                return float(level + step)
-            level += step
-        raise ConvergenceError("the weights within the support did not converge")
+    def denominators(self, pull: float) -> Array:
+        pulls, levels = zip(*sorted(self._levels.items()), strict=True)
+        start = np.array([np.interp(pull, pulls, each) for each in np.transpose(levels)])
+        self._levels[pull], found = self.slacks.solve(pull / self.slacks.n * self.distances, start)
+        return found
 
     def tilt(self, pull: float) -> Tilt:
-        denominators = self.level(pull) + pull / self.n * self.distances
-        distance = self.shares @ ((self.distances + self.gap) / denominators)
-        return Tilt(float(distance), float(2 * self.n * (self.shares @ np.log(denominators))))
+        if pull not in self._tilts:
+            slacks, found = self.slacks, self.denominators(pull)
+            distance = float(slacks.shares @ (self.distances / found))
+            self._tilts[pull] = Tilt(distance, max(slacks.statistic(found) - slacks.misfit, 0.0))
+        return self._tilts[pull]
 
 
 class Path:
-    """The likeliest weights as the sum of the columns' means moves down (−1) or up (1)."""
+    """The likeliest weights as the sum of independent means moves down (−1) or up (1)."""
 
     def __init__(self, columns: Sequence[Bounded], side: int) -> None:
         self.columns, self.side = columns, side
-        self.end = sum(each.end(side) for each in columns)
+        self.end = sum(each.high if side > 0 else each.low for each in columns)
         self.width = sum(each.high - each.low for each in columns)
-        self._approaches = [_Approach(each, side, self.width) for each in columns]
 
-    def _tilt(self, pull: float) -> Tilt:
-        return Tilt(*map(sum, zip(*(each.tilt(pull) for each in self._approaches), strict=True)))
+    def _search(self, excess: Callable[[Tilt], float], tolerance: float) -> tuple[float, Tilt]:
+        """Return the pull at which an increasing function reaches zero, and its tilt."""
+        approaches = [_Approach(each, self.side, self.width) for each in self.columns]
 
-    def _pull(self, excess: Callable[[Tilt], float]) -> float:
-        """Return the pull at which an increasing function reaches zero."""
+        def tilt(pull: float) -> Tilt:
+            return Tilt(*map(sum, zip(*(each.tilt(pull) for each in approaches), strict=True)))
+
+        def miss(pull: float) -> float:
+            return found if abs(found := excess(tilt(pull))) > tolerance else 0.0
+
+        if tilt(0.0).distance == 0:
+            return 0.0, tilt(0.0)
+        first = 3 / sum(each.error / self.width + 1 / each.n for each in self.columns)
         # At the strongest pull the sum is at the end, as far as floats can tell.
-        first = min(each.n for each in self.columns)
-        return rising_root(lambda pull: excess(self._tilt(pull)), first, _STRONGEST_PULL)[0]
+        pull = rising_root(miss, first, _STRONGEST_PULL)[0]
+        return pull, tilt(pull)
 
-    def pull_to(self, value: float) -> float:
-        """Return the pull that takes the sum to a value; infinite if none does."""
+    def pull_to(self, value: float) -> tuple[float, float]:
+        """Return the pull that takes the sum to a value, and its statistic. Both may be inf."""
         room = self.side * (self.end - value) / self.width
-        if room < 0 or (room == 0 and self._tilt(0.0).distance > 0):
-            return math.inf
-        return self._pull(lambda tilt: room - tilt.distance)
-
-    def statistic(self, value: float) -> float:
-        pull = self.pull_to(value)
-        if pull in (0, math.inf):
-            return pull
-        return max(self._tilt(pull).statistic, 0.0)
+        if room <= 0:
+            is_there = not room and not self._search(lambda tilt: 1.0, 0.0)[1].distance
+            return (0.0, 0.0) if is_there else (math.inf, math.inf)
+        pull, tilt = self._search(lambda at: (room - at.distance) / (room + at.distance), 1e-13)
+        return pull, tilt.statistic
 
     def crossing(self, critical: float) -> float:
         """Return the value at which the statistic reaches a critical value."""
-        if critical == math.inf or self._tilt(0.0).distance == 0:
+        if critical == math.inf:
             return self.end
-        pull = self._pull(lambda tilt: tilt.statistic - critical)
-        return self.end - self.side * self.width * self._tilt(pull).distance
+        tilt = self._search(lambda at: math.sqrt(at.statistic) - math.sqrt(critical), 1e-9)[1]
+        return self.end - self.side * self.width * tilt.distance
 
     def weights(self, pull: float) -> Array:
-        """Return the weight of each row of a single column."""
-        (column,), (approach,) = self.columns, self._approaches
-        distances = np.abs(column.values - approach.nearest) / self.width
-        return column.mass / (column.n * approach.level(pull) + pull * distances)
+        """Return the weight of each row of a single sample."""
+        (column,) = self.columns
+        return column.slacks.shares / _Approach(column, self.side, self.width).denominators(pull)

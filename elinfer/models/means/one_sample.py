@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from elinfer.arrays import is_chunked, to_dense
 from elinfer.data.columns import as_frame
 from elinfer.data.sample import Sample, as_matrix
@@ -18,8 +20,8 @@ from elinfer.inference.proportions.profile import with_shares
 from elinfer.inference.survey.profile import under_design
 from elinfer.models.calls import Call, complete_rows, margin_columns
 from elinfer.models.means.bounded import bounded_fit, is_bounded
-from elinfer.models.means.proportions import shares_of_mean
-from elinfer.models.means.support import check_call, supported_fit
+from elinfer.models.means.proportions import binary_columns, shares_of_mean
+from elinfer.models.means.support import check_call, fit_with_margins, reads_events, supported_fit
 from elinfer.models.subsample import corrected_rows
 from elinfer.program.divergences import DivergenceLike
 from elinfer.sampling.design import INDEPENDENT
@@ -43,10 +45,12 @@ def mean(
     subsample: int | None = None,
     design: Any = None,
     support: Any = None,
+    predicted: Any = None,
 ) -> Fit:
     """Estimate the mean of each column, for any number of rows and columns.
 
-    The other entry points take the same options; only `two_sample` shares `support`.
+    The other entry points take the same options; only `two_sample` shares `support`, and only
+    `quantile`, `lm` and `glm` share `predicted`.
 
     Parameters
     ----------
@@ -90,7 +94,11 @@ def mean(
     support : (low, high), list of such pairs or mapping, optional
         Limits that no row can pass, known before the data: one pair, or one for each column. The
         weights may then reach them. With ``calibration="bound"``, tests and intervals hold at
-        every sample size, however skewed the rows and however often they are looked at.
+        every sample size, however skewed the rows and however often they are looked at. With
+        `margins`, give the limits of those columns too. Columns of 0 and 1 need none.
+    predicted : array_like, optional
+        A prediction of x for every row, where x is missing in all but a random sample of rows or
+        clusters. The predictions may be biased: the better they are, the shorter the interval.
 
     Returns
     -------
@@ -119,14 +127,21 @@ def mean(
         options, freq_weights, clusters, missing, blocks, margins, subsample, design
     ).checked()
     if is_bounded(call, scale, support):
+        call._replace(predicted=predicted).refuse(
+            "MomentBound", "it needs every label", "predicted"
+        )
         sample = call.sample(x, "x")
         return bounded_fit(
             [sample], call, describe("Mean", sample, source_of(sample).total, INDEPENDENT)
         )
-    if support is not None:
-        check_call(call, scale)
+    if support is not None:  # With predictions, clusters count by their design effect.
+        check_call(call if predicted is None else call._replace(clusters=None), scale)
+    if predicted is not None:
+        from elinfer.models.predicted.means import predicted_mean
+
+        return predicted_mean(x, predicted, support, scale, call)
     if margins is not None:
-        return _with_margins(x, call)
+        return _with_margins(x, call, support)
     is_plain = support is None and scale is None and not options.has_penalty
     sample = call.thinned(call.sample(x, "x", may_borrow=is_plain))
     if support is not None and (fit := supported_fit([sample], support, options)) is not None:
@@ -153,7 +168,7 @@ def mean(
     return Fit(with_shares(designed, shares), describe("Mean", sample, source.total, design))
 
 
-def _with_margins(x: Any, call: Call) -> Fit:
+def _with_margins(x: Any, call: Call, support: Any) -> Fit:
     """Fit the columns that the margins do not speak of, with the margins as further conditions."""
     from elinfer.inference.equations.ratios import mean_equations
     from elinfer.models.fitting import fit_equations
@@ -172,7 +187,13 @@ def _with_margins(x: Any, call: Call) -> Fit:
         complete, sample = complete_rows(frame, own + known, call)
         matrix, labels = as_matrix(complete[own], "x, without the margins' columns,")
         sample = replace(sample, matrix=matrix, labels=labels)
-    equations = mean_equations(source_of(call.thinned(sample)))
+    source = source_of(call.thinned(sample))
+    are_events = binary_columns(sample, call.options)
+    if support is not None or (are_events.all() and reads_events(call) and call.clusters is None):
+        return fit_with_margins(sample, support, call)
+    equations = mean_equations(source)
+    if are_events.any():
+        equations.limits = np.where(are_events[:, None], [0.0, 1.0], [-np.inf, np.inf])
     return fit_equations("Mean", equations, sample, call, sample.labels.columns)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import Array, to_dense
-from elinfer.data.sample import Labels, Sample
+from elinfer.data.sample import Labels, Sample, numbers
 from elinfer.data.sources import InMemory, source_of
 from elinfer.data.times import as_doubles
 from elinfer.errors import InputError, listed
@@ -20,8 +20,9 @@ from elinfer.inference.options import Options
 from elinfer.inference.profile import Profile
 from elinfer.inference.support.fit import SupportFit
 from elinfer.inference.support.profile import Supported, SupportProfile
-from elinfer.inference.support.tilting import Bounded
-from elinfer.models.calls import Call
+from elinfer.inference.support.tilting import Bounded, Slacks
+from elinfer.models.calls import Call, complete_rows, margin_columns, margin_rows
+from elinfer.models.margins import KnownMargin, check_categories, known_margins
 from elinfer.models.means.groups import fit_groups
 from elinfer.models.means.proportions import binary_columns
 from elinfer.program.divergences import EL
@@ -51,11 +52,21 @@ def check_call(call: Call, scale: Any) -> None:
     call.refuse(_WHAT, "the rows must be independent; pass each cluster's mean", "clusters")
     call.refuse(_WHAT, "it needs all rows, drawn independently", "blocks", "design", "subsample")
     call.refuse(_WHAT, "the support's ends take their place", "augment", "penalty")
-    call.refuse(_WHAT, "each column is tested on its own", "margins")
     if scale is not None:
         raise InputError(f"{_WHAT} takes no scale: its test is not penalized")
     if call.options.divergence != EL:
         raise InputError(f"{_WHAT} needs divergence='el', got {call.options.divergence.name!r}")
+
+
+def reads_events(call: Call) -> bool:
+    """Whether the options let columns of 0 and 1 have those limits without being told."""
+    options, others = call.options, (call.blocks, call.design, call.subsample)
+    is_plain = options.calibration == "auto" and options.divergence == EL and not options.augment
+    return is_plain and not options.has_penalty and all(each is None for each in others)
+
+
+def is_binary(values: Array) -> Array:
+    return np.asarray(((values == 0) | (values == 1)).all(axis=-1))
 
 
 def supported_fit(samples: Sequence[Sample], support: Any, options: Options) -> Fit | None:
@@ -63,36 +74,104 @@ def supported_fit(samples: Sequence[Sample], support: Any, options: Options) -> 
 
     Return None for counts of events, whose own profile already reaches 0 and 1.
     """
-    first = samples[0]
-    for sample in samples:
-        if not source_of(sample).is_local:
-            raise InputError(f"{_WHAT} needs {sample.name} in memory")
-    d = first.matrix.shape[1]
-    require_memory(sum(each.matrix.shape[0] for each in samples) + d, d, _WHAT, copies=5)
-    limits = as_support(support, first.labels, d)
+    first, columns = samples[0], list(map(columns_of, samples))
+    d = len(columns[0])
+    limits = as_support(support, first.labels, np.all(list(map(is_binary, columns)), axis=0))
     parts = [
-        Supported(*_checked(each, limits), limits, sign * np.eye(d))
-        for each, sign in zip(samples, (1, -1), strict=False)
+        Supported(inside(own, limits, each), Slacks(mass_of(each)), limits, sign * np.eye(d))
+        for each, own, sign in zip(samples, columns, (1, -1), strict=False)
     ]
     if (limits == [0, 1]).all() and all(binary_columns(each, options).all() for each in samples):
         return None
     profile = SupportProfile(parts, options, partial(_without_support, options))
-    counts, facts = [each.mass.sum() for each in parts], {"support": _shown(limits)}
     if len(samples) == 1:
-        description = describe("Mean", first, counts[0], INDEPENDENT)
-        return SupportFit(profile, description._replace(facts=facts))
-    facts = {"sample sizes": "{:,.0f} and {:,.0f}".format(*counts)} | facts
+        return described(profile, "Mean", first)
+    counts = [each.slacks.n for each in parts]
+    facts = {"sample sizes": "{:,.0f} and {:,.0f}".format(*counts), "support": _shown(limits)}
     labels, dropped = Labels(first.labels.columns), sum(each.n_dropped for each in samples)
     description = Description("Mean of x minus mean of y", sum(counts), labels, dropped, facts)
     return SupportedDifference(profile, description)
 
 
-def as_support(support: Any, labels: Labels, d: int) -> Array:
-    """Return a row of low and high for each column."""
+def described(profile: SupportProfile, title: str, sample: Sample, **facts: Any) -> SupportFit:
+    facts = {"support": _shown(profile.limits)} | {k.replace("_", " "): x for k, x in facts.items()}
+    description = describe(title, sample, mass_of(sample).sum(), INDEPENDENT)
+    return SupportFit(profile, description.plus(facts))
+
+
+def fit_with_margins(sample: Sample, support: Any, call: Call) -> Fit:
+    """Fit means with known limits, given the means of other columns.
+
+    One pair of limits holds for those too, if they are columns of the data.
+    """
+    frame, columns, mass = margin_rows(call, sample), columns_of(sample), mass_of(sample)
+    margins = known_margins(frame, call.margins[1])
+    complete_rows(frame, margin_columns(call.margins[1]), Call(call.options))
     support = dict(support.items()) if hasattr(support, "columns") else support
-    if isinstance(support, Mapping) and support:
+    stated, parts = {}, []
+    if isinstance(support, Mapping):
+        stated = {x.name: support[x.columns[0]] for x in margins if x.columns[0] in support}
+        support = {key: pair for key, pair in support.items() if str(key) not in stated}
+    elif np.ndim(support) == 1 and len(frame.columns) > len(margin_columns(call.margins[1])):
+        stated = dict.fromkeys((each.name for each in margins), support)
+    for margin in margins:
+        parts.append(_slacks(margin, frame, stated.get(margin.name), sample, call.options))
+    slacks = Slacks(mass, *map(np.concatenate, zip(*parts, strict=True)))
+    limits = as_support({} if support is None else support, sample.labels, is_binary(columns))
+    own = Supported(inside(columns, limits, sample), slacks, limits, np.eye(len(limits)))
+    profile = SupportProfile([own], call.options, partial(_without_support, call.options))
+    return described(profile, "Mean", sample, known_margins=len(slacks.scaled) - len(margins))
+
+
+def _slacks(
+    margin: KnownMargin, frame: Any, support: Any, sample: Sample, options: Options
+) -> tuple[Array, Array]:
+    """Return columns from 0 to 1 that add up to 1 in every row, and their known means."""
+    if margin.is_categorical:  # A category that no row has is one more corner.
+        values = _seen(
+            1.0 * (margin.codes(frame) == np.arange(len(margin.values))[:, None]), sample
+        )
+        check_categories(margin, 1 + margin.values, margin.unlisted(frame))
+        if (is_barred := values.any(axis=1) & (margin.values == 0)).any():
+            raise InputError(
+                f"margins: the sample has {listed(margin.levels[is_barred])}, whose share is 0"
+            )
+        return values[margin.values > 0], margin.values[margin.values > 0]
+    values, (mean,) = (
+        _seen(numbers(frame, margin.columns[0], "margins")[None], sample),
+        margin.values,
+    )
+    named = replace(sample, labels=sample.labels._replace(columns=(margin.name,)))
+    if support is not None or is_binary(values):
+        limits = as_support((0, 1) if support is None else support, named.labels, np.zeros(1, bool))
+        (low, high), what = limits[0], "its support"
+        inside(values, limits, named)
+    elif options.calibration_name == "bound":
+        raise InputError(f"calibration='bound' needs a support for the margin {margin.name!r} too")
+    else:
+        low, high, what = values.min(), values.max(), "its values"
+    if not low < mean < high:
+        raise InputError(
+            f"margins: the known mean of {margin.name!r}, {mean:.9g}, is not strictly between the "
+            f"ends of {what}, {low:.9g} and {high:.9g}"
+        )
+    return between(values[0], mean, low, high)
+
+
+def between(values: Array, mean: float, low: float, high: float) -> tuple[Array, Array]:
+    """Return the slacks of a column with known limits and a known mean, and their means."""
+    slacks = np.array([values - low, high - values]), np.array([mean - low, high - mean])
+    return slacks[0] / (high - low), slacks[1] / (high - low)
+
+
+def as_support(support: Any, labels: Labels, are_binary: Array) -> Array:
+    """Return a row of low and high for each column. A mapping may leave out those of 0 and 1."""
+    support, d = dict(support.items()) if hasattr(support, "columns") else support, len(are_binary)
+    if isinstance(support, Mapping):
         names = list(labels.columns or (f"x{j}" for j in range(d)))
-        given = dict(zip(positions(list(support), names), support.values(), strict=True))
+        given = dict.fromkeys(np.flatnonzero(are_binary).tolist(), (0, 1))
+        if support:
+            given |= zip(positions(list(support), names), support.values(), strict=True)
         if absent := [name for j, name in enumerate(names) if j not in given]:
             raise InputError(f"support has no limits for {listed(absent)}")
         support = [given[j] for j in range(d)]
@@ -112,21 +191,39 @@ def as_support(support: Any, labels: Labels, d: int) -> Array:
     return np.broadcast_to(limits, (d, 2))
 
 
-def _checked(sample: Sample, limits: Array) -> tuple[Array, Array]:
-    """Return the rows and their counts, or refuse the first value outside the support."""
-    matrix = np.asarray(to_dense(sample.matrix), dtype=float)
-    mass = np.ones(len(matrix)) if sample.mass is None else sample.mass
-    is_outside = ((matrix < limits[:, 0]) | (matrix > limits[:, 1])) & (mass > 0)[:, None]
+def mass_of(sample: Sample) -> Array:
+    return np.ones(sample.matrix.shape[0]) if sample.mass is None else sample.mass
+
+
+def columns_of(sample: Sample) -> Array:
+    """Return a sample's columns as d×n floats."""
+    if not source_of(sample).is_local:
+        raise InputError(f"{_WHAT} needs {sample.name} in memory")
+    n, d = sample.matrix.shape
+    require_memory(n + d, d, _WHAT, copies=8)
+    return _seen(np.ascontiguousarray(to_dense(sample.matrix).T, dtype=float), sample)
+
+
+def _seen(columns: Array, sample: Sample) -> Array:
+    """A row that was seen no times may hold anything, so it gets the values of one that was."""
+    if sample.mass is None:
+        return columns
+    return np.where(sample.mass > 0, columns, columns[:, [sample.mass.argmax()]])
+
+
+def inside(columns: Array, limits: Array, sample: Sample, what: str = "the support") -> Array:
+    """Return the columns, or refuse the first value outside their limits."""
+    is_outside = (columns < limits[:, :1]) | (columns > limits[:, 1:])
     if not is_outside.any():
-        return matrix, mass
-    row, column = divmod(int(is_outside.argmax()), len(limits))
-    value, (low, high), labels = float(matrix[row, column]), limits[column].tolist(), sample.labels
+        return columns
+    row, column = divmod(int((is_outside & (mass_of(sample) > 0)).T.argmax()), len(limits))
+    value, (low, high), labels = float(columns[column, row]), limits[column].tolist(), sample.labels
     if labels.index is None and sample.kept is not None:
         row = int(np.flatnonzero(sample.kept)[row])
     value_, low_, high_ = (repr(each).removesuffix(".0") for each in (value, low, high))
     raise InputError(
-        f"{sample.name}: {labels.column(column)} has {value_} in {labels.row(row)}, outside the "
-        f"support from {low_} to {high_}"
+        f"{sample.name}: {labels.column(column)} has {value_} in {labels.row(row)}, outside "
+        f"{what} from {low_} to {high_}"
     )
 
 
@@ -139,7 +236,8 @@ def _without_support(options: Options, columns: Sequence[Bounded]) -> Profile:
     """Return the plain profile of the sum of the columns' means."""
     # Naming a calibration keeps columns of zeros and ones from being read as events.
     options = options._replace(calibration="chi2", penalty=None)
-    seen = [(each.values[each.mass > 0, None], each.mass[each.mass > 0]) for each in columns]
+    pairs = ((each.mean + each.influence, each.slacks.mass) for each in columns)
+    seen = [(values[mass > 0, None], mass[mass > 0]) for values, mass in pairs]
     values, mass = (np.concatenate(each) for each in zip(*seen, strict=True))
     counts = None if (mass == 1).all() else mass
     if len(columns) == 1:

@@ -5,6 +5,7 @@ from typing import Any
 from elinfer.models.calls import Call
 from elinfer.models.model_matrix.from_arrays import matrix_from_arrays
 from elinfer.models.model_matrix.from_table import matrix_from_table
+from elinfer.models.model_matrix.labelled import matrix_of_labelled
 from elinfer.models.model_matrix.matrix import OFFSET, RESPONSE, Encoding, ModelMatrix
 
 __all__ = ["OFFSET", "RESPONSE", "Encoding", "ModelMatrix", "model_matrix"]
@@ -19,10 +20,14 @@ def model_matrix(
     weights: Any = None,
     trials: Any = None,
     has_controls: bool = False,
+    predicted: Any = None,
 ) -> ModelMatrix:
     """Read a formula with its table, or a response with its regressors."""
     if data is None:
         raise TypeError("give a formula and a table, or a response and a matrix of regressors")
+    if predicted is not None:
+        others = {"weights": weights, "trials": trials, "controls": has_controls or None}
+        return matrix_of_labelled(model, data, call, offset, predicted, others)
     if isinstance(model, str):
         singles = [offset, weights, trials]
         return matrix_from_table(model, data, instruments, singles, call, has_controls)

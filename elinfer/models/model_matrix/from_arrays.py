@@ -58,7 +58,7 @@ def _aligned(arrays: list[Any]) -> tuple[list[Matrix], Parts, Any]:
     """Return the parts as matrices of one length, with their names and the rows' labels."""
     import pandas as pd
 
-    response, labels = as_matrix(_coded(arrays[RESPONSE]), "y")
+    response, labels = as_matrix(as_numbers(arrays[RESPONSE]), "y")
     n, index = response.shape[0], labels.index
     matrices, parts = [response], [list(labels.columns or _default_names("y", response.shape[1]))]
     for array, role in zip(arrays[OFFSET:], _ROLES[OFFSET:], strict=True):
@@ -74,7 +74,7 @@ def _aligned(arrays: list[Any]) -> tuple[list[Matrix], Parts, Any]:
     return matrices, parts, index
 
 
-def _coded(response: Any) -> Any:
+def as_numbers(response: Any) -> Any:
     """Return a response of yes and no as 1 and 0."""
     is_numeric = getattr(getattr(response, "dtype", None), "kind", "O") in "fiub"
     if is_numeric or isinstance(response, str) or is_chunked(response) or is_on_device(response):
@@ -125,7 +125,7 @@ def _on_device(arrays: list[Any], call: Call) -> tuple[Sample, Parts]:
         arrays[OFFSET] = xp.zeros(x.shape[0], dtype=xp.bool, device=Device(x).place)
     arrays = [
         each if each is None or is_on_device(each) else as_matrix(each, role)[0]
-        for each, role in zip([_coded(arrays[RESPONSE]), *arrays[OFFSET:]], _ROLES, strict=True)
+        for each, role in zip([as_numbers(arrays[RESPONSE]), *arrays[OFFSET:]], _ROLES, strict=True)
     ]
     parts = _names(arrays)
     return _checked(

@@ -42,16 +42,29 @@ from elinfer.resources import require_memory
 
 
 def matrix_from_table(
-    formula: str, data: Any, instruments: Any, singles: list[Any], call: Call, has_controls: bool
+    formula: str,
+    data: Any,
+    instruments: Any,
+    singles: list[Any],
+    call: Call,
+    has_controls: bool,
+    predicted: Any = None,
 ) -> ModelMatrix:
-    """`singles` holds the offset, the weights and the trials: each a term, values or None."""
+    """`singles` holds the offset, the weights and the trials: each a term, values or None.
+
+    So is `predicted`, which takes the response's place.
+    """
     if not is_chunked(data):
         data = as_frame(data, "data")
     elif not hasattr(data, "columns"):
         raise TypeError("a formula needs named columns; pass Dask arrays as (y, X)")
     formula, effects = split_effects(formula)
-    columns = [label for label in data.columns if label not in columns_of(effects)]
+    taken = columns_of(effects) + [predicted] * isinstance(predicted, str)
+    columns = [label for label in data.columns if label not in taken]
     sides, offset = _parse(formula, instruments, columns), singles[0]
+    if predicted is not None:
+        data, terms = _single(data, predicted, "predicted")
+        sides[RESPONSE] = as_response(terms)
     for (part, role), given in zip(SINGLE.items(), singles, strict=True):
         if given is not None:
             data, sides[part] = _single(data, given, role)
@@ -96,8 +109,11 @@ def _parse(formula: str, instruments: Any, columns: list[Any]) -> list[Terms]:
     others = () if instruments is None else parse_side(instruments, columns)
     if instruments is not None and not others:
         raise InputError(f"instruments={instruments!r} has no terms")
-    response = tuple(tuple(FactorOutcome(factor.code) for factor in term) for term in response)
-    return [response, (), regressors, others, (), ()]
+    return [as_response(response), (), regressors, others, (), ()]
+
+
+def as_response(terms: Terms) -> Terms:
+    return tuple(tuple(FactorOutcome(factor.code) for factor in term) for term in terms)
 
 
 def _single(frame: Any, given: Any, role: str) -> tuple[Any, Terms]:

@@ -14,6 +14,7 @@ from elinfer.data.sources import InMemory, source_of
 from elinfer.errors import InputError
 from elinfer.inference.accepted import AcceptedSet
 from elinfer.inference.contrasts import Contrast, Linear, picked
+from elinfer.inference.derived.combinations import exponentiated
 from elinfer.inference.description import describe
 from elinfer.inference.fit import Fit
 from elinfer.inference.laws import ChiSquare, Discrete, Law
@@ -33,7 +34,10 @@ from elinfer.inference.rank_scores.planes import Planes
 from elinfer.inference.rank_scores.profile import RankScoreProfile
 from elinfer.inference.survey.profile import under_design
 from elinfer.models.calls import Call, Keywords
+from elinfer.models.predicted.labels import labelled_column
+from elinfer.models.predicted.shares import Control
 from elinfer.models.samples import calls_by_sample, one_column, stacked
+from elinfer.program.divergences import EL
 from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design, design_of
 from elinfer.sampling.survey import SurveyRows
@@ -200,6 +204,24 @@ class BinomialProfile(QuantileProfile, ExactProfile):
         return Evaluation(statistic, Status.OPTIMAL, 1)
 
 
+class PredictedQuantile(QuantileProfile):
+    """Each share of the labels has a margin: that of the predictions below their own quantile."""
+
+    _is_independent = False
+
+    def __init__(self, sample: Sample, prob: float, call: Call) -> None:
+        labels, guesses = sample.matrix[:, 0], call.predicted.rows.matrix[:, 0]
+        is_below = guesses <= (cut := weighted_quantile(guesses, prob, None))
+        is_below = guesses < cut if is_below.all() else is_below
+        self._control = Control(1.0 * is_below, sample, call.predicted, call.options)
+        events = 1.0 * (labels <= weighted_quantile(labels, prob, self._control.weights))
+        self._effect, self.facts = self._control.design_effect(events), self._control.facts(events)
+        super().__init__(labels, self._control.weights, prob, call.options, design_of(sample))
+
+    def _shares(self, is_below: Array) -> Profile:
+        return self._control.profile(1.0 * is_below, np.array([[0.0, 1.0]]), self._effect)
+
+
 class SeveralQuantiles(Joined):
     """Each has the tests that it has alone. Those of several are a regression's on a constant."""
 
@@ -246,7 +268,7 @@ def as_probs(prob: Any) -> Array:
     return probs
 
 
-def quantile(x: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
+def quantile(x: Any, prob: Any = 0.5, *, predicted: Any = None, **options: Unpack[Keywords]) -> Fit:
     """Estimate one quantile or several. Ties are allowed, and the default intervals are exact.
 
     Parameters
@@ -256,6 +278,8 @@ def quantile(x: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
     prob : float or list of float
         The share of the distribution below the quantile. Several are named as ``"q0.25"``, and
         have joint tests too.
+    predicted : array_like, optional
+        As in `mean`, for one quantile. Only the predictions' order matters.
     **options
         Those of `mean`.
 
@@ -279,6 +303,8 @@ def quantile(x: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
     """
     call, probs = Call.of(options), as_probs(prob)
     call.refuse("quantile", "its conditions are not smooth", "penalty", "margins")
+    if predicted is not None:
+        return _predicted_quantile(*labelled_column(x, predicted, call), probs)
     sample = one_column(x, call, "quantile")
     values, mass = _values(sample)
     design = call.design_of(sample, lambda: 1.0 * (values[:, None] <= np.quantile(values, probs)))
@@ -296,7 +322,20 @@ def quantile(x: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
     return Fit(profile, description.plus({"intervals": "as for each quantile alone"}))
 
 
-def quantile_difference(x: Any, y: Any, prob: Any = 0.5, **options: Unpack[Keywords]) -> Fit:
+def _predicted_quantile(sample: Sample, call: Call, probs: Array) -> Fit:
+    if len(probs) > 1 or call.options.divergence != EL:
+        raise InputError("a quantile with predictions takes one prob, and divergence='el'")
+    profile, total = (
+        PredictedQuantile(sample, float(probs[0]), call),
+        len(call.predicted.rows.matrix),
+    )
+    description = describe(f"Quantile at {probs[0]:g}", sample, total, profile.design)
+    return Fit(profile, description.plus(profile.facts))
+
+
+def quantile_difference(
+    x: Any, y: Any, prob: Any = 0.5, *, kind: str = "difference", **options: Unpack[Keywords]
+) -> Fit:
     """Estimate a quantile of x less that of y. The two distributions may differ in any way.
 
     Parameters
@@ -305,6 +344,8 @@ def quantile_difference(x: Any, y: Any, prob: Any = 0.5, **options: Unpack[Keywo
         One column each.
     prob : float or list of float
         As in `quantile`.
+    kind : {"difference", "ratio"}
+        A ratio needs positive quantiles, and has p-values against one.
     **options
         Those of `mean`, with `freq_weights` and `clusters` as pairs. A label in both samples is
         one cluster. For a survey or a time series, use `quantile_regression` on the group.
@@ -322,10 +363,14 @@ def quantile_difference(x: Any, y: Any, prob: Any = 0.5, **options: Unpack[Keywo
     >>> import elinfer
     >>> elinfer.quantile_difference(range(31, 130), range(1, 100)).params
     array([30.])
+    >>> elinfer.quantile_difference(range(31, 130), range(1, 100), kind="ratio").params.round(2)
+    array([1.6])
     """
     call, probs, name = Call.of(options), as_probs(prob), "quantile_difference"
     call.refuse(name, "its conditions are not smooth", "penalty", "margins", "augment")
     call.refuse(name, "use quantile_regression on the group", "design", "blocks", "subsample")
+    if kind not in ("difference", "ratio"):
+        raise InputError(f"kind must be 'difference' or 'ratio', got {kind!r}")
     samples, estimates = [], []
     for own, data, role in zip(calls_by_sample(call, 2), (x, y), "xy", strict=True):
         if (width := source_of(sample := own.sample(data, role)).n_columns) != 1:
@@ -338,13 +383,25 @@ def quantile_difference(x: Any, y: Any, prob: Any = 0.5, **options: Unpack[Keywo
     sample, groups = stacked(samples)
     design, indicators = design_of(sample), np.eye(2)[groups]
     values, lowest = sample.matrix[:, 0], np.column_stack(estimates)
+    if kind == "ratio":
+        values, lowest = _logarithms(values, lowest)
     planes = Planes(indicators, values, sample.mass, probs, design, call.options, lowest)
     profile = RankScoreProfile(planes, Linear(np.kron(np.eye(len(probs)), [[1.0, -1.0]])))
     if len(probs) == 1:
-        title, names = f"Difference of the quantiles at {probs[0]:g}", samples[0].labels.columns
+        title, names = f"{kind.title()} of the quantiles at {probs[0]:g}", samples[0].labels.columns
     else:
-        title, names = "Differences of quantiles", _names(probs)
-    return Fit(profile, describe(title, sample, planes.total, design).named(names))
+        title, names = f"{kind.title()}s of quantiles", _names(probs)
+    fit = Fit(profile, describe(title, sample, planes.total, design).named(names))
+    return (
+        fit if kind == "difference" else exponentiated(fit, [*range(len(probs))], fit._description)
+    )
+
+
+def _logarithms(values: Array, quantiles: Array) -> tuple[Array, Array]:
+    """Only the order of the values matters, so those of 0 or less just go far below the rest."""
+    if quantiles.min() <= 0:
+        raise InputError(f"a ratio needs positive quantiles, but one is {quantiles.min():g}")
+    return np.log(np.maximum(values, 1e-16 * values[values > 0].min())), np.log(quantiles)
 
 
 def _values(sample: Sample) -> tuple[Array, Array | None]:

@@ -1,0 +1,1 @@
+"""Few labels and many predictions: the conditions at the predictions are estimated margins."""
