@@ -258,8 +258,11 @@ class Fit(Estimates):
     @working("summary")
     def summary(self, alpha: float = 0.05) -> Report:
         """Return the estimates, errors, p-values against zero and intervals, ready to print."""
-        misfit = self.overid_test() if self._profile.overidentification("lr") else None
-        return tables.summary(self, alpha, misfit)
+        return tables.summary(self, alpha, self._overidentified())
+
+    def _overidentified(self) -> Test | None:
+        """Return the over-identification test that a summary shows."""
+        return self.overid_test() if self._profile.overidentification("lr") else None
 
 
 class WorstCase(Shift, Fit):

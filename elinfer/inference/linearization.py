@@ -112,6 +112,8 @@ class Linearization:
     #: The profile of a parametric likelihood, if the true variance cannot be less than it assumes.
     likelihood: Any = None
     curve: Curve | None = None
+    #: Whether the loadings come from instruments, and not from the regressors themselves.
+    is_instrumented = False
     #: Whether the terms' leverage is more than that of a mean.
     has_leverage = False
 
@@ -137,6 +139,10 @@ class Linearization:
     def joint(self, rows: Array, directions: Array) -> tuple[JointSpread, Spread]:
         """Describe uncorrelated functions of unit variance together, and some others singly."""
         raise InputError(f"this fit has no linearization: {self.objection}")
+
+    def drift(self, row: Array) -> tuple[float, float] | None:
+        """With instruments, b and c: d errors away the variance is 1 − 2bd + cd² times this."""
+        return None
 
     def influence(self, rows: Array | None = None) -> tuple[Array, Array | None] | None:
         """Return each unit's influence, whose mean is the error, and the units' masses."""
@@ -201,6 +207,9 @@ class MappedLinearization(Linearization):
 
     def joint(self, rows: Array, directions: Array) -> tuple[JointSpread, Spread]:
         return self.inner.joint(self._inner(rows), self._inner(directions))
+
+    def drift(self, row: Array) -> tuple[float, float] | None:
+        return self.inner.drift(self._inner(row))
 
     def influence(self, rows: Array | None = None) -> tuple[Array, Array | None] | None:
         return self.inner.influence(self._inner(rows))
@@ -290,6 +299,12 @@ class OfRows(Linearization):
         sums = self.fold(partial(_both_sums, own, whitening, self.in_terms(directions)))
         return joint_spread_of(sums[:7]), self._with_rows(spread_of(sums[7:]), directions)
 
+    def drift(self, row: Array) -> tuple[float, float] | None:
+        if not self.is_instrumented or (gram := self._gram) is None:
+            return None
+        plain, crossed, square = self.fold(partial(_drift_sums, self.in_terms(row), gram))
+        return float(crossed[0] / np.sqrt(plain[0])), float(square[0])
+
     @cached_property
     def _gram(self) -> Array | None:
         if self._is_whole:
@@ -376,6 +391,14 @@ def _both_sums(
     rows: Array, whitening: Array | None, directions: Array, terms: Terms, grouping: Grouping
 ) -> tuple[Array, ...]:
     return *joint_sums(terms, grouping, rows, whitening), *spread_sums(terms, grouping, directions)
+
+
+def _drift_sums(row: Array, gram: Array, terms: Any, grouping: Grouping) -> tuple[Array, ...]:
+    """The residuals move with the part of the regressor that its instrument does not fit."""
+    loadings = row @ terms.loadings
+    unfitted = row @ gram @ terms.endogenous / (row @ gram @ row.T)
+    values, slopes = grouping.add(terms.values(row)), grouping.add(loadings * unfitted)
+    return tuple(map(grouping.total, (values * values, values * slopes, slopes * slopes)))
 
 
 def _stacked(left: tuple[Any], right: tuple[Any]) -> tuple[Any]:

@@ -6,6 +6,7 @@ coefficients the model has.
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -17,19 +18,24 @@ from elinfer.errors import InputError
 from elinfer.inference.accepted import AcceptedSet
 from elinfer.inference.augmentation import augmented
 from elinfer.inference.contrasts import Contrast, Linear, selector
-from elinfer.inference.crossings import RayStatistics, find_crossings
+from elinfer.inference.crossings import RayStatistics
 from elinfer.inference.equations.assembly import Equations, objective_of, profile_of
 from elinfer.inference.equations.linearization import given
 from elinfer.inference.equations.model import Model
 from elinfer.inference.linearization import Linearization, OfRows
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.options import Options
+from elinfer.inference.overlap import Overlap
+from elinfer.inference.pieces import scan, tangent_grid
 from elinfer.inference.profile import Evaluation, Profile, Units
 from elinfer.program.batch import solve_batch
 from elinfer.program.rows import Rows
 from elinfer.sampling.absorbed import Absorbed
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
 from elinfer.sampling.terms import Form, RegressionTerms, Terms
+
+#: So many standard errors stand for infinity.
+_FAR = 1e7
 
 
 @dataclass(eq=False)
@@ -50,6 +56,7 @@ class Regression:
     #: For a generalized linear model: the `Form` fields of its family.
     bends: Array | None = None
     has_tail: bool = True
+    overlap: Overlap | None = None
 
     def __post_init__(self) -> None:
         #: The estimate is ``slopes @ axes @ response``.
@@ -88,7 +95,7 @@ class Regression:
         total = len(self.residuals) if self.mass is None else float(self.mass.sum())
         terms = RegressionTerms(x, Form(a, e, None, self.bends, self.has_tail), self.mass, total)
         terms.absorbed = self.absorbed
-        return terms
+        return terms.instrumented(self.gram) if self.is_instrumented else terms
 
 
 class RegressionLinearization(OfRows):
@@ -107,7 +114,7 @@ class RegressionLinearization(OfRows):
         """Solve the same conditions under other masses, with all else still partialled out."""
         if not isinstance(terms := self.terms, RegressionTerms):
             return super().refit(mass)
-        jacobian = terms.loadings * mass @ terms.regressors.T
+        jacobian = terms.loadings * mass @ (terms.regressors + terms.endogenous).T
         sizes = np.linalg.norm(terms.loadings, axis=1)
         move = np.linalg.lstsq(jacobian * sizes / sizes[:, None], terms.influence @ mass / sizes)[0]
         return self.owner.estimate + move * sizes
@@ -130,6 +137,27 @@ class AffineConditions(Model):
 
     def moments(self, thetas: Array) -> Array:
         return self.levels - np.tensordot(thetas, self.slopes, 1)
+
+
+class OverlappingConditions(AffineConditions):
+    """The same, with their mean shrunk to allow for a variance that the units do not show."""
+
+    def __init__(
+        self, inner: AffineConditions, mass: Array | None, hidden: Callable[[Array], Array]
+    ) -> None:
+        super().__init__(inner.levels, inner.slopes)
+        self.mass, self.hidden = np.ones(self.levels.shape[1]) if mass is None else mass, hidden
+
+    def moments(self, thetas: Array) -> Array:
+        values, n = super().moments(thetas), self.mass.sum()
+        means = values @ self.mass[:, None] / n
+        shown = (values - means) * self.mass @ (values - means).mT / n**2
+        with np.errstate(invalid="ignore"):
+            full, plain = (
+                means.mT @ np.linalg.pinv(each, hermitian=True) @ means
+                for each in (shown + self.hidden(thetas), shown)
+            )
+            return values - means * np.nan_to_num(1 - np.sqrt(full / plain))
 
 
 class CoefficientProfile(Profile):
@@ -190,7 +218,9 @@ class PartialledProfile(CoefficientProfile):
 
     @cached_property
     def linearization(self) -> Linearization:
-        return RegressionLinearization(self, self.regression.terms, self.design)
+        own = RegressionLinearization(self, self.regression.terms, self.design)
+        own.is_instrumented = self.regression.is_instrumented
+        return own
 
     def _combined(self, rows: Array) -> Array:
         """Turn one row for each coefficient into one for each of the function's values."""
@@ -219,7 +249,19 @@ class PartialledProfile(CoefficientProfile):
         movers = self._moves @ self._combined(regression.movers)
         loadings = self._combined(regression.loadings) / errors
         slopes = np.array([regression.pooled(loadings * each) for each in movers])
-        return AffineConditions(self._influence()[0].T / errors, slopes)
+        own = AffineConditions(self._influence()[0].T / errors, slopes)
+        if regression.overlap is None:
+            return own
+        return OverlappingConditions(own, regression.unit_mass, self._hidden)
+
+    def _hidden(self, thetas: Array) -> Array:
+        regression, overlap = self.regression, self.regression.overlap
+        assert overlap is not None
+        first = regression.influence[overlap.places[0]]
+        unit = np.average(first**2, weights=regression.unit_mass) / self.n
+        rows = self._combined(np.eye(len(regression.estimate))) / self.errors[:, None]
+        offsets = thetas @ self._moves @ self._combined(regression.gram)
+        return unit * overlap.variances(rows, offsets)
 
     @cached_property
     def _curved(self) -> Profile:
@@ -277,16 +319,22 @@ class PartialledProfile(CoefficientProfile):
             return self._curved.accepted(np.eye(1), criticals)[0]
         directions = np.array([-self.errors, self.errors])
         distances = self.reach(directions, criticals.repeat(2))
-        if np.isinf(distances).sum() != 1:
+        if np.isfinite(distances).all() or (drift := self.linearization.drift(np.eye(1))) is None:
             return AcceptedSet(self.estimate + directions[:, 0] * distances)
-        # With weak instruments the set can be two half-lines, whose other end is found from afar.
-        side = int(distances.argmin())
-        near, along = distances[side], self._along(directions, criticals)
+        # With weak instruments the set can be two half-lines, around the statistic's peak.
+        tilt, bend = drift
+        grid = tangent_grid(tilt / bend, np.sqrt(max(bend - tilt**2, 1e-12)) / bend)
+        grid = np.unique([*grid, -_FAR, 0, _FAR, np.clip(1 / (tilt or 1), -_FAR, _FAR)])
+        conditions, options = self._conditions(), self.options
 
-        def inwards(rays: Array, steps: Array) -> Array:
-            return along(rays + side, near * (1 + 1 / steps))
+        def statistics(_: Array, values: Array) -> Array:
+            matrices, masses = self._programs(conditions, values[:, None] * self.errors)
+            batch = solve_batch(matrices, options.divergence, masses=masses, solver=options.solver)
+            return batch.statistics
 
-        far = near * (1 + 1 / find_crossings(inwards, criticals, may_jump=True)[0])
-        return AcceptedSet(
-            [-np.inf, *np.sort(self.estimate + directions[side] * [near, far]), np.inf]
-        )
+        return AcceptedSet(self.estimate + self.errors * scan(statistics, [grid], criticals)[0])
+
+    def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
+        if self.regression.is_instrumented and np.isfinite(ceilings).any():
+            return np.full(len(rows), np.nan)  # It can fall again beyond a ceiling.
+        return super().statistics(rows, values, ceilings)

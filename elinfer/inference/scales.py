@@ -87,6 +87,27 @@ class _Logarithmic(Scale):
         return AcceptedSet(self.link.value(self.centre + _SIDES * distances * self.step))
 
 
+class _AndersonRubin(Scale):
+    """With instruments, a distance is in the errors that the hypothesis itself implies."""
+
+    def __init__(self, estimate: float, error: float, drift: tuple[float, float]) -> None:
+        super().__init__(estimate, error, _SIDES * np.inf)
+        self.tilt, self.bend = drift
+
+    def distance(self, value: float) -> float:
+        d = (value - self.estimate) / self.error
+        return abs(d) / np.sqrt(max(1 - 2 * self.tilt * d + self.bend * d * d, 1e-300))
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def within(self, distances: Array) -> AcceptedSet:
+        # On each side, an end's inverse solves a quadratic. One below zero lies past infinity.
+        tilts, root = _SIDES * self.tilt, np.sqrt(self.tilt**2 - self.bend + 1 / distances**2)
+        near, far = (1 / np.fmax(tilts + each, 0.0) for each in (root, -root))
+        pieces = [(0 * _SIDES, near), (np.where(np.isinf(far), np.nan, far), far + np.inf)]
+        ends = self.estimate + self.error * _SIDES * np.array(pieces)
+        return AcceptedSet(np.sort(ends.transpose(0, 2, 1)))
+
+
 class _Fieller(Scale):
     """The least distance of the parameters from those at which a curve has a value."""
 
@@ -120,6 +141,8 @@ def scale_of(profile: Profile) -> Scale:
     own, estimate = profile.linearization, float(profile.estimate[0])
     if own.curve is not None:
         return _Fieller(estimate, own.curve)
+    if (drift := own.drift(np.eye(1))) is not None:
+        return _AndersonRubin(estimate, float(profile.errors[0]), drift)
     limits = _SIDES * np.inf if own.limits is None else own.limits[0]
     is_inside = np.isfinite(limits).any() and limits[0] < estimate < limits[1]
     # The truth may lie on a bound that the user set, which a logarithm could never reach.

@@ -168,11 +168,19 @@ class RegressionTerms(Terms):
 
     #: The effects that the rows are already free of.
     absorbed: Absorbed | None = None
+    #: With instruments: what those do not fit of the regressors, which then hold only the rest.
+    endogenous: Array | float = 0.0
     has_sides = True
 
     def __init__(self, regressors: Array, form: Form, mass: Array | None, n: float) -> None:
         super().__init__(form.loadings * form.residuals, mass, n)
         self.regressors, self.form, self.loadings = regressors, form, form.loadings
+
+    def instrumented(self, gram: Array) -> "RegressionTerms":
+        """Take the instruments' leverage, given Σ aa′. Weak ones would make any other wild."""
+        fitted = np.linalg.solve(gram, self.loadings)
+        self.regressors, self.endogenous = fitted, self.regressors - fitted
+        return self
 
     def forms(self, rows: Array, values: Array) -> list[Form]:
         return [self.form._replace(loadings=rows @ self.loadings)]

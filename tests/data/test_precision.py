@@ -36,8 +36,7 @@ def test_rounding_hides_no_collinear_or_absorbed_term(stored):
     for term in "tenure", "center(tenure)", "I(tenure / 12)":
         with pytest.raises(elinfer.InputError, match=r"absorb the regressor '.*tenure"):
             elinfer.lm(f"y ~ x + {term} | worker + wave", data)
-    with pytest.raises(elinfer.InputError, match="absorb the instrument 'tenure'"):
-        elinfer.iv("y ~ x | worker + wave", data, "tenure + a")
+    assert "dropped: 'tenure'" in str(elinfer.iv("y ~ x | worker + wave", data, "tenure + a"))
     with pytest.raises(elinfer.InputError, match="absorb the regressor 'tenure'"):
         elinfer.glm("y ~ tenure | worker + wave", data, "poisson")
     formula = "y ~ x + a + b + c"

@@ -44,18 +44,64 @@ def test_the_lasso_does_as_well_as_knowing_the_controls():
         fit.predict(DATA)
 
 
-def test_a_category_among_the_controls_stands_for_its_dummies():
-    data = DATA.assign(a=X[:, 0], g=np.where(X[:, 1] > 0, "high", "low").astype(object))
-    data.loc[3, "g"] = None
-    fit = elinfer.lm("y ~ d", data, controls=["a", "g"], missing="drop")
-    rest = data.dropna()
-    by_hand = np.column_stack([rest.a, rest.g == "high", rest.g == "low"])
-    assert fit.n_dropped == 1
-    assert_allclose(fit.params, elinfer.lm("y ~ d", rest, controls=by_hand).params)
-    with pytest.raises(elinfer.InputError, match=r"'g.* has a missing value .*row 3"):
-        elinfer.lm("y ~ d", data, controls=["a", "g"])
+@pytest.mark.parametrize("clusters", [None, "g"])
+def test_controls_that_least_squares_can_hold_are_all_kept(clusters):
+    names, options = [f"c{k}" for k in range(40)], {"clusters": clusters, "weights": "w"}
+    data = DATA.join(pd.DataFrame(X[:, :40], columns=names)).assign(h=np.arange(120) % 5)
+    written = elinfer.lm(f"y ~ d + {' + '.join(names)} | h", data, **options)
+    fit = elinfer.lm("y ~ d | h", data, controls=[*names, "a"], **options)
+    assert_allclose(fit.tidy(), written.tidy(params="d"), 1e-6)
+    assert_allclose(fit.fittedvalues, written.fittedvalues)
+    assert "40, by least squares" in str(fit)
+
+
+def test_a_category_among_the_controls_is_absorbed():
+    data = DATA.assign(state=[f"s{k}" for k in DATA.g])
+    data.loc[3, "state"] = None
+    options = {"missing": "drop", "clusters": "g"}
+    for controls, formula in [(["a", "state"], "y ~ d + a | g"), (["state"], "y ~ d | g")]:
+        fit = elinfer.lm("y ~ d", data, controls=controls, **options)
+        assert fit.n_dropped == 1
+        assert_allclose(fit.tidy(), elinfer.lm(formula, data.dropna(), **options).tidy(params="d"))
+    with pytest.raises(elinfer.InputError, match=r"'state' has a missing value .*row 3"):
+        elinfer.lm("y ~ d", data, controls=["a", "state"])
     with pytest.raises(elinfer.InputError, match="'g' is text with"):
         elinfer.lm("y ~ d", data.assign(g=data.a.astype(str)), controls=["g"])
+
+
+def test_dense_coefficients_are_fitted_through_factors_or_else_get_no_interval():
+    factor = X[:, -1]
+    wide, d = X[:, :-1] + factor[:, None], 2 * factor + _v
+    fit = elinfer.lm(d + 2 * factor + _u, d, controls=wide)
+    oracle = sm.OLS(d + _u, np.column_stack([d, factor])).fit()
+    assert abs(fit.params[0] - oracle.params[0]) < oracle.bse[0]
+    assert np.isfinite(fit.conf_int()).all()
+    d = X.sum(axis=1) / 5 + _v
+    hopeless = elinfer.lm(2 * d - _v + _u, d, controls=X)
+    assert np.isnan([hopeless.bse[0], hopeless.test(1).pvalue]).all()
+    assert "may still be confounded" in str(hopeless.summary())
+    assert np.isfinite(elinfer.lm(2 * d - _v + _u, d, controls=X, learner="lasso").bse[0])
+
+
+def test_scikit_learns_learners_are_cloned_seeded_and_weighted():
+    from sklearn.linear_model import LinearRegression, RidgeClassifier
+    from sklearn.neighbors import KNeighborsRegressor
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.tree import ExtraTreeRegressor
+
+    def estimate(learner, data=DATA, **options):
+        return elinfer.lm("y ~ d", data, controls=["a", "b"], learner=learner, **options).params
+
+    tree = ExtraTreeRegressor()
+    assert estimate(tree).equals(estimate(tree)) and not hasattr(tree, "tree_")
+    assert not estimate(tree).equals(estimate(tree, rng=1))
+    pipeline = make_pipeline(StandardScaler(), LinearRegression())
+    assert_allclose(estimate(pipeline, weights="w"), estimate(LeastSquares(), weights="w"))
+    with pytest.raises(elinfer.InputError, match="KNeighborsRegressor takes none"):
+        estimate(KNeighborsRegressor(), weights="w")
+    with pytest.raises(elinfer.InputError, match="needs probabilities"):
+        estimate((LinearRegression(), RidgeClassifier()), DATA.assign(d=1.0 * (DATA.d > 0)))
 
 
 def test_controls_that_absorbing_would_make_dense_are_refused(monkeypatch):
@@ -123,7 +169,7 @@ def test_a_missing_control_is_named_or_dropped():
         ({"controls": X[1:]}, "119 rows"),
         ({"controls": DATA[["a"]][::-1]}, "controls"),
         ({"learner": LeastSquares()}, "needs controls"),
-        ({"controls": X, "learner": "lasso"}, "fit and predict"),
+        ({"controls": X, "learner": "forest"}, "fit and predict"),
     ],
 )
 def test_refusals_name_the_cause(options, message):

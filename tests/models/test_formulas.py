@@ -193,7 +193,7 @@ def test_new_rows_that_cannot_be_encoded_are_named(rows, cause):
 def test_every_kind_of_regression_encodes_new_rows():
     X, chunks = DATA[["x", "z"]], dd.from_pandas(DATA, 3)
     many = DATA.x.to_numpy()[:, None] + np.random.default_rng(1).normal(size=(N, 300))
-    penalized = elinfer.iv(DATA.y, X[["x"]], many)
+    penalized = elinfer.iv(DATA.y, X[["x"]], many, estimator="gel")
     assert isinstance(penalized.overid_test(), elinfer.PenalizedTest)
     pd.testing.assert_frame_equal(penalized.model_matrix(DATA), X[["x"]])
     for fit in (

@@ -119,14 +119,15 @@ def test_poisson_leaves_out_a_level_without_events():
         elinfer.glm("k ~ x + none | firm", DATA.assign(none=1.0 * (DATA.k == 0)), "poisson")
 
 
-def test_instruments_give_two_stage_least_squares():
+def test_two_stage_least_squares_and_a_single_instrument():
     first = smf.ols("x ~ z1 + z2 + v + C(firm)", DATA).fit().fittedvalues
     theirs = smf.ols("y ~ x + v + C(firm)", DATA.assign(x=first)).fit()
-    fit = elinfer.iv("y ~ x + v | firm", DATA, "z1 + z2 + v", clusters="firm")
+    fit = elinfer.iv("y ~ x + v | firm", DATA, "z1 + z2 + v", clusters="firm", estimator="2sls")
     assert_allclose(fit.params, theirs.params[SLOPES], 1e-9)
     assert fit.overid_test().df == 1
-    stage = smf.ols("x ~ z1 + z2 + v + C(firm)", DATA).fit(**clustered(DATA))
-    assert_allclose(fit.first_stage().F["x"], stage.f_test("z1 = 0, z2 = 0").fvalue)
+    stage = smf.ols("x ~ z1 + v + C(firm)", DATA).fit(**clustered(DATA))
+    single = elinfer.iv("y ~ x + v | firm", DATA, "z1 + v", clusters="firm")
+    assert_allclose(single.first_stage().F["x"], stage.f_test("z1 = 0").fvalue)
     invalid = elinfer.iv("y ~ x + v | firm", DATA.assign(y=DATA.y + 3 * DATA.z2), "z1 + z2 + v")
     assert invalid.overid_test().pvalue < 1e-3 < fit.overid_test().pvalue
     weak = elinfer.iv("y ~ x | firm", DATA.assign(y=DATA.y + 3 * DATA.third), "third")

@@ -208,7 +208,7 @@ def test_more_instruments_than_rows_take_a_penalty(penalty):
     rng = np.random.default_rng(0)
     factor, u = rng.normal(size=(2, 60))
     Z, x = factor[:, None] + rng.normal(size=(60, 80)), factor + u
-    fit = elinfer.iv(x + u, x, Z, penalty=penalty)
+    fit = elinfer.iv(x + u, x, Z, estimator="gel", penalty=penalty)
     assert fit.test(1).pvalue > 0.05 > fit.test(2).pvalue
     assert fit.test(1.5).chi2_pvalue < 0.05  # Least squares tends to 1.5.
     assert fit.overid_test().pvalue > 0.05

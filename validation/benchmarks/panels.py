@@ -28,6 +28,27 @@ def intervals(formula: str, data: pd.DataFrame, clusters: str | None) -> Task:
     return task
 
 
+def cases(n: int, n_judges: int) -> pd.DataFrame:
+    """Return cases whose judges, ten to a court, differ in how often they detain."""
+    rng = np.random.default_rng(0)
+    judge, (u, v) = rng.integers(n_judges, size=n), rng.normal(size=(2, n))
+    detained = 1.0 * (0.4 * rng.normal(size=n_judges)[judge] + u + v > 0)
+    return pd.DataFrame({"y": detained + u, "x": detained, "judge": judge, "court": judge // 10})
+
+
+def judges(bench: Bench) -> None:
+    import pyfixest
+
+    n, count = bench.size(full=(100_000, 500), quick=(5000, 50))
+    data = cases(n, count)
+    bench.compare(
+        f"iv, {n:,} rows, {count} judges in {count // 10} courts",
+        lambda: elinfer.iv("y ~ x | court", data, "C(judge)").tidy(),
+        lambda: pyfixest.feols("y ~ 1 | court | x ~ C(judge)", data, vcov="hetero").tidy(),
+        "pyfixest, 2SLS", target=1 / 3, tolerance=None,
+    )  # fmt: skip
+
+
 def compare(bench: Bench, name: str, ours: Task, theirs: Task, peer: str, target: float) -> None:
     def difference(found: pd.DataFrame, estimates: pd.Series) -> float:
         return relative_difference(found["estimate"][["x1", "x2"]], estimates[["x1", "x2"]])
@@ -46,6 +67,7 @@ def run(bench: Bench) -> None:
 
         name = f"3 intervals, {n:,} rows, {n // 20:,} + 20 effects, clustered"
         compare(bench, name, intervals(ABSORBED, data, "firm"), feols, "pyfixest", 1)
+        judges(bench)
     if bench.has("statsmodels"):
         from statsmodels.formula.api import ols
 

@@ -23,15 +23,21 @@ _MAX_STEPS = 200
 _VANISHING = 1e-9
 
 
-def fit_linear(title: str, matrix: ModelMatrix) -> PanelFit:
+def fit_linear(
+    title: str, matrix: ModelMatrix, estimator: str = "jackknife", absorbed: Absorbed | None = None
+) -> PanelFit:
+    """`absorbed` holds controls, if there are any beside the effects."""
     block = checked_block(matrix, "a formula with a bar")
     response, weights = block[:, RESPONSE] - block[:, OFFSET], row_weights(matrix, block)
-    absorbed = Absorbed([each.codes for each in matrix.effects], weights)
-    solved, columns, size = _within(matrix, response, absorbed)
+    facts, effects, others = effect_facts(matrix), None, "the controls"
+    if absorbed is None:
+        absorbed = effects = Absorbed([each.codes for each in matrix.effects], weights)
+        others = _named(matrix)
+    solved, residuals, size = _within(matrix, response, absorbed, others, estimator)
     fit = fit_partialled(title, matrix, solved, size, absorbed)
-    fitted = block[:, RESPONSE] - columns[RESPONSE]
-    facts, notes = effect_facts(matrix), lone_notes(matrix)
-    return panel_fit(fit, matrix, columns, fitted, facts, notes, absorbed)
+    return panel_fit(
+        fit, matrix, block[:, RESPONSE] - residuals, facts, lone_notes(matrix), effects
+    )
 
 
 def fit_generalized(title: str, matrix: ModelMatrix, family: Any) -> PanelFit:
@@ -64,7 +70,7 @@ def _fit_poisson(title: str, matrix: ModelMatrix, family: Any) -> PanelFit:
         absorbed = Absorbed(codes, weights * mean * is_live)
         working = eta - offset + (surplus := y / mean - 1)
         try:
-            solved, columns, size = _within(matrix, working, absorbed)
+            solved, residuals, size = _within(matrix, working, absorbed, _named(matrix))
         except InputError as error:
             if not is_separated:
                 raise
@@ -72,7 +78,7 @@ def _fit_poisson(title: str, matrix: ModelMatrix, family: Any) -> PanelFit:
                 f"separation: some terms predict zeros of {matrix.names[RESPONSE]!r} perfectly, "
                 f"so an estimate is infinite. In the other rows, {error}"
             ) from None
-        step = (surplus - columns[RESPONSE]) * is_live
+        step = (surplus - residuals) * is_live
         eta += np.clip(step, -30, 3)  # A long step up would overshoot by far.
         if np.abs(step[weights > 0]).max() <= 1e-9:
             break
@@ -84,7 +90,7 @@ def _fit_poisson(title: str, matrix: ModelMatrix, family: Any) -> PanelFit:
         notes.append(_silent_rows(matrix, ~is_live, why))
     solved = solved._replace(bends=(is_live * np.exp(-eta / 2))[None])
     fit, fitted = fit_partialled(title, matrix, solved, size, absorbed), np.exp(eta) * is_live
-    return panel_fit(fit, matrix, columns, fitted, effect_facts(matrix), notes, absorbed, family)
+    return panel_fit(fit, matrix, fitted, effect_facts(matrix), notes, absorbed, family)
 
 
 def checked_block(matrix: ModelMatrix, what: str) -> Array:
@@ -107,9 +113,13 @@ def length(column: Array, weights: Array) -> float:
 
 
 def _within(
-    matrix: ModelMatrix, response: Array, absorbed: Absorbed
+    matrix: ModelMatrix,
+    response: Array,
+    absorbed: Absorbed,
+    others: str,
+    estimator: str = "jackknife",
 ) -> tuple[Solved, Array, float]:
-    """Return the solution, the residuals and partialled columns, and the response's length."""
+    """Return the solution, the residuals, and the response's length."""
     block, weights = matrix.sample.matrix, absorbed.weights
     columns = np.zeros((matrix.instruments.stop, len(block)))
     sizes = np.zeros(len(columns))
@@ -117,10 +127,10 @@ def _within(
         column = response if j == RESPONSE else block[:, j]
         columns[j], sizes[j] = absorbed.residuals(column), length(column, weights)
     scaled = columns if np.all(weights == 1) else columns * np.sqrt(weights)
-    solved = solve(matrix, scaled, sizes, _named(matrix))
-    check_precision(matrix, scaled, weights, _named(matrix))
-    columns[RESPONSE] -= solved.estimate @ columns[matrix.regressors]
-    return solved, columns, sizes[RESPONSE]
+    solved = solve(matrix, scaled, sizes, others, absorbed, estimator)
+    check_precision(matrix, scaled, weights, others)
+    residuals = columns[RESPONSE] - solved.estimate @ columns[matrix.regressors]
+    return solved, residuals, sizes[RESPONSE]
 
 
 def _named(matrix: ModelMatrix) -> str:

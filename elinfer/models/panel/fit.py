@@ -1,7 +1,6 @@
 """The fit of a regression whose effects or controls are no parameters."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -35,8 +34,8 @@ class PanelFit(RegressionFit):
 
     _fitted: Array
     _absorbed: Absorbed | None
-    #: With instruments: the matrix, less what the effects and controls explain.
-    _partialled: ModelMatrix | None
+    #: Why the data cannot show any coefficient's error, if they cannot.
+    _doubt: str | None = None
 
     _is_partialled: ClassVar[bool] = True
 
@@ -47,8 +46,11 @@ class PanelFit(RegressionFit):
             fitted[np.bincount(effect.codes, weights)[effect.codes] == 0] = np.nan
         return sample.labels.by_row(sample.matrix[:, RESPONSE] - fitted if is_residual else fitted)
 
-    def _within(self) -> ModelMatrix:
-        return self._partialled or self._matrix
+    def _lacks_error(self, rows: Array | None = None) -> Array:
+        return super()._lacks_error(rows) | bool(self._doubt)
+
+    def _note_on_errors(self) -> str:
+        return self._doubt or super()._note_on_errors()
 
     def _absorbs(self, values: Any) -> bool:
         if not (effects := self._matrix.effects):
@@ -82,7 +84,7 @@ class PanelFit(RegressionFit):
             return predict(self, None, offset, scale, index - slopes - block[:, OFFSET])
         if (absorbed := self._absorbed) is None:
             raise InputError(
-                "the learners of the controls are not kept, so this fit cannot predict new rows; "
+                "what the controls predict is not kept, so this fit cannot predict new rows; "
                 "use fittedvalues, adjusted_means or contrast"
             )
         effects = self._matrix.effects
@@ -143,19 +145,14 @@ class PanelFit(RegressionFit):
 def panel_fit(
     fit: Fit,
     matrix: ModelMatrix,
-    columns: Array,
     fitted: Array,
     facts: Mapping[str, Any],
     notes: Sequence[str],
     absorbed: Absorbed | None = None,
     family: Any = None,
 ) -> PanelFit:
-    """`columns` holds the matrix's partialled columns as rows, and `fitted` each row's mean."""
-    said, block, partialled = fit._description.plus(facts, notes), matrix.sample.matrix, None
-    if matrix.instruments != matrix.regressors:
-        within = np.hstack([columns.T, block[:, len(columns) :]])
-        partialled = matrix._replace(sample=replace(matrix.sample, matrix=within))
+    """`fitted` holds each row's mean."""
     return PanelFit(
-        fit._profile, said, _matrix=matrix, family=family, _equations=fit, _fitted=fitted,
-        _absorbed=absorbed, _partialled=partialled,
+        fit._profile, fit._description.plus(facts, notes), _matrix=matrix, family=family,
+        _equations=fit, _fitted=fitted, _absorbed=absorbed,
     )  # fmt: skip

@@ -5,17 +5,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.data.sources import InMemory, source_of
+from elinfer.data.sources import source_of
 from elinfer.errors import InputError, listed
-from elinfer.inference.calibrated import Calibrated
 from elinfer.inference.description import describe
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.fit import Fit
-from elinfer.inference.mean_profile import MeanProfile
+from elinfer.inference.laws import chi2_pvalue
 from elinfer.inference.partialled import PartialledProfile, Regression
+from elinfer.inference.profile import Evaluation
+from elinfer.inference.results import Test
 from elinfer.inference.survey.profile import under_design
 from elinfer.models.model_matrix import ModelMatrix
+from elinfer.models.panel.instruments import Instruments, instrument
 from elinfer.models.regression.index_model import IndexModel
+from elinfer.program.status import Status
 from elinfer.resources import require_memory
 from elinfer.sampling.absorbed import Absorbed
 
@@ -27,91 +30,85 @@ _ROUNDING = 1e-9
 
 
 class Solved(NamedTuple):
-    """Least squares, or two-stage least squares, on rows that are scaled by their weights."""
+    """Least squares, with or without instruments, on rows that are scaled by their weights."""
 
     estimate: Array
     residuals: Array
     regressors: Array
     axes: Array
-    #: With instruments: orthonormal rows for what they span beside the axes.
-    spare: Array | None
+    instruments: Instruments | None
     #: For a generalized linear model: the `Form` fields of its family.
     bends: Array | None = None
     has_tail: bool = True
 
 
 class PartialledFit(Fit):
-    _spare: Array | None
-    _regression: Regression
+    _instruments: Instruments | None
 
-    def _misfit(self, kind: str) -> Calibrated | None:
-        """Test whether the spare instruments are orthogonal to the two-stage residuals."""
-        if self._spare is None or not len(self._spare):
-            return None
-        regression, count = self._regression, len(self._spare)
-        if count >= regression.n:
-            raise InputError(f"{regression.n:g} clusters cannot support {count} conditions")
-        mass = 1.0 if regression.mass is None else np.where(regression.mass > 0, regression.mass, 1)
-        rows = InMemory((self._spare * regression.residuals / mass).T, regression.mass)
-        misfit = MeanProfile(rows, regression.options, regression.design)
-        profile = misfit if kind == "lr" else misfit.euclidean()
-        return Fit(under_design(profile, regression.design), self._description)._whole
+    def overid_test(self, kind: str = "lr") -> Test:
+        """Test the over-identifying conditions. Every kind is the jackknife's J test."""
+        misfit = self._instruments and self._instruments.misfit
+        if not misfit or kind not in ("lr", "lm", "j"):
+            return super().overid_test(kind)
+        return Test(
+            pvalue=chi2_pvalue(*misfit), calibration="chi2",
+            title="Jackknife J test of the over-identifying conditions",
+            _evaluation=Evaluation(misfit[0], Status.OPTIMAL, misfit[1]),
+        )  # fmt: skip
 
 
-def solve(matrix: ModelMatrix, columns: Array, sizes: Array, others: str) -> Solved:
+def solve(
+    matrix: ModelMatrix,
+    columns: Array,
+    sizes: Array,
+    others: str,
+    absorbed: Absorbed | None = None,
+    estimator: str = "jackknife",
+) -> Solved:
     """Regress the first row of `columns` on the regressors, which are where the matrix has them.
 
     `sizes` holds the rows' lengths before `others` were taken out of them.
     """
-    own, given = matrix.regressors, matrix.instruments
-    x, spare = columns[own], None
-    axes = _orthonormal(x, sizes[own], matrix.names[own], "regressor", others)
-    if given != own:
-        z = _orthonormal(columns[given], sizes[given], matrix.names[given], "instrument", others)
-        turn, strengths, _ = np.linalg.svd(z @ axes.T)
-        if strengths[-1] <= _ROUNDING:
-            raise InputError(
-                f"the instruments do not identify all of {listed(matrix.names[own])}: some "
-                "combination of these is uncorrelated with every instrument"
-            )
-        axes, spare = np.split(turn.T @ z, [len(x)])
+    own, found = matrix.regressors, None
+    axes = _orthonormal(x := columns[own], sizes[own], matrix.names[own], others)
+    if matrix.instruments != own:
+        axes = (found := instrument(matrix, columns, sizes, absorbed, estimator)).axes
     estimate = np.linalg.solve(axes @ x.T, axes @ columns[0])
-    return Solved(estimate, columns[0] - estimate @ x, x, axes, spare)
+    return Solved(estimate, columns[0] - estimate @ x, x, axes, found)
 
 
-def _orthonormal(rows: Array, sizes: Array, names: list[Any], role: str, others: str) -> Array:
+def _orthonormal(rows: Array, sizes: Array, names: list[Any], others: str) -> Array:
     from scipy.linalg import svdvals
 
     if rows.shape[1] <= len(rows):
-        raise InputError(f"{rows.shape[1]} rows cannot support {len(rows)} {role}s")
+        raise InputError(f"{rows.shape[1]} rows cannot support {len(rows)} regressors")
     sizes = np.where(sizes > 0, sizes, np.inf)
     triangle = _triangle(rows)
     if (is_gone := np.linalg.norm(triangle / sizes, axis=0) <= _ROUNDING).any():
         gone = [names[j] for j in np.flatnonzero(is_gone)]
         raise InputError(
-            f"{others} absorb the {role}{'s' * (len(gone) > 1)} {listed(gone)}: no variation is "
+            f"{others} absorb the regressor{'s' * (len(gone) > 1)} {listed(gone)}: no variation is "
             "left to estimate a coefficient from. Leave such terms out"
         )
     if svdvals(triangle / sizes)[-1] <= _ROUNDING:
         _, values, vectors = np.linalg.svd(triangle / sizes)
         is_tied = np.abs(vectors[values <= _ROUNDING]).max(axis=0) > 1e-6
         tied = listed(names[j] for j in np.flatnonzero(is_tied))
-        raise InputError(f"given {others}, the {role}s {tied} are collinear; drop one")
+        raise InputError(f"given {others}, the regressors {tied} are collinear; drop one")
     return np.linalg.inv(triangle).T @ rows
 
 
 def check_precision(matrix: ModelMatrix, columns: Array, weights: Array, others: str) -> None:
-    """Refuse terms of which `others` leave no more than the rounding of their data."""
-    own, given = matrix.regressors, matrix.instruments
-    for role, part in [("regressor", own)] + [("instrument", given)] * (given != own):
-        whole = matrix.sample.matrix[:, part]
-        lengths = np.sqrt(np.einsum("i,ij,ij->j", weights, whole, whole))
-        if (is_lost := matrix.lost_in_rounding(_triangle(columns[part]) / lengths, part)).any():
-            names = listed(np.array(matrix.names[part], dtype=object)[is_lost])
-            problem, remedy = f"absorb the {role} {names}", "Leave it out"
-            if is_lost.sum() > 1:
-                problem, remedy = f"absorb a combination of the {role}s {names}", "Drop one"
-            raise InputError(f"{others} {problem}: only its rounding is left. {remedy}")
+    """Refuse regressors of which `others` leave no more than the rounding of their data."""
+    own = matrix.regressors
+    whole = matrix.sample.matrix[:, own]
+    lengths = np.sqrt(np.einsum("i,ij,ij->j", weights, whole, whole))
+    if (is_lost := matrix.lost_in_rounding(_triangle(columns[own]) / lengths, own)).any():
+        names = listed(np.array(matrix.names[own], dtype=object)[is_lost])
+        problem, remedy = f"absorb the regressor {names}", "Leave it out"
+        if is_lost.sum() > 1:
+            problem, remedy = f"absorb a combination of the regressors {names}", "Drop one"
+        raise InputError(f"{others} {problem}: only its rounding is left. {remedy}")
 
 
 def _triangle(rows: Array) -> Array:
@@ -142,17 +139,21 @@ def fit_partialled(
     if np.linalg.norm(solved.residuals) <= 1e-2 * _ROUNDING * size:
         raise InputError("the model fits the response exactly, so there is no error to measure")
     design = call.design_of(sample, lambda: (solved.axes * solved.residuals).T)
+    given = solved.instruments
     regression = Regression(
         solved.estimate, solved.residuals, solved.regressors, solved.axes, mass, design,
-        call.options, absorbed, solved.spare is not None, solved.bends, solved.has_tail,
+        call.options, absorbed, given is not None, solved.bends, solved.has_tail,
+        given and given.overlap,
     )  # fmt: skip
     names = tuple(matrix.encoding.names) if matrix.encoding.has_labels else None
     total = len(solved.residuals) if mass is None else mass.sum()
     description = describe(title, sample, total, design).named(names)
+    if given is not None:
+        description = description.plus({"estimator": given.estimator}, given.notes)
     own = PartialledProfile(regression)
     own.linearization.likelihood = likelihood
     profile = under_design(own, design)
-    return PartialledFit(profile, description, _spare=solved.spare, _regression=regression)
+    return PartialledFit(profile, description, _instruments=given)
 
 
 def has_many_terms(matrix: ModelMatrix) -> bool:

@@ -19,7 +19,7 @@ from elinfer.models.after_fit.predictions import Predictions
 from elinfer.models.after_fit.residuals import with_residuals
 from elinfer.models.fitting import fit_equations
 from elinfer.models.model_matrix import ModelMatrix
-from elinfer.models.panel.partialling import fit_many_terms, has_many_terms
+from elinfer.models.panel.partialling import PartialledFit, fit_many_terms, has_many_terms
 from elinfer.models.regression.index_fit import IndexFit
 from elinfer.sampling.design import INDEPENDENT
 
@@ -182,19 +182,18 @@ class RegressionFit(IndexFit):
 
     @cached_property
     def _first_stage(self) -> FirstStage | None:
+        if isinstance(self._equations, PartialledFit):
+            return self._equations._instruments and self._equations._instruments.stage
         has_instruments = self._matrix.instruments != self._matrix.regressors
-        return first_stage(self._within(), self._profile) if has_instruments else None
-
-    def _within(self) -> ModelMatrix:
-        """Return the matrix, free of whatever the fit has partialled out."""
-        return self._matrix
+        return first_stage(self._matrix, self._profile) if has_instruments else None
 
     def first_stage(self) -> Any:
         """Return a data frame of the instruments' strength for each endogenous regressor.
 
         `F` is Wald's statistic for each excluded instrument, with the fit's own kind of standard
         errors, and `partial_r2` the share that they explain of what the controls leave. Both
-        allow for the other endogenous regressors, as Sanderson and Windmeijer do.
+        allow for the other endogenous regressors, as Sanderson and Windmeijer do. Where the
+        jackknife joins the instruments into one, both are for that one, and noise adds nothing.
         """
         import pandas as pd
 
@@ -204,6 +203,12 @@ class RegressionFit(IndexFit):
 
     def _facts(self) -> dict[str, Any]:
         return super()._facts() | (self._first_stage.facts() if self._first_stage else {})
+
+    def _overidentified(self) -> Test | None:
+        fit = self._equations
+        if isinstance(fit, PartialledFit) and fit._instruments and fit._instruments.misfit:
+            return fit.overid_test()
+        return super()._overidentified()
 
     def _remarks(self) -> tuple[str, ...]:
         return tuple(self._first_stage.notes()) if self._first_stage else ()
@@ -246,6 +251,7 @@ def fit_regression(
     matrix: ModelMatrix,
     family: Any = None,
     facts: Mapping[str, Any] | None = None,
+    notes: Sequence[str] = (),
 ) -> RegressionFit:
     names = matrix.encoding.names if matrix.encoding.has_labels else None
     if equations.likelihood and equations.likelihood.is_saturated:
@@ -254,7 +260,7 @@ def fit_regression(
         fit = fit_many_terms(title, equations, matrix)
     else:
         fit = fit_equations(title, equations, matrix.sample, matrix.call, names)
-    description = fit._description.plus(facts or {})
+    description = fit._description.plus(facts or {}, notes)
     return RegressionFit(
         fit._profile, description, _parts=fit._parts, _matrix=matrix, family=family, _equations=fit
     )

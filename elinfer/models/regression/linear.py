@@ -9,20 +9,33 @@ from elinfer.data.sources import source_of
 from elinfer.errors import InputError
 from elinfer.inference.contrasts import Linear
 from elinfer.inference.equations.assembly import Equations
-from elinfer.inference.equations.model import LinearForm
+from elinfer.inference.equations.model import LinearForm, Optimum
 from elinfer.models.calls import Call, Keywords
 from elinfer.models.fitting import takes_penalty
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.models.panel.controls import fit_with_controls, read_with_controls
-from elinfer.models.panel.effects import fit_linear
+from elinfer.models.panel.effects import checked_block, fit_linear
+from elinfer.models.panel.instrument_span import dropped_note
+from elinfer.models.panel.instruments import ESTIMATORS
+from elinfer.models.panel.partialling import fit_partialled, has_many_terms, row_weights, solve
 from elinfer.models.regression.fit import RegressionFit, fit_regression
 from elinfer.models.regression.index_model import IndexModel, LinearResidual
 from elinfer.models.regression.selected import fit_selected
 from elinfer.models.selection import is_selecting
+from elinfer.program.basis import whiten
+from elinfer.sampling.terms import RegressionTerms, Terms
+
+#: From so many instruments beyond those needed, the GEL estimate's tests are too bold.
+_MANY_INSTRUMENTS = 5
 
 
 class Instrumented(IndexModel):
     """A linear model whose instruments are not its regressors."""
+
+    def terms(self, optimum: Optimum, mass: Array | None) -> Terms:
+        own = super().terms(optimum, mass)
+        assert isinstance(own, RegressionTerms)
+        return own.instrumented(optimum.n * optimum.inverse.T @ optimum.inverse)
 
     def linear_form(self, mass: Array | None) -> LinearForm:
         scales = np.sqrt(self.weights * (1.0 if mass is None else mass))
@@ -58,10 +71,11 @@ def lm(
         counts (`freq_weights`) nor a survey's weights (`design`).
     controls : list of str, data frame or matrix, optional
         Columns to adjust for, which may outnumber the rows. They and the intercept get no
-        coefficients: what they predict is taken out by cross-fitting, in ten folds.
-    learner : estimator or pair of estimators, optional
-        What predicts from the controls, with scikit-learn's ``fit`` and ``predict``. A pair is for
-        the response and for the regressors. The default is a lasso that needs no tuning.
+        coefficients. Text and categories are absorbed, and the others are fitted by least squares
+        if it can hold them, and else by a cross-fitted lasso on them and their main factors.
+    learner : "lasso", estimator or pair of estimators, optional
+        What predicts from the controls instead, in ten folds, with scikit-learn's ``fit`` and
+        ``predict``. A pair is for the response and for the regressors.
     select : bool
         Choose a few of the coefficients, which may outnumber the rows. The result is a
         `SelectedFit`. An intercept is always kept.
@@ -96,6 +110,7 @@ def iv(
     data: Any = None,
     instruments: Any = None,
     *,
+    estimator: str = "auto",
     weights: Any = None,
     controls: Any = None,
     learner: Any = None,
@@ -112,8 +127,13 @@ def iv(
         The formula's table, or the regressors, to which no intercept is added.
     instruments : str or array_like
         All instruments, the exogenous regressors among them: ``"b + z1 + z2"``, or a matrix.
+    estimator : {"auto", "jackknife", "gel", "2sls"}
+        They differ if there are more instruments than coefficients. The jackknife fits each row's
+        or cluster's first stage to the others, and is valid with many weak instruments. It is the
+        default with five or more to spare, with absorbed effects and with controls. Otherwise the
+        estimate minimizes the GEL statistic. Two-stage least squares needs strong instruments.
     weights, controls, learner, select : optional
-        As in `lm`. With controls or absorbed effects, the estimate is two-stage least squares.
+        As in `lm`.
     **options
         Those of `mean`.
 
@@ -125,7 +145,8 @@ def iv(
     References
     ----------
     Newey and Smith, *Higher order properties of GMM and generalized empirical likelihood
-    estimators*.
+    estimators*. Chao, Swanson, Hausman, Newey and Woutersen, *Asymptotic distribution of JIVE in a
+    heteroskedastic IV regression with many instruments*.
 
     Examples
     --------
@@ -139,9 +160,19 @@ def iv(
     """
     if instruments is None:
         raise TypeError("iv needs instruments, such as instruments='b + z1 + z2'")
+    if estimator not in ("auto", "gel", *ESTIMATORS):
+        raise InputError(f"estimator must be auto, jackknife, gel or 2sls, got {estimator!r}")
     parts = {"instruments": instruments, "weights": weights}
     return _read_and_fit(
-        "Instrumental variables", formula, data, controls, learner, select, options, parts
+        "Instrumental variables",
+        formula,
+        data,
+        controls,
+        learner,
+        select,
+        options,
+        parts,
+        estimator,
     )
 
 
@@ -154,11 +185,13 @@ def _read_and_fit(
     select: bool,
     options: Any,
     parts: Any,
+    estimator: str = "auto",
 ) -> RegressionFit:
     if is_selecting(select, Call.of(options)) and controls is not None:
         raise InputError("select=True takes no controls; list them among the regressors")
     if controls is not None:
-        matrix, controls = read_with_controls(formula, data, controls, Call.of(options), **parts)
+        call, has_learner = Call.of(options), not isinstance(learner, str | None)
+        matrix, controls = read_with_controls(formula, data, controls, call, has_learner, **parts)
     elif learner is not None:
         raise InputError("a learner needs controls to learn from")
     else:
@@ -170,12 +203,38 @@ def _read_and_fit(
             "regressors among the instruments too"
         )
     if select:
+        if estimator not in ("auto", "gel"):
+            raise InputError("select=True has an estimator of its own")
         return fit_selected(title, matrix, LinearResidual())
-    if controls is not None:
-        return fit_with_controls(title, matrix, controls, learner)
-    if matrix.effects:
-        return fit_linear(title, matrix)
-    return _fit(title, matrix)
+    if controls is None and not matrix.effects:
+        if estimator == "auto":
+            estimator = "jackknife" if _suits_jackknife(matrix, d - p, options) else "gel"
+        return _fit(title, matrix) if estimator == "gel" else _fit_plain(title, matrix, estimator)
+    if estimator == "gel":
+        raise InputError("estimator='gel' takes neither absorbed effects nor controls")
+    estimator = "jackknife" if estimator == "auto" else estimator
+    if controls is None:
+        return fit_linear(title, matrix, estimator)
+    return fit_with_controls(title, matrix, controls, learner, estimator)
+
+
+def _suits_jackknife(matrix: ModelMatrix, n_spare: int, options: Any) -> bool:
+    """Whether the instruments are many, and no option asks for the program of all of them."""
+    call, is_whole = matrix.call, isinstance(matrix.sample.matrix, np.ndarray)
+    if matrix.instruments == matrix.regressors or options.get("penalty", "auto") != "auto":
+        return False
+    is_free = is_whole and call.margins is None and call.subsample is None
+    return is_free and (n_spare >= _MANY_INSTRUMENTS or has_many_terms(matrix))
+
+
+def _fit_plain(title: str, matrix: ModelMatrix, estimator: str) -> RegressionFit:
+    block = checked_block(matrix, f"estimator={estimator!r}")
+    columns = block.T[: matrix.instruments.stop] * np.sqrt(row_weights(matrix, block))
+    columns[RESPONSE] -= columns[OFFSET]
+    sizes = np.linalg.norm(columns, axis=1)
+    solved = solve(matrix, columns, sizes, "the other terms", None, estimator)
+    fit = fit_partialled(title, matrix, solved, sizes[RESPONSE])
+    return RegressionFit(fit._profile, fit._description, _matrix=matrix, _equations=fit)
 
 
 def _fit(title: str, matrix: ModelMatrix) -> RegressionFit:
@@ -206,7 +265,12 @@ def _fit(title: str, matrix: ModelMatrix) -> RegressionFit:
         source, build, _starts(products, p, names), Linear(x_basis, anchor), names=names,
         condition_basis=z_basis,
     )  # fmt: skip
-    return fit_regression(title, equations, matrix)
+    if others == own:
+        return fit_regression(title, equations, matrix)
+    count, rank = z_basis.shape
+    facts = {"estimator": "GEL" if rank > p else "instrumental variables"}
+    notes = [dropped_note(count - rank, [])] * (rank < count)
+    return fit_regression(title, equations, matrix, facts=facts, notes=notes)
 
 
 def _instrument_basis(matrix: ModelMatrix) -> Array:
@@ -216,6 +280,8 @@ def _instrument_basis(matrix: ModelMatrix) -> Array:
     if takes_penalty(options, rows.total, rows.n_columns, len(matrix.names[matrix.regressors])):
         sizes = np.sqrt(rows.mean_squares())
         return np.diag(1 / np.where(sizes > 0, sizes, 1.0))
+    if rows.total > rows.n_columns and (whitening := whiten(rows)).rank < rows.n_columns:
+        return whitening.basis
     return matrix.whitening(matrix.instruments, "instruments").basis
 
 
@@ -223,7 +289,7 @@ def _starts(products: Array, p: int, names: list[Any]) -> Array:
     """Return two-stage least squares and, if it differs, limited-information maximum likelihood."""
     cross = products[1 + p :, : 1 + p]
     strengths = np.linalg.svd(cross[:, 1:], compute_uv=False)
-    if strengths[-1] <= 1e-9 * strengths[0]:
+    if len(cross) < p or strengths[-1] <= 1e-9 * strengths[0]:
         raise InputError(
             f"the instruments do not identify all of {', '.join(map(repr, names))}: some "
             "combination of these is uncorrelated with every instrument"
