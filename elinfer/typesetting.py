@@ -13,7 +13,7 @@ _LATEX = {each: f"\\{each}" for each in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\textquotedbl{}",
     "`": r"\textasciigrave{}", "≤": r"$\leq$", "≥": r"$\geq$", "∞": r"$\infty$",
-    "×": r"$\times$",
+    "×": r"$\times$", "²": r"$^2$",
     # After the end of a row, these two would be taken as its options.
     "[": "{[}", "*": "{*}",
 }  # fmt: skip

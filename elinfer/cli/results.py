@@ -64,6 +64,13 @@ def add_result_arguments(parser: argparse.ArgumentParser) -> None:
         default=["interval"],
         help="what stands below each estimate in that table (default: interval)",
     )
+    add(
+        "--statistics",
+        nargs="+",
+        choices=["r2", "mean"],
+        default=[],
+        help="a regression's R-squared and its outcome's mean, at the foot of that table",
+    )
 
 
 def table_path(text: str) -> Path:
@@ -79,7 +86,8 @@ def side_by_side(fits: Any, arguments: argparse.Namespace) -> Any:
     """Return the table that the arguments describe."""
     if arguments.table:
         check_output(str(arguments.table), [arguments.file, getattr(arguments, "second", None)])
-    options = {name: getattr(arguments, name) for name in ("params", "show", "alpha", "stars")}
+    names = ("params", "show", "alpha", "stars", "statistics")
+    options = {name: getattr(arguments, name) for name in names}
     return elinfer.table(fits, labels=dict(arguments.label), **options)
 
 

@@ -1,6 +1,7 @@
 """Fits side by side, and labels that stay text in every format."""
 
 import re
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -102,3 +103,46 @@ def test_fits_stand_in_rows_beside_their_arms():
 def test_a_path_in_place_of_a_table_says_to_read_it():
     with pytest.raises(TypeError, match="read a file first"):
         elinfer.lm("y ~ x", "data.dta")
+
+
+def foot(table):
+    rows = (line.strip("| ").split("|") for line in table.to_markdown().splitlines())
+    return {label.strip(): [cell.strip() for cell in cells] for label, *cells in rows}
+
+
+@pytest.mark.parametrize("terms", ["x + g", "x | g"])
+def test_r2_and_the_mean_are_those_of_weighted_least_squares(terms):
+    import statsmodels.formula.api as smf
+
+    data = DATA.assign(w=1 + np.arange(60) % 4, k=1 + np.arange(60) % 3)
+    fit = elinfer.lm(f"y ~ {terms}", data, weights="w", freq_weights="k")
+    theirs = smf.wls("y ~ x + g", data, weights=data.w * data.k).fit()
+    assert fit.rsquared == pytest.approx(theirs.rsquared)
+    rows = foot(elinfer.table(fit, show=[], statistics=["r2", "mean"], digits=6))
+    assert rows["R²"] == [f"{theirs.rsquared:.6f}"]
+    assert rows["mean of outcome"] == [f"{np.average(data.y, weights=data.w * data.k):.6f}"]
+
+
+def test_only_least_squares_has_an_r2():
+    others = elinfer.quantile_regression("y ~ x", DATA), elinfer.iv("y ~ x", DATA, "I(x + z)")
+    table = elinfer.table([*others, elinfer.mean(DATA.y), FITS[0]], show=[], statistics="r2")
+    assert foot(table)["R²"] == ["", "", "", f"{DATA.x.corr(DATA.y) ** 2:.3f}"]
+    assert "R$^2$" in table.to_latex()
+
+
+def test_a_footer_of_your_own():
+    footer = {"Controls": ["no", "yes"], "Sample": "all", "F": {"(2)": 1.23456}}
+    rows = foot(elinfer.table(FITS, show=[], footer=footer))
+    assert [rows[key] for key in footer] == [["no", "yes"], ["all", "all"], ["", "1.235"]]
+    rows = foot(elinfer.table(FITS, layout="rows", params="x", show=[], footer=footer))
+    assert rows["(2)"][1:] == ["60", "yes", "all", "1.235"]
+    for wrong, words in [({"a": [1]}, "each of 2 fits"), ({"a": {"(3)": 1}}, "no fit is headed")]:
+        with pytest.raises(elinfer.InputError, match=words):
+            elinfer.table(FITS, footer=wrong)
+
+
+@pytest.mark.parametrize("layout", ["columns", "rows"])
+def test_a_fit_s_estimator_is_shown(layout):
+    named = replace(FITS[0], _description=FITS[0]._description.plus({"estimator": "jackknife"}))
+    text = elinfer.table([FITS[0], named], layout=layout, params="x", show=[]).to_text()
+    assert text.count("estimator") == text.count("jackknife") == 1

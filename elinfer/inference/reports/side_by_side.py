@@ -1,7 +1,7 @@
 """Several fits in one table, as a paper shows them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,11 @@ _SMALLEST_SHOWN = 1e-4
 _SHOWN = ("interval", "std_err", "pvalue")
 # Facts that only take up room when all fits have the default.
 _DEFAULTS = {"divergence": "el"}
+#: The label of each of a regression's statistics, and the attribute that holds it.
+_STATISTICS = {"r2": ("R²", "rsquared"), "mean": ("mean of outcome", "_response_mean")}
+
+#: For each label, a cell for each fit.
+Rows = dict[str, list[str]]
 
 
 class SideBySide:
@@ -75,6 +80,8 @@ def table(
     alpha: float = 0.05,
     stars: bool = False,
     digits: int = 3,
+    statistics: str | Sequence[str] = (),
+    footer: Mapping[Any, Any] | None = None,
 ) -> SideBySide:
     """Put fits side by side, with one row for each parameter that any of them has.
 
@@ -99,6 +106,12 @@ def table(
         Mark p-values of at most 0.05, 0.01 and 0.001.
     digits : int
         The number of decimals. A small estimate gets more, to show two digits of its error.
+    statistics : {"r2", "mean"}, or a list of them
+        Further rows at the foot: the R² of `lm`, and the mean of any regression's outcome.
+    footer : mapping, optional
+        Rows of your own, such as ``{"Controls": ["no", "yes"]}``. Each has a value for every fit,
+        one for all of them, or a mapping from some of their headings. With ``layout="rows"``,
+        these and the statistics are further columns.
 
     Returns
     -------
@@ -127,6 +140,8 @@ def table(
     if unknown := [each for each in show if each not in _SHOWN]:
         raise InputError(f"show takes {listed(_SHOWN)}, got {unknown[0]!r}")
     names, labels = _rows(list(named.values()), params), _labels(list(named.values()), labels or {})
+    extras = _statistics(list(named.values()), statistics, digits)
+    extras |= _own_rows([*named], {} if footer is None else footer, digits)
     columns = [_cells(fit, names, show, alpha, stars, digits) for fit in named.values()]
     level = f"{100 * (1 - alpha):g}%"
     said = {
@@ -139,8 +154,10 @@ def table(
     if layout == "rows":
         heads = {"interval": f"{level} interval", "std_err": "std err", "pvalue": "p-value"}
         shown = ["estimate", *(heads[each] for each in show)]
-        header, body = _stacked(named, arms, columns, names, labels, digits)
-        return SideBySide(Grid([*header, *shown, "rows"], body, [], " ".join(notes)))
+        facts = [fit._facts() for fit in named.values()]
+        extras = _by_fact(facts, ["rows", "estimator"]) | extras
+        header, body = _stacked(named, arms, columns, extras, names, labels, digits)
+        return SideBySide(Grid([*header, *shown, *extras], body, [], " ".join(notes)))
     body = [
         ["" if line else format_value(labels.get(name, name))]
         + [column[name][line] if name in column else "" for column in columns]
@@ -148,9 +165,9 @@ def table(
         for line in range(1 + len(show))
     ]
     header = ["", *map(format_value, named)]
-    footer = _footer(list(named.values()))
-    notes += ["LR: likelihood ratio."] * any(cell.startswith("LR") for cell in footer[-1][1:])
-    return SideBySide(Grid(header, body, footer, " ".join(notes)))
+    foot = _footer(list(named.values()), extras)
+    notes += ["LR: likelihood ratio."] * any(cell.startswith("LR") for cell in foot[-1][1:])
+    return SideBySide(Grid(header, body, foot, " ".join(notes)))
 
 
 def _named(fits: Any, layout: str) -> tuple[dict[Any, Fit], dict[Any, dict[Any, Any]]]:
@@ -177,17 +194,16 @@ def _named(fits: Any, layout: str) -> tuple[dict[Any, Fit], dict[Any, dict[Any, 
 
 def _stacked(
     fits: Mapping[Any, Fit], arms: dict[Any, dict[Any, Any]], cells: list[dict[Any, list[str]]],
-    names: list[Any], labels: Mapping[Any, Any], digits: int,
+    extras: Rows, names: list[Any], labels: Mapping[Any, Any], digits: int,
 ) -> tuple[list[str], list[list[str]]]:  # fmt: skip
     """Return the first headings, and one row for each parameter of each fit."""
     groups, body = list(dict.fromkeys(x for own in arms.values() for x in own)), []
-    for (key, fit), own in zip(fits.items(), cells, strict=True):
-        values = (arms.get(key, {}).get(group, "") for group in groups)
-        before = [_number(x, digits) if isinstance(x, float) else format_value(x) for x in values]
+    for key, own, *last in zip(fits, cells, *extras.values(), strict=True):
+        before = [_cell(arms.get(key, {}).get(group), digits) for group in groups]
         for name in filter(own.__contains__, names):
             title = [key, labels.get(name, name)] if len(own) > 1 else [key]
             after = [line.removeprefix("p = ").removeprefix("p ") for line in own[name]]
-            body.append([": ".join(map(format_value, title)), *before, *after, f"{fit.nobs:,}"])
+            body.append([": ".join(map(format_value, title)), *before, *after, *last])
             before = [""] * len(groups)
     if len(body) > _MOST_ROWS:
         raise TooLargeError(f"a table holds {_MOST_ROWS:,} rows, not {len(body):,}; give params")
@@ -259,7 +275,50 @@ def _number(value: float, places: int) -> str:
     return f"{value:.{places}f}" if places < 9 and abs(value) < 1e12 else f"{value:.3e}"
 
 
-def _footer(fits: list[Fit]) -> list[list[str]]:
+def _cell(value: Any, digits: int) -> str:
+    if isinstance(value, float | np.floating):
+        return _number(float(value), digits)
+    return "" if value is None else format_value(value)
+
+
+def _statistics(fits: list[Fit], wanted: str | Sequence[str], digits: int) -> Rows:
+    rows = {}
+    for name in [wanted] if isinstance(wanted, str) else wanted:
+        if name not in _STATISTICS:
+            raise InputError(f"statistics takes {listed(_STATISTICS)}, got {name!r}")
+        label, attribute = _STATISTICS[name]
+        values = [getattr(fit, attribute, np.nan) for fit in fits]
+        rows[label] = ["" if np.isnan(value) else _number(value, digits) for value in values]
+    return rows
+
+
+def _own_rows(headings: list[Any], footer: Mapping[Any, Any], digits: int) -> Rows:
+    if not isinstance(footer, Mapping):
+        raise TypeError("footer must map labels to values, as in {'Controls': ['no', 'yes']}")
+    rows = {}
+    for label, values in footer.items():
+        if isinstance(values, Mapping):
+            if unknown := [key for key in values if key not in headings]:
+                raise InputError(f"footer: no fit is headed {unknown[0]!r}, but {listed(headings)}")
+            values = [values.get(key) for key in headings]
+        elif isinstance(values, str) or not np.iterable(values):
+            values = [values] * len(headings)
+        if len(cells := [_cell(value, digits) for value in values]) != len(headings):
+            raise InputError(
+                f"footer: {label!r} needs a value for each of {len(headings)} fits, but has "
+                f"{len(cells)}"
+            )
+        rows[format_value(label)] = cells
+    return rows
+
+
+def _by_fact(facts: list[dict[str, Any]], keys: Iterable[str]) -> Rows:
+    """Return a row for each of some facts that any fit has."""
+    keys = [key for key in keys if any(key in own for own in facts)]
+    return {key: [format_value(own.get(key, "")) for own in facts] for key in keys}
+
+
+def _footer(fits: list[Fit], extras: Rows) -> list[list[str]]:
     facts = [fit._facts() for fit in fits]
     for own, fit in zip(facts, fits, strict=True):
         [method] = fit._method().values()
@@ -267,5 +326,7 @@ def _footer(fits: list[Fit]) -> list[list[str]]:
         own["method"] = method.replace("likelihood ratio", "LR")
         own |= {"rows dropped": f"{fit.n_dropped:,}"} if fit.n_dropped else {}
     keys = dict.fromkeys(key for own in facts for key in own if own[key] != _DEFAULTS.get(key))
-    ordered = sorted(keys, key=lambda key: key == "method")
-    return [[key, *(format_value(own.get(key, "")) for own in facts)] for key in ordered]
+    # How the estimates and the intervals were found comes last. A row of the user's replaces ours.
+    ordered = sorted(keys, key=lambda key: {"estimator": 1, "method": 2}.get(key, 0))
+    rows = extras | _by_fact(facts, (key for key in ordered if key not in extras))
+    return [[label, *cells] for label, cells in rows.items()]

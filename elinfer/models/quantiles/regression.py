@@ -1,7 +1,7 @@
 """Quantile regression, at one probability or at several."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn, Unpack
+from typing import Any, ClassVar, NoReturn, Unpack
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class QuantileFit(RegressionFit):
 
     prob: float
     _plane_notes: tuple[str, ...]
+    _is_of_mean: ClassVar[bool] = False
 
     def _remarks(self) -> tuple[str, ...]:
         return self._plane_notes

@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
+
 from elinfer.arrays import Array
 from elinfer.data.sources import source_of
 from elinfer.errors import InputError
@@ -18,6 +20,8 @@ class IndexFit(FormulaFit):
     family: Any = None
     #: Whether effects or controls, which are no parameters, give each row a level of its own.
     _is_partialled: ClassVar[bool] = False
+    #: False for a model of a quantile, or of the chances of levels.
+    _is_of_mean: ClassVar[bool] = True
 
     @cached_property
     def _link(self) -> Link:
@@ -32,6 +36,37 @@ class IndexFit(FormulaFit):
     def resid(self) -> Any:
         """The response less its fitted mean, for each row in use."""
         return self._by_row(is_residual=True)
+
+    @cached_property
+    def rsquared(self) -> float:
+        """The share of the response's weighted variance that `lm` explains; NaN for other models.
+
+        Absorbed effects and controls count among what explains it.
+        """
+        matrix, estimate, centre = self._matrix, self._profile.estimate, self._response_mean
+        own, is_weighted, source = matrix.regressors, matrix.is_weighted, source_of(matrix.sample)
+        if self.family is not None or matrix.instruments != own or not self._is_of_mean:
+            return np.nan
+        known = np.nan_to_num(np.asarray(self.resid)) if self._is_partialled else None
+
+        def squares(block: Array, mass: Array | None) -> tuple[Array, Array]:
+            y, weights = block[:, RESPONSE], _weights(block, mass, is_weighted)
+            left = y - block[:, own] @ estimate - block[:, OFFSET] if known is None else known
+            return (weights * left**2).sum(), (weights * (y - centre) ** 2).sum()
+
+        left, whole = source.fold(squares) if known is None else squares(*source.whole())
+        return float(1 - left / whole) if whole else np.nan
+
+    @cached_property
+    def _response_mean(self) -> float:
+        is_weighted = self._matrix.is_weighted
+
+        def sums(block: Array, mass: Array | None) -> tuple[Array, Array]:
+            weights = _weights(block, mass, is_weighted)
+            return (weights * block[:, RESPONSE]).sum(), weights.sum()
+
+        total, weight = source_of(self._matrix.sample).fold(sums)
+        return float(total / weight)
 
     def _by_row(self, is_residual: bool) -> Any:
         own, link, estimate = self._matrix.regressors, self._link, self._profile.estimate
@@ -55,3 +90,8 @@ class IndexFit(FormulaFit):
     def _absorbs(self, values: Any) -> bool:
         """Whether absorbed effects take all the variation of a column of the table."""
         return False
+
+
+def _weights(block: Array, mass: Array | None, is_weighted: bool) -> Array:
+    weights = block[:, -1] if is_weighted else np.ones_like(block[:, RESPONSE])
+    return weights if mass is None else weights * np.asarray(mass)
