@@ -64,6 +64,7 @@ from .models.survival.curve import survival as survival
 from .models.survival.fits import AftFit as AftFit
 from .models.survival.fits import CoxFit as CoxFit
 from .models.survival.fits import SurvivalFit as SurvivalFit
+from .models.survival.incidence import incidence as incidence
 from .program.api import Certificate as Certificate
 from .program.api import certify as certify
 from .program.api import solve as solve

@@ -44,7 +44,9 @@ def add_parser(subparsers: Any) -> None:
         help='such as "y ~ a + log(b) + `c in cm` | firm"; several are shown side by side',
     )
     model = parser.add_mutually_exclusive_group()
-    model.add_argument("--family", metavar="NAME", help="binomial, poisson, gamma, gaussian, ...")
+    model.add_argument(
+        "--family", metavar="NAME", help="binomial, poisson, ordinal, multinomial, ..."
+    )
     model.add_argument("--instruments", metavar="TERMS", help='all of them, such as "b + z1 + z2"')
     model.add_argument("--event", metavar="TERM", help="1 unless censored; fits Cox's model")
     model.add_argument(
@@ -154,7 +156,7 @@ def _derived(fit: Any, arguments: argparse.Namespace) -> Any:
 def _predict(table: "DataFile", arguments: argparse.Namespace) -> None:
     """Show the mean at the rows of a second table, whose columns are read as the first's were."""
     from elinfer.table_files.opening import open_table
-    from elinfer.table_files.writing import write_with_column
+    from elinfer.table_files.writing import write_with_columns
 
     for output in filter(None, [arguments.write_predictions, arguments.table]):
         check_output(str(output), [arguments.file, arguments.predict])
@@ -168,12 +170,15 @@ def _predict(table: "DataFile", arguments: argparse.Namespace) -> None:
     codes = [name for name, kind in kinds.items() if kind.kind in "iu"]
     text = [name for name, kind in kinds.items() if kind.kind not in "fiumM"]
     rows = new.frame(kinds.index, numeric, text, codes, arguments.missing)
-    predictions = fit.predict(rows.dropna())
-    if lost := len(rows) - len(predictions.names):
+    predictions = fit.predict(complete := rows.dropna())
+    if lost := len(rows) - len(complete):
         message = f"{new.name}: {lost:,} of the rows have a missing value, and so no prediction"
         warnings.warn(message, ElinferWarning, stacklevel=2)
     test = run_test(predictions, arguments)
     if arguments.write_predictions:
-        values = predictions.params.reindex(rows.index)
-        write_with_column(new, arguments.write_predictions, "prediction", values, text)
+        if hasattr(predictions, "probabilities"):
+            values = predictions.probabilities.add_prefix("prediction_")
+        else:
+            values = predictions.params.to_frame("prediction")
+        write_with_columns(new, arguments.write_predictions, dict(values.reindex(rows.index)), text)
     show(predictions, test, arguments)

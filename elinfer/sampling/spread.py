@@ -19,7 +19,7 @@ class Spread(NamedTuple):
     #: The standard error with leverage restored (HC2 or CR2), and its degrees of freedom.
     restored: Array
     df: Array
-    #: The jackknife's standard error.
+    #: The jackknife's standard error, or the least that the family allows.
     jackknife: Array
     #: How fast the variance grows as the hypothesis moves down, and as it moves up.
     growth_below: Array
@@ -81,7 +81,7 @@ def spread_sums(terms: Terms, grouping: Grouping, rows: Array) -> tuple[Array, .
     first, noise = 2 - kept, shares * shares
     shapes = [each for form in forms for each in _shape_sums(form, kept, grouping)]
     return (
-        total(np.ones_like(kept[:1])), total(kept), restored, jackknife,
+        total(np.ones_like(kept[:1])), total(kept), restored, jackknife, terms.least_variance(rows),
         total(squares), total(squares, first), total(squares * squares, first * first),
         total(shares), total(shares, kept), total(shares, inverse), total(noise, inverse),
         total(noise), total(noise, (inverse - 1) ** 2), *sides, *shapes,
@@ -162,7 +162,7 @@ def _shape_sums(form: Form, kept: Array, grouping: Grouping) -> tuple[Array, ...
 @np.errstate(divide="ignore", invalid="ignore")
 def spread_of(sums: tuple[Array, ...]) -> Spread:
     """Return the spread from the sums of all blocks."""
-    n, kept, restored, jackknife, plain, first, fourth, *rest = sums
+    n, kept, restored, jackknife, least, plain, first, fourth, *rest = sums
     shares, kept_shares, restored_shares, noise, own_noise, lost_noise, *rest = rest
     sides, rest = _Sides(*rest[:5]), rest[5:]
     size, typical = len(_Shape._fields), kept / n
@@ -178,7 +178,7 @@ def spread_of(sums: tuple[Array, ...]) -> Spread:
     single = own_noise + np.maximum((restored_shares - shares) ** 2 - lost_noise, 0.0)
     df = np.fmin(shares**2 / noise, sides.welch_df(shares, noise)) * np.fmax(noise / single, 1.0)
     fields = (
-        np.sqrt(restored), np.fmax(df, 1.0), np.sqrt(jackknife),
+        np.sqrt(restored), np.fmax(df, 1.0), np.sqrt(np.maximum(jackknife, least)),
         np.maximum(-growths.min(axis=0), 0.0), np.maximum(growths.max(axis=0), 0.0),
         np.fmax(first / plain, 1.0), _kurtosis_df(fourth / first**2, n, 1),
     )  # fmt: skip

@@ -83,6 +83,10 @@ class Terms:
         """Return rows along which the estimates move with one unit alone."""
         return None
 
+    def least_variance(self, rows: Array) -> Array:
+        """Return this block's part in a variance that a family knows, whatever its residuals."""
+        return np.zeros(len(rows))
+
 
 def mean_over(grouping: Grouping, values: Array, shares: Array) -> Array:
     """Average the rows' leverages within each unit, by their shares."""
@@ -212,7 +216,7 @@ class RegressionTerms(Terms):
             np.sum(grouping.products(a, regressors, 1) * grouping.products(a, loadings, 2), axis=1)
             for a in carriers
         ])  # fmt: skip
-        found = spanned / _padded(grouping.add(shares, 2))
+        found = spanned / padded(grouping.add(shares, 2))
         if self.leverages is not None:  # They know more of the rows that carry a unit.
             found = np.maximum(found, mean_over(grouping, self.leverages, shares))
         if self.absorbed is None:
@@ -222,7 +226,7 @@ class RegressionTerms(Terms):
         carriers = carriers if self.mass is None else carriers * np.sqrt(self.mass)
         is_nested = self.absorbed.is_nested(codes)
         spanned = np.array([self.absorbed.spanned(a, codes, is_nested) for a in carriers])
-        return found + spanned / _padded(np.array([np.bincount(codes, a**2) for a in carriers]))
+        return found + spanned / padded(np.array([np.bincount(codes, a**2) for a in carriers]))
 
     def gram(self, grouping: Grouping) -> Array:
         weights = self.mass if grouping.weights is None else grouping.weights**2
@@ -237,7 +241,7 @@ class RegressionTerms(Terms):
         return lone_directions(scaled, grouping.codes, self.absorbed)
 
 
-def _padded(squares: Array) -> Array:
+def padded(squares: Array) -> Array:
     """A unit that a function does not use has loadings of mere rounding."""
     return np.maximum(squares, 1e-14 * squares.sum(axis=1, keepdims=True) + 1e-300)
 
@@ -266,6 +270,9 @@ class BorrowedTerms(Terms):
     def lone(self, grouping: Grouping) -> Array | None:
         lone = self.model.lone(grouping)
         return None if lone is None else lone @ self.slopes.T
+
+    def least_variance(self, rows: Array) -> Array:
+        return self.model.least_variance(rows @ self.slopes)
 
 
 class CorrelationTerms(Terms):

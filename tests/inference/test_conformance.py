@@ -3,7 +3,7 @@
 In each data set the plain likelihood ratio, or the usual robust error, rejects it outright.
 """
 
-from functools import cache
+from functools import cache, partial
 
 import dask.dataframe as dd
 import numpy as np
@@ -85,6 +85,21 @@ def normal_equations(d, **options):
     return elinfer.moments(g, d, start={"Intercept": 0.0, "x": 0.0}, **options)
 
 
+def levels(family, d, **options):
+    """The tiny group is all at the middle level, or is a level of its own with like values."""
+    if family == "ordinal":
+        return elinfer.glm("I(1 * (y > 0.3) + (y > 1.7)) ~ x", d, family, **options)
+    data = d.assign(
+        x=d.y - 0.4 * d.x, level=np.where(d.x == 1, "rare", np.where(d.f > 1, "a", "b"))
+    )
+    return elinfer.glm("level ~ x", data, family, **options).transform(lambda b: b["x[rare]"])
+
+
+def incidence(d, **options):
+    cause = d.event * np.where(d.index % 5 == 3, 1, 2)
+    return elinfer.incidence(d.time, cause, groups=d.x, **options).at(0.7).difference()
+
+
 def effect(d, design=None, **options):
     return elinfer.treatment_effect(d, "y", "x", [], **options)
 
@@ -98,6 +113,9 @@ MODELS = {
     "absorbed poisson": (
         lambda d, **o: elinfer.glm("k ~ x | f", d, "poisson", **o), SLOPES, TABLES, 0,
     ),
+    "ordinal": (partial(levels, "ordinal"), SLOPES[:1], TABLES, 0),
+    "multinomial": (partial(levels, "multinomial"), SLOPES[:1], TABLES, 0),
+    "incidence": (incidence, GROUPS[:1], ROWS[2:], 0),
     "iv": (lambda d, **o: elinfer.iv("y ~ x", d, "I(x + 0.01 * z)", **o), ALL, TABLES, 0),
     "marginal effect": (
         lambda d, **o: elinfer.lm("y ~ x + x:z", d, **o).marginal_effects("x"), ALL[:1], TABLES, 0,

@@ -11,13 +11,13 @@ from elinfer.inference.derived.averages import Averages, averaged
 from elinfer.inference.description import Description
 from elinfer.inference.fit import Fit
 from elinfer.inference.links import IDENTITY, LOG
-from elinfer.models.after_fit.counterfactuals import Counterfactuals
+from elinfer.models.after_fit.counterfactuals import Counterfactuals, counterfactuals
 from elinfer.models.regression.index_fit import IndexFit
 from elinfer.resources import require_memory
 
 
 def marginal_effects(fit: IndexFit, columns: Any, at: Any) -> Fit:
-    rows, parts, names, steps, rough = Counterfactuals(fit, at), [], [], [], []
+    rows, parts, names, steps, rough = counterfactuals(fit, at), [], [], [], []
     chosen = rows.columns if columns is None else _as_list(columns)
     absorbed = [column for column in chosen if rows.is_absorbed(column)]
     if absorbed and (columns is not None or absorbed == chosen):
@@ -26,8 +26,8 @@ def marginal_effects(fit: IndexFit, columns: Any, at: Any) -> Fit:
     for column in (each for each in chosen if each not in absorbed):
         if (found := rows.levels(column)) is not None:
             name, levels, base = found
-            parts.append(_means(rows, column, levels).times(_against(levels, base)))
-            is_number = levels == [0, 1] and name == column and column in [*fit.names]
+            parts.append(_means(rows, column, levels).times(_against(rows, levels, base)))
+            is_number = levels == [0, 1] and name == column and column in rows.names
             names += [name] if is_number else [f"{name}[T.{x}]" for x in levels if x != base]
             steps.append(column)
         elif (slope := rows.slope(column)) is not None:
@@ -46,15 +46,15 @@ def marginal_effects(fit: IndexFit, columns: Any, at: Any) -> Fit:
         raise InputError(
             notes[-1] if rough else "the model has no column that could have an effect"
         )
-    description = _described(fit, "Average marginal effects", names, at, notes)
+    description = _described(fit, rows, "Average marginal effects", names, at, notes)
     return averaged(fit, _stacked(parts), rows.link is IDENTITY, description)
 
 
 def adjusted_means(fit: IndexFit, column: Any, values: Any, at: Any) -> Fit:
-    rows = Counterfactuals(fit, at)
+    rows = counterfactuals(fit, at)
     _check_free(rows, [column, *(at or ())])
     values = _values(rows, column, values)[0]
-    description = _described(fit, f"Adjusted means by {column}", values, at)
+    description = _described(fit, rows, f"Adjusted means by {column}", values, at)
     return averaged(fit, _means(rows, column, values), rows.link is IDENTITY, description)
 
 
@@ -62,7 +62,7 @@ def contrast(fit: IndexFit, column: Any, values: Any, control: Any, kind: str, a
     """Return the differences, or the logarithms of the ratios."""
     if kind not in ("difference", "ratio"):
         raise InputError(f"kind must be 'difference' or 'ratio', got {kind!r}")
-    rows = Counterfactuals(fit, at)
+    rows = counterfactuals(fit, at)
     # In a linear difference, the absorbed part of a column in `at` cancels.
     cancels = rows.link is IDENTITY and kind == "difference"
     _check_free(rows, [column] if cancels else [column, *(at or ())])
@@ -71,17 +71,17 @@ def contrast(fit: IndexFit, column: Any, values: Any, control: Any, kind: str, a
         values, base = values if control in values else [control, *values], control
     if len(values) < 2:
         raise InputError(f"a contrast needs two values of {column!r} or more, got {values}")
-    means, against = _means(rows, column, values), _against(values, base)
+    means, against = _means(rows, column, values), _against(rows, values, base)
     sign = "-" if kind == "difference" else "/"
     names = [f"{value} {sign} {base}" for value in values if value != base]
-    description = _described(fit, f"Adjusted {kind}s by {column}", names, at)
+    description = _described(fit, rows, f"Adjusted {kind}s by {column}", names, at)
     if kind == "difference":
         return averaged(fit, means.times(against), rows.link is IDENTITY, description)
     if means.estimate.min() <= 0:
-        low = int(means.estimate.argmin())
+        low = int(means.estimate.argmin()) // len(rows.suffixes)
         raise InputError(
             f"a ratio needs positive means, but that at {column} = {values[low]!r} is "
-            f"{means.estimate[low]:.4g}; use kind='difference'"
+            f"{means.estimate.min():.4g}; use kind='difference'"
         )
     return averaged(fit, means.log().times(against), rows.link is LOG, description)
 
@@ -115,7 +115,8 @@ def _values(rows: Counterfactuals, column: Any, values: Any) -> tuple[list[Any],
 
 
 def _means(rows: Counterfactuals, column: Any, values: list[Any]) -> Averages:
-    require_memory(len(rows.x), len(values), f"{len(values):,} levels of {column!r}", copies=5)
+    count = len(values) * len(rows.suffixes)
+    require_memory(len(rows.x), count, f"{len(values):,} levels of {column!r}", copies=5)
     return _stacked([rows.mean(column, value) for value in values])
 
 
@@ -123,13 +124,16 @@ def _stacked(parts: list[Averages]) -> Averages:
     return Averages(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _against(values: list[Any], base: Any) -> Any:
+def _against(rows: Counterfactuals, values: list[Any], base: Any) -> Any:
     others = [k for k, value in enumerate(values) if value != base]
-    return selector(others, len(values)) - selector([values.index(base)], len(values))
+    each = selector(others, len(values)) - selector([values.index(base)], len(values))
+    return np.kron(each, np.eye(len(rows.suffixes)))
 
 
 def _described(
-    fit: Fit, title: str, names: Sequence[Any], at: Any, notes: Sequence[str] = ()
-) -> Description:
+    fit: Fit, rows: Counterfactuals, title: str, names: Sequence[Any], at: Any,
+    notes: Sequence[str] = (),
+) -> Description:  # fmt: skip
     fixed = {"at": ", ".join(f"{column} = {value}" for column, value in at.items())} if at else {}
-    return fit._description.about(title, names, fit).plus(fixed, notes)
+    names = [f"{name}{end}" if end else name for name in names for end in rows.suffixes]
+    return fit._description.about(title, names, rows.terms).plus(fixed, notes)

@@ -143,14 +143,10 @@ def as_rows(new_rows: Any) -> Any:
     return new_rows
 
 
-def predict(
-    fit: IndexFit, new_rows: Any, offset: Any, scale: str, effects: Array | None = None
-) -> Predictions:
-    """`effects` holds what absorbed effects or controls add to each row's linear predictor."""
+def rows_to_predict(fit: IndexFit, new_rows: Any, offset: Any) -> tuple[Any, Any, Array]:
+    """Return the rows' regressors as a data frame, the columns behind those, and the offsets."""
     import pandas as pd
 
-    if scale not in ("response", "link"):
-        raise InputError(f"scale must be 'response' or 'link', got {scale!r}")
     matrix, encoding = fit._matrix, fit._matrix.encoding
     if (new_rows := as_rows(new_rows)) is None:
         if not (source := source_of(matrix.sample)).is_local or matrix.call.subsample is not None:
@@ -167,13 +163,22 @@ def predict(
         offset = encoding.offset_of(new_rows) if offset is None else offset
     if np.ndim(offset):
         check_aligned(offset, "offset", len(x), x.index)
-    offset = as_vector(offset, "offset") + (np.zeros(len(x)) if effects is None else effects)
-    link, name = fit._link if scale == "response" else IDENTITY, matrix.names[RESPONSE]
+    return x, x if table is None else table, as_vector(offset, "offset") + np.zeros(len(x))
+
+
+def predict(
+    fit: IndexFit, new_rows: Any, offset: Any, scale: str, effects: Array | None = None
+) -> Predictions:
+    """`effects` holds what absorbed effects or controls add to each row's linear predictor."""
+    if scale not in ("response", "link"):
+        raise InputError(f"scale must be 'response' or 'link', got {scale!r}")
+    x, table, offset = rows_to_predict(fit, new_rows, offset)
+    link, name = fit._link if scale == "response" else IDENTITY, fit._matrix.names[RESPONSE]
     name = name if link is fit._link else f"{fit._link.name} of {name}"
-    is_labelled = encoding.has_labels or is_table(new_rows)
+    is_labelled = fit._matrix.encoding.has_labels or is_table(as_rows(new_rows))
     return combined(
-        fit, Combinations(x.to_numpy(), offset, link),
+        fit, Combinations(x.to_numpy(), offset if effects is None else offset + effects, link),
         Predictions if effects is None else _WithoutErrors,
         description=fit._description.about(f"Predicted {name}", x.index if is_labelled else None),
-        _table_of_rows=x if table is None else table,
+        _table_of_rows=table,
     )  # fmt: skip

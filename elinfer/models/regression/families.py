@@ -15,6 +15,8 @@ from elinfer.models.regression.index_model import Residual, reciprocal
 _FAMILIES = (
     "Binomial", "Gamma", "Gaussian", "InverseGaussian", "NegativeBinomial", "Poisson", "Tweedie",
 )  # fmt: skip
+#: These are no families of statsmodels. Their response has levels.
+LEVEL_FAMILIES = ("ordinal", "multinomial")
 _LINKS = (
     "Cauchy", "CLogLog", "Identity", "InversePower", "InverseSquared", "Log", "LogC", "Logit",
     "LogLog", "Probit", "Sqrt",
@@ -195,7 +197,9 @@ def _lookup(name: str, choices: tuple[str, ...], role: str) -> str:
 def as_family(family: Any, link: Any, dispersion: Any = None, power: Any = None) -> Any:
     from statsmodels.genmod import families
 
-    name = _lookup(family, _FAMILIES, "family") if isinstance(family, str) else None
+    name = (
+        _lookup(family, _FAMILIES + LEVEL_FAMILIES, "family") if isinstance(family, str) else None
+    )
     for role, value, owner in [
         ("dispersion", dispersion, "negative-binomial"),
         ("power", power, "tweedie"),

@@ -15,18 +15,16 @@ from elinfer.models.calls import Call, Keywords
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.models.panel.effects import fit_generalized
 from elinfer.models.regression.binomial import BinomialLikelihood, BinomialRows
+from elinfer.models.regression.categorical import fit_categorical
 from elinfer.models.regression.dispersion import estimate_dispersion
-from elinfer.models.regression.families import Score, as_family, score_of
+from elinfer.models.regression.families import LEVEL_FAMILIES, Score, as_family, score_of
 from elinfer.models.regression.fit import RegressionFit, fit_regression
 from elinfer.models.regression.index_model import IndexModel
 from elinfer.models.regression.selected import fit_selected
+from elinfer.models.regression.separation import check_separation
 from elinfer.models.selection import is_selecting
 from elinfer.program.basis import whiten
-from elinfer.program.dispatch import solve_program
-from elinfer.program.divergences import EL
-from elinfer.program.problem import Program
 from elinfer.program.rows import Rows
-from elinfer.program.status import Status
 
 _MAX_SCORING_STEPS = 100
 
@@ -56,7 +54,10 @@ def glm(
         The formula's table, or the regressors, to which no intercept is added.
     family : str or statsmodels family
         ``"binomial"``, ``"poisson"``, ``"gamma"``, ``"gaussian"``, ``"inverse-gaussian"``,
-        ``"negative-binomial"``, ``"tweedie"``, or an object.
+        ``"negative-binomial"``, ``"tweedie"``, or an object. For a response with up to 50 levels:
+        ``"ordinal"``, whose positive slopes move towards the higher levels, or ``"multinomial"``,
+        which compares each level with the first. Text gets its order from an ordered categorical,
+        or from ``"C(y, levels=['low', 'mid', 'high']) ~ x"``.
     link : str or statsmodels link, optional
         Such as ``"probit"`` or ``"log"``; the family's default otherwise.
     offset : str or array_like, optional
@@ -79,6 +80,7 @@ def glm(
     Returns
     -------
     RegressionFit
+        For a response with levels, a `CategoricalFit`.
 
     References
     ----------
@@ -92,6 +94,15 @@ def glm(
     >>> fit.params.round(3).tolist()
     [-11.602, 3.063, 2.338]
     """
+    if (
+        isinstance(family, str)
+        and (kind := "".join(filter(str.isalnum, family)).lower()) in LEVEL_FAMILIES
+    ):
+        others = {"trials": trials, "dispersion": dispersion, "power": power}
+        for name, value in (others | {"select": select or None}).items():
+            if value is not None:
+                raise InputError(f"the {kind} family takes no {name}; leave it out")
+        return fit_categorical(kind, link, formula, data, offset, weights, Call.of(options))
     is_estimated = isinstance(family, str) and dispersion is None
     score = score_of(family := as_family(family, link, dispersion, power))
     if trials is not None and score.kind != "Binomial":
@@ -244,35 +255,12 @@ def _fisher_scoring(
 
 
 def _check_separation(matrix: ModelMatrix, basis: Array, score: Score) -> None:
-    """Refuse data in which the regressors predict some responses at the family's limits exactly.
-
-    That is so if some b has x′b ≥ 0 where y is at its upper limit, x′b ≤ 0 where it is at its lower
-    one, and x′b = 0 elsewhere. Such a b proves that zero is not inside the hull of the signed rows.
-    """
+    """Look for a b with x′b ≥ 0 where y is at its upper limit, ≤ 0 at its lower, and else 0."""
     own = matrix.regressors
 
-    def signed_rows(block: Array, mass: Array | None) -> tuple[Array, Array | None]:
-        block = block if mass is None else block[mass > 0]
-        block = block if (scales := matrix.weights_of(block)) is None else block[scales > 0]
+    def margins(block: Array) -> Array:
         x, y = block[:, own] @ basis, block[:, RESPONSE]
-        signed = np.vstack([x[y < score.high], -x[y > score.low]])
-        return signed, None if mass is None else np.ones_like(signed[:, 0])
+        return np.vstack([x[y < score.high], -x[y > score.low]])
 
-    rows = Rows(Mapped(source_of(matrix.sample), signed_rows, basis.shape[1]))
-    if rows.n_rows > SUBSAMPLE_SIZE:
-        # No direction separates all rows if none separates some that span the space.
-        some = solve_program(Program(rows.on(rows.source.subsample(SUBSAMPLE_SIZE)), EL), "newton")
-        if some.status is Status.OPTIMAL and some.rank == rows.n_columns:
-            return
-    if (direction := solve_program(Program(rows, EL), "newton").direction) is None:
-        return
-    shares = np.abs(basis @ direction) * np.sqrt(matrix.rows(own).mean_squares())
-    names = [
-        repr(name)
-        for name, share in zip(matrix.names[own], shares, strict=True)
-        if share > 1e-3 * shares.max()
-    ]
-    raise InputError(
-        f"separation: a combination of {', '.join(names)} predicts {matrix.names[RESPONSE]!r} "
-        "perfectly in some or all rows, so the estimate is infinite. Drop or merge such terms"
-    )
+    scales = basis * np.sqrt(matrix.rows(own).mean_squares())[:, None]
+    check_separation(matrix, margins, matrix.names[own], scales)

@@ -18,6 +18,8 @@ class IndexFit(FormulaFit):
 
     #: The family of statsmodels, or None for a linear model.
     family: Any = None
+    #: The family of a response with levels.
+    _outcome: Any = None
     #: Whether effects or controls, which are no parameters, give each row a level of its own.
     _is_partialled: ClassVar[bool] = False
     #: False for a model of a quantile, or of the chances of levels.
@@ -50,7 +52,7 @@ class IndexFit(FormulaFit):
         known = np.nan_to_num(np.asarray(self.resid)) if self._is_partialled else None
 
         def squares(block: Array, mass: Array | None) -> tuple[Array, Array]:
-            y, weights = block[:, RESPONSE], _weights(block, mass, is_weighted)
+            y, weights = block[:, RESPONSE], row_weights(block, mass, is_weighted)
             left = y - block[:, own] @ estimate - block[:, OFFSET] if known is None else known
             return (weights * left**2).sum(), (weights * (y - centre) ** 2).sum()
 
@@ -62,7 +64,7 @@ class IndexFit(FormulaFit):
         is_weighted = self._matrix.is_weighted
 
         def sums(block: Array, mass: Array | None) -> tuple[Array, Array]:
-            weights = _weights(block, mass, is_weighted)
+            weights = row_weights(block, mass, is_weighted)
             return (weights * block[:, RESPONSE]).sum(), weights.sum()
 
         total, weight = source_of(self._matrix.sample).fold(sums)
@@ -92,6 +94,7 @@ class IndexFit(FormulaFit):
         return False
 
 
-def _weights(block: Array, mass: Array | None, is_weighted: bool) -> Array:
+def row_weights(block: Array, mass: Array | None, is_weighted: bool) -> Array:
+    """Return the product of a block's masses and its weights."""
     weights = block[:, -1] if is_weighted else np.ones_like(block[:, RESPONSE])
     return weights if mass is None else weights * np.asarray(mass)

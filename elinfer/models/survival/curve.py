@@ -1,7 +1,8 @@
-"""Kaplan and Meier's curves, and all that can be asked of them."""
+"""Kaplan and Meier's curves, and what can be asked of any curve of censored times."""
 
+from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
@@ -24,18 +25,22 @@ from elinfer.models.survival.reading import checked_call, read_columns
 _MOST_SEARCHED = 100
 
 
-class SurvivalCurve(Frozen):
-    """Kaplan and Meier's estimate of the chance of no event by each time, in each group.
-
-    Examples
-    --------
-    See `survival`.
-    """
+class Curve(Frozen, ABC):
+    """A chance that changes at the times of events, in each group."""
 
     _fields = ("groups", "nobs", "n_events", "n_dropped")
 
+    _quantity: ClassVar[str]
+    _title: ClassVar[str]
+
     _curves: Curves
     _time_name: Any = "time"
+
+    @classmethod
+    def _of(cls, curves: Curves, time: Any, **own: Any) -> Self:
+        if not curves.is_plain:  # A design or a calibration that cannot be used is refused now.
+            curves.probabilities("", [(0, len(curves.groups[0].times) // 2)], None)
+        return cls(_curves=curves, _time_name=getattr(time, "name", None) or "time", **own)
 
     @property
     def groups(self) -> list[Any] | None:
@@ -50,7 +55,7 @@ class SurvivalCurve(Frozen):
     @property
     def n_events(self) -> int:
         """The number of events among them."""
-        return round(float(self._curves.rows.counts @ self._curves.rows.event))
+        return round(float(self._curves.rows.counts @ self._curves.counted))
 
     @property
     def n_dropped(self) -> int:
@@ -58,55 +63,32 @@ class SurvivalCurve(Frozen):
         return self._curves.rows.sample.n_dropped
 
     def at(self, time: Any) -> SurvivalFit:
-        """Return the fit of the chance of surviving past a time, or past each of several.
+        """Return the fit of the curve at a time, or at each of several.
 
-        A time beyond a group's follow-up is refused, unless its curve has reached zero.
+        A time beyond a group's follow-up is refused, unless its survival has reached zero.
         """
         curves, times = self._curves, self._checked(time)
         for each in (times.min(), times.max()):
             curves.check_followed(each, "the time")
         places = [(k, step) for k, own in enumerate(curves.groups) for step in own.step_at(times)]
-        suffixes, names = [""], curves.names or ["survival"]
-        title = f"Survival at {times[0]:g}"
+        suffixes, names = [""], curves.names or [self._quantity]
+        title = f"{self._quantity.title()} at {times[0]:g}"
         if np.ndim(time):
-            title, suffixes = "Survival", [f" at {each:g}" for each in times]
+            title, suffixes = self._quantity.title(), [f" at {each:g}" for each in times]
             names = [f"{name}{suffix}" for name in names for suffix in suffixes]
         fit = curves.probabilities(title, places, names, curves.trials(times))
         return self._as(fit, _suffixes=suffixes)
 
-    def restricted_mean(self, horizon: float) -> SurvivalFit:
-        """Return the fit of the mean time without an event, up to a horizon within follow-up."""
+    def _area(self, horizon: float, title: str) -> SurvivalFit:
         if not (end := float(self._curves.rows.on_clock(horizon, "horizon", 1)[0])) > 0:
             raise InputError(f"the horizon must be positive, got {end:g}")
         self._curves.check_followed(end, "the horizon")
         names = self._curves.names or ["mean"]
-        return self._as(self._curves.areas(f"Restricted mean to {end:g}", end, names))
-
-    def quantile(self, prob: Any = 0.5) -> SurvivalFit:
-        """Return the fit of the first time by which a share, or each of several, has had the event.
-
-        If a curve never falls so far, the estimate is infinite. So is an end of its interval.
-        """
-        curves, probs = self._curves, as_probs(prob)
-        quantiles = [Quantile(curves, k, each) for k in range(len(curves.groups)) for each in probs]
-        title = "Median survival" if probs[0] == 0.5 else f"Survival quantile at {probs[0]:g}"
-        suffixes, names = [""], curves.names or ["median" if probs[0] == 0.5 else "quantile"]
-        if np.ndim(prob):
-            title, suffixes = "Survival quantiles", [f" at {each:g}" for each in probs]
-            names = [f"{name}{end}" for name in curves.names or ["quantile"] for end in suffixes]
-        fit = curves.probabilities(title, [(q.number, q.anchor) for q in quantiles], names)
-        notes = [
-            f"The curve of {curves.label(q.number)} never falls to {q.level:g}, so the estimate "
-            f"is infinite: it lies past the follow-up, which ends at {q.group.end:g}."
-            for q in quantiles
-            if q.estimate == np.inf
-        ]
-        description = described(fit, curves.rows, notes=[*self._notes, *notes])
-        profile = QuantilesProfile.of(quantiles, fit._profile)
-        return SurvivalQuantileFit(profile, description, _curves=curves, _suffixes=suffixes)
+        return self._as(self._curves.areas(f"{title} to {end:g}", end, names))
 
     def _as(self, fit: Fit, **own: Any) -> SurvivalFit:
-        description = described(fit, self._curves.rows, notes=self._notes)
+        facts = {"events": f"{self.n_events:,}"}
+        description = described(fit, self._curves.rows, facts, self._notes)
         return SurvivalFit(fit._profile, description, _curves=self._curves, **own)
 
     def _checked(self, times: Any) -> Array:
@@ -122,8 +104,9 @@ class SurvivalCurve(Frozen):
         Parameters
         ----------
         times : array_like, optional
-            By default each group's event times. With clusters, a design, another divergence or
-            another calibration, each time needs a search, and 100 are spread over the events.
+            By default each group's event times. For an incidence, and with clusters, a design,
+            another divergence or another calibration, each time needs a search, and 100 are spread
+            over the events.
         alpha : float
             One minus the confidence level.
 
@@ -131,7 +114,8 @@ class SurvivalCurve(Frozen):
         -------
         data frame
             `group` (if there are groups), `time`, `at_risk`, `events` since the row before,
-            `survival`, `lower` and `upper`. The last three are NaN past the follow-up.
+            `survival` or `incidence`, `lower` and `upper`. The last three are NaN past the
+            follow-up.
         """
         import pandas as pd
 
@@ -139,58 +123,34 @@ class SurvivalCurve(Frozen):
             check_level(alpha),
             None if times is None else np.unique(self._checked(times)),
         )
-        parts = []
+        parts, heads = [], (self._quantity, "lower", "upper")
         for number, group in enumerate(self._curves.groups):
             own = self._shown_times(number) if given is None else given
-            events = np.diff(group.count_before(group.time, own, "right", group.event), prepend=0)
+            events = np.diff(group.count_before(group.time, own, "right", group.counted), prepend=0)
             values = np.column_stack(
-                [group.survival[group.step_at(own)], self._ends(number, own, alpha)]
+                [group.heights[group.step_at(own)], self._ends(number, own, alpha)]
             )
             values[(own > group.end) & (group.survival[-1] > 0)] = np.nan
             names = self._curves.names
             columns: dict[str, Any] = {} if names is None else {"group": [names[number]] * len(own)}
             columns |= {"time": own, "at_risk": np.rint(group.number_at_risk(own)).astype(int)}
             columns["events"] = np.rint(events).astype(int)
-            parts.append(columns | dict(zip(("survival", "lower", "upper"), values.T, strict=True)))
+            parts.append(columns | dict(zip(heads, values.T, strict=True)))
         frames = [pd.DataFrame(part) for part in parts if len(part["time"])]
         if len(frames) > 1:
             return pd.concat(frames, ignore_index=True)
         return frames[0] if frames else pd.DataFrame(parts[0])
 
     def _shown_times(self, number: int) -> Array:
-        times = self._curves.groups[number].times[1:]
+        group = self._curves.groups[number]
+        times = np.unique(group.time[group.counted > 0])
         if self._curves.is_plain or len(times) <= _MOST_SEARCHED:
             return times
         return times[np.linspace(0, len(times) - 1, _MOST_SEARCHED).round().astype(int)]
 
+    @abstractmethod
     def _ends(self, number: int, times: Array, alpha: float) -> Array:
-        curves, group = self._curves, self._curves.groups[number]
-        ends = (
-            group.intervals(times, alpha) if curves.is_closed else np.full((len(times), 2), np.nan)
-        )
-        if not curves.is_plain:
-            steps = group.step_at(times)
-            for step in np.unique(steps[(steps > 0) & (group.survival[steps] > 0)]):
-                fit = curves.probabilities("", [(number, step)], None)
-                ends[steps == step] = fit._own_intervals([0], alpha)[0]
-        return ends
-
-    def band(self, alpha: float = 0.05, start: Any = None, end: Any = None) -> SurvivalBand:
-        """Return a band that holds a group's whole curve with chance 1 − alpha.
-
-        Parameters
-        ----------
-        alpha : float
-            One minus the confidence level, for each group.
-        start, end : float, optional
-            The times to cover; by default from the first event to the last. A shorter stretch
-            has a narrower band.
-
-        Returns
-        -------
-        SurvivalBand
-        """
-        return band_of(self._curves, check_level(alpha), start, end, self._time_name)
+        """Return one group's pointwise intervals."""
 
     def plot(
         self,
@@ -224,22 +184,21 @@ class SurvivalCurve(Frozen):
                 times = self._shown_times(number)
                 shades.append((np.append(times, group.end), self._ends(number, times, level)))
             label = f", with {100 * (1 - level):g}% pointwise intervals"
-        return drawing.draw(
-            self._curves, shades, (self._time_name, f"survival{label}"), marks, at_risk, ax
-        )
+        names = self._time_name, self._quantity + label
+        return drawing.draw(self._curves, shades, names, marks, at_risk, ax)
 
     @cached_property
     def _notes(self) -> tuple[str, ...]:
         curves, notes = self._curves, []
         for number, group in enumerate(curves.groups):
-            if not group.event.any():
+            if not group.counted.any():
                 notes.append(f"There are no events in {curves.label(number)}.")
             elif (
                 group.survival[-1] == 0
                 and (zero := group.times[group.survival.argmin()]) < group.end
             ):
                 notes.append(
-                    f"The curve of {curves.label(number)} falls to zero at {zero:g}, before others "
+                    f"Survival in {curves.label(number)} falls to zero at {zero:g}, before others "
                     "enter. Start later, by raising the earliest entries and leaving out the rows "
                     "that end before then."
                 )
@@ -253,9 +212,88 @@ class SurvivalCurve(Frozen):
         groups = self._curves.groups
         return {
             "rows": [round(each.counts.sum()) for each in groups],
-            "events": [round(float(each.counts @ each.event)) for each in groups],
+            "events": [round(float(each.counts @ each.counted)) for each in groups],
             "followed to": [each.end for each in groups],
         }
+
+    def report(self) -> Report:
+        table = Table(self._curves.names or ["all"], self._counts())
+        dropped = [f"{self.n_dropped:,} rows were dropped for missing values."] * bool(
+            self.n_dropped
+        )
+        notes = [*dropped, *self._curves.rows.sample.notes, *self._notes]
+        return Report(self._title, {}, [table], notes)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"notes": plain_data(self.report().notes)}
+
+
+class SurvivalCurve(Curve):
+    """Kaplan and Meier's estimate of the chance of no event by each time, in each group.
+
+    Examples
+    --------
+    See `survival`.
+    """
+
+    _quantity: ClassVar[str] = "survival"
+    _title: ClassVar[str] = "Kaplan–Meier survival"
+
+    def restricted_mean(self, horizon: float) -> SurvivalFit:
+        """Return the fit of the mean time without an event, up to a horizon within follow-up."""
+        return self._area(horizon, "Restricted mean")
+
+    def quantile(self, prob: Any = 0.5) -> SurvivalFit:
+        """Return the fit of the first time by which a share, or each of several, has had the event.
+
+        If a curve never falls so far, the estimate is infinite. So is an end of its interval.
+        """
+        curves, probs = self._curves, as_probs(prob)
+        quantiles = [Quantile(curves, k, each) for k in range(len(curves.groups)) for each in probs]
+        title = "Median survival" if probs[0] == 0.5 else f"Survival quantile at {probs[0]:g}"
+        suffixes, names = [""], curves.names or ["median" if probs[0] == 0.5 else "quantile"]
+        if np.ndim(prob):
+            title, suffixes = "Survival quantiles", [f" at {each:g}" for each in probs]
+            names = [f"{name}{end}" for name in curves.names or ["quantile"] for end in suffixes]
+        fit = curves.probabilities(title, [(q.number, q.anchor) for q in quantiles], names)
+        notes = [
+            f"The curve of {curves.label(q.number)} never falls to {q.level:g}, so the estimate "
+            f"is infinite: it lies past the follow-up, which ends at {q.group.end:g}."
+            for q in quantiles
+            if q.estimate == np.inf
+        ]
+        description = described(fit, curves.rows, notes=[*self._notes, *notes])
+        profile = QuantilesProfile.of(quantiles, fit._profile)
+        return SurvivalQuantileFit(profile, description, _curves=curves, _suffixes=suffixes)
+
+    def _ends(self, number: int, times: Array, alpha: float) -> Array:
+        curves, group = self._curves, self._curves.groups[number]
+        ends = (
+            group.intervals(times, alpha) if curves.is_closed else np.full((len(times), 2), np.nan)
+        )
+        if not curves.is_plain:
+            steps = group.step_at(times)
+            for step in np.unique(steps[(steps > 0) & (group.survival[steps] > 0)]):
+                fit = curves.probabilities("", [(number, step)], None)
+                ends[steps == step] = fit._own_intervals([0], alpha)[0]
+        return ends
+
+    def band(self, alpha: float = 0.05, start: Any = None, end: Any = None) -> SurvivalBand:
+        """Return a band that holds a group's whole curve with chance 1 − alpha.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the confidence level, for each group.
+        start, end : float, optional
+            The times to cover; by default from the first event to the last. A shorter stretch
+            has a narrower band.
+
+        Returns
+        -------
+        SurvivalBand
+        """
+        return band_of(self._curves, check_level(alpha), start, end, self._time_name)
 
     def summary(self, alpha: float = 0.05) -> Report:
         """Return each group's counts, and its median with an interval, ready to print."""
@@ -265,18 +303,7 @@ class SurvivalCurve(Frozen):
         columns |= {f"lower {level}": ends[:, 0], f"upper {level}": ends[:, 1]}
         facts = median._facts() | {"calibration": median.calibration}
         table = Table(self._curves.names or ["all"], columns)
-        return Report("Kaplan–Meier survival", facts, [table], median._notes())
-
-    def report(self) -> Report:
-        table = Table(self._curves.names or ["all"], self._counts())
-        dropped = [f"{self.n_dropped:,} rows were dropped for missing values."] * bool(
-            self.n_dropped
-        )
-        notes = [*dropped, *self._curves.rows.sample.notes, *self._notes]
-        return Report("Kaplan–Meier survival", {}, [table], notes)
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"notes": plain_data(self.report().notes)}
+        return Report(self._title, facts, [table], median._notes())
 
 
 def survival(
@@ -316,7 +343,4 @@ def survival(
     survival   0.32   0.55
     """
     rows, names = read_columns(time, event, groups, entry, checked_call(options, "survival"))
-    curves = Curves(rows, names)
-    if not curves.is_plain:  # A design or a calibration that cannot be used is refused now.
-        curves.probabilities("", [(0, len(curves.groups[0].times) // 2)], None)
-    return SurvivalCurve(_curves=curves, _time_name=getattr(time, "name", None) or "time")
+    return SurvivalCurve._of(Curves(rows, names), time)

@@ -26,7 +26,7 @@ def draw(
     ax, lines = plots.axes(ax), []
     for k, group in enumerate(curves.groups):
         color = (plots.ACCENT, plots.CONTRAST)[k] if k < 2 else f"C{k + (k > 2)}"
-        times, heights = _thinned(np.append(group.times, group.end), group.survival)
+        times, heights = _thinned(np.append(group.times, group.end), group.heights)
         lines += ax.step(times, heights, where="post", color=color)
         if shades is not None and len(shades[k][1]):
             times, limits = _thinned(*shades[k])
@@ -34,8 +34,9 @@ def draw(
         if marks:
             censored = np.unique(group.time[group.event == 0])
             censored = censored[:: len(censored) // _MOST_MARKS + 1]
-            ax.plot(censored, group.survival[group.step_at(censored)], "|", color=color, ms=7)
-    ax.set(xlabel=plots.plain(names[0]), ylabel=names[1], ylim=(0, 1.02))
+            ax.plot(censored, group.heights[group.step_at(censored)], "|", color=color, ms=7)
+    # Survival starts at 1, but an incidence may stay far below it.
+    ax.set(xlabel=plots.plain(names[0]), ylabel=names[1], ylim=(0, 1.02 * (ax.dataLim.y1 or 1)))
     ax.set_xlim(0, 1.02 * max(group.end for group in curves.groups) or 1)
     if curves.names is not None:
         ax.legend(lines, [plots.plain(name) for name in curves.names], frameon=False)

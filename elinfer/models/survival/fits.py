@@ -71,7 +71,7 @@ class SurvivalFit(Fit):
     def _pairs(self, control: Any, sign: str) -> tuple[list[int], list[int], list[str]]:
         groups, width = self._curves.names or [], len(self._suffixes)
         if len(groups) < 2:
-            raise InputError("a comparison needs two groups or more; pass groups to survival")
+            raise InputError("a comparison needs two groups or more; pass groups=")
         if control is not None and control not in groups:
             raise InputError(f"there is no group {control!r}; they are {listed(groups)}")
         base = 0 if control is None else groups.index(control)

@@ -57,10 +57,13 @@ class Group:
         rows, self.slots = curves.rows, curves.sets.slots_of(number)
         self.times = np.maximum(curves.sets.times[self.slots], 0.0)
         self.at_risk, self.surviving, self.survival = (each[self.slots] for each in curves.steps)
+        #: The curve that is shown.
+        self.heights = self.survival
         own = np.flatnonzero((rows.strata == number) & (rows.mass > 0))
         own = own[np.argsort(rows.time[own])]
         self.time, self.event, self.entry = rows.time[own], rows.event[own], rows.entry[own]
         self.counts, self.end = rows.counts[own], float(self.time.max())
+        self.counted = curves.counted[own]
 
     def step_at(self, times: Any) -> Array:
         return np.searchsorted(self.times, times, "right") - 1
@@ -75,16 +78,20 @@ class Group:
         entered = self.count_before(self.entry, np.maximum(times, np.nextafter(0, 1)))
         return entered - self.count_before(self.time, times)
 
+    def followed(self, times: Array) -> Array:
+        """Count those who were seen from the first entry up to each of some times."""
+        is_early = self.entry == self.entry.min()
+        return self.counts @ is_early - self.count_before(self.time, times, of=is_early)
+
     def trials(self, times: Array) -> Array:
         """Return how many uncensored rows a survival of 1 or 0 at each of some times is worth.
 
-        At 1, they are those who were seen from the first entry up to the time. At 0, they are as
-        many as would have left the last risk set without any censoring.
+        At 1, they are those who were followed. At 0, they are as many as would have left the last
+        risk set without any censoring.
         """
-        is_early, last = self.entry == self.entry.min(), int(self.survival.argmin())
-        followed = self.counts @ is_early - self.count_before(self.time, times, of=is_early)
+        last = int(self.survival.argmin())
         emptied = np.floor(self.at_risk[last] / self.survival[max(last - 1, 0)] * (1 + 1e-9))
-        return np.where(self.survival[self.step_at(times)] == 0, emptied, followed)
+        return np.where(self.survival[self.step_at(times)] == 0, emptied, self.followed(times))
 
     def statistic(self, step: int, value: float) -> float:
         """Return the closed-form statistic for survival on a step after the origin."""
@@ -113,8 +120,12 @@ class Group:
 class Curves:
     """Everything that the results of one call of `survival` share."""
 
-    def __init__(self, rows: FollowUp, names: list[Any] | None) -> None:
+    def __init__(
+        self, rows: FollowUp, names: list[Any] | None, counted: Array | None = None
+    ) -> None:
         self.rows, self.names, self.sets = rows, names, rows.risk_sets()
+        #: The events that the curves are about: all, unless other causes compete.
+        self.counted = rows.event if counted is None else counted
         self.steps = self.sets.product_limit(rows.mass)
         self.groups = [Group(self, k) for k in range(rows.strata.max() + 1)]
         call = rows.call
@@ -140,8 +151,14 @@ class Curves:
 
     def trials(self, times: Array) -> Trials:
         """Return those of each group at each time, and the groups' numbers."""
-        counts = np.concatenate([group.trials(times) for group in self.groups])
+        counts = np.concatenate([self._trials(group, times) for group in self.groups])
         return counts, np.repeat(np.arange(len(self.groups)), len(times))
+
+    def _trials(self, group: Group, times: Array) -> Array:
+        return group.trials(times)
+
+    def _functional(self, coefficients: Array, trials: Trials) -> SumsOfSurvival:
+        return SumsOfSurvival(self.sets, coefficients, self.rows.strata, trials)
 
     def probabilities(
         self, title: str, places: Sequence[tuple[int, Any]], names: Any, trials: Trials = None
@@ -169,7 +186,6 @@ class Curves:
     def _fit(
         self, title: str, coefficients: Array, names: Any, is_parametric: bool, trials: Trials
     ) -> Fit:
-        rows, call = self.rows, self.rows.call
-        functional = SumsOfSurvival(self.sets, coefficients, rows.strata, trials)
+        rows, call, functional = self.rows, self.rows.call, self._functional(coefficients, trials)
         functional.is_parametric = is_parametric
         return fit_functional(title, functional, rows.sample, call, names)

@@ -23,6 +23,8 @@ from elinfer.models.model_matrix.weighting import weighted, without_zero_weights
 from elinfer.models.survival.risk_sets import RiskSets
 
 MOST_GROUPS = 100
+#: Under competing risks, this column of the matrix marks the events of the cause in question.
+CAUSE = 4
 _FOR_R = {
     "Surv": "the time alone before the ~, and pass event='died', and any start as entry='start'",
     "strata": "strata='site' among the arguments of cox",
@@ -132,7 +134,7 @@ def _numbers(values: Any, role: str) -> Array:
 
 
 def read_columns(
-    time: Any, event: Any, groups: Any, entry: Any, call: Call
+    time: Any, event: Any, groups: Any, entry: Any, call: Call, cause: Any = None
 ) -> tuple[FollowUp, list[Any] | None]:
     """Read the arguments of `survival`, and also return the groups' labels."""
     import pandas as pd
@@ -140,7 +142,7 @@ def read_columns(
     times, index = _numbers(time, "time"), time.index if hasattr(time, "iloc") else None
     frame = pd.DataFrame({"time": times, "event": 0.0, "entry": 0.0, "groups": 0.0}, index)
     levels = None
-    for role, values in {"event": event, "entry": entry, "groups": groups}.items():
+    for role, values in {"cause": cause, "event": event, "entry": entry, "groups": groups}.items():
         if values is None and role != "event":
             continue
         check_aligned(values, role, len(times), index)
