@@ -162,7 +162,8 @@ def test_a_rare_level_or_a_group_at_one_level_proves_nothing(design):
 def test_a_far_row_that_fits_changes_nothing(family):
     far = pd.concat([DATA, DATA[:1].assign(x=9_999_999, y=2)], ignore_index=True)
     fit, near = (elinfer.glm("y ~ x", each, family) for each in (far, DATA))
-    assert_allclose([fit.params, fit.bse], [near.params, near.bse], rtol=1e-5)
+    assert_allclose(fit.params, near.params, rtol=1e-5)
+    assert_allclose(fit.bse, near.bse, rtol=1e-3)  # Its chance is rounded, and counts x² times.
 
 
 def test_a_cluster_s_own_dummy_has_no_error():

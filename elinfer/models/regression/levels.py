@@ -216,7 +216,8 @@ class _Softmax(MultiIndex):
     def ratios(self, indices: Array) -> tuple[Array, float]:
         top = np.maximum(indices.max(axis=1, keepdims=True), 0.0)
         odds = np.exp(indices - top)
-        return odds / (odds.sum(axis=1, keepdims=True) + np.exp(-top)), 1.0
+        odds *= 1 / (odds.sum(axis=1, keepdims=True) + np.exp(-top))
+        return odds, 1.0
 
     def third(self, second: Array | float) -> float:
         return 1.0
