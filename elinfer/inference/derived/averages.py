@@ -4,8 +4,10 @@ Such an average errs twice: other rows would give other parameters, and other va
 Each unit's influence holds both parts, and the profile is that of the mean of the influences.
 """
 
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from elinfer.inference.fit import Fit
 from elinfer.inference.linearization import OfRows
 from elinfer.inference.mean_profile import MeanProfile
 from elinfer.inference.profile import Kind, Profile
+from elinfer.inference.sensitivity.reweighted import Reweighted
 from elinfer.inference.survey.profile import SurveyProfile, under_design
 from elinfer.sampling.design import Design
 from elinfer.sampling.terms import BorrowedTerms
@@ -114,14 +117,34 @@ def _profile(model: Profile, averages: Averages, is_linear: bool) -> Profile:
 
 class AveragesFit(Fit):
     _source: Fit
-    _reliance: Array
+    _averages: Averages
+    #: Takes the source as it would be in a shifted population, and returns the same averages.
+    _again: Callable[[Any], Any] | None
 
     def _lacks_error(self, rows: Array | None = None) -> Array:
-        return self._source._lacks_error(self._reliance if rows is None else rows @ self._reliance)
+        reliance = self._averages.reliance
+        return self._source._lacks_error(reliance if rows is None else rows @ reliance)
+
+    def _reweighted(self) -> Reweighted:
+        own, model = super()._reweighted(), self._source._reweighted()
+        if self._again is None:
+            return own
+        touch = partial(_shifted, self._source, self._again, model)
+        return model._replace(touch=touch, terms=own.terms, slopes=own.slopes)
+
+
+def _shifted(source: Any, again: Any, model: Reweighted, shares: Array) -> tuple[Array, Array]:
+    parameters, gradient = model.touch(shares)
+    found = again(replace(source, _shifted=(parameters, shares)))._averages
+    return found.estimate, found.slopes @ gradient + found.spread
 
 
 def averaged(
-    source: Fit, averages: Averages, is_linear: bool, description: Description
+    source: Fit,
+    averages: Averages,
+    is_linear: bool,
+    description: Description,
+    again: Callable[[Any], Any] | None = None,
 ) -> AveragesFit:
     """Return the fit of averages whose `spread` has a value for each row.
 
@@ -130,4 +153,4 @@ def averaged(
     profile = source._profile
     model = profile.working if isinstance(profile, SurveyProfile) else profile
     profile = under_design(_profile(model, averages, is_linear), model.design)
-    return AveragesFit(profile, description, _source=source, _reliance=averages.reliance)
+    return AveragesFit(profile, description, _source=source, _averages=averages, _again=again)

@@ -61,7 +61,10 @@ class Bounds(_OfShift):
         self._tolerance = 1e-10 * math.sqrt(own.shares @ own.influence**2)
         for each in found:
             move, linear = each.value - own.value, each.shares @ own.influence
-            is_moved = move * linear > (1e5 * self._tolerance) ** 2
+            # A bound that has not moved, or that no weights move any more, has no such ratio.
+            is_moved = (
+                min(move * linear, each.shares @ each.influence**2) > (1e5 * self._tolerance) ** 2
+            )
             secant = own.influence / linear - each.influence / move if is_moved else None
             self.denominators.append(np.ones(len(rows.mass)) if secant is None else secant)
 

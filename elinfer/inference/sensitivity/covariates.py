@@ -15,6 +15,8 @@ from elinfer.resources import require_memory
 
 #: Text with more levels names rows, and not groups. Numbers with more values are cut in two.
 _MOST_LEVELS, _MOST_VALUES = 50, 10
+#: A smaller group would differ from the others by its noise alone.
+_LEAST_SHARE = 0.05
 
 
 def aligned(covariates: Any, rows: Reweighted, index: Any) -> Any:
@@ -28,7 +30,7 @@ def aligned(covariates: Any, rows: Reweighted, index: Any) -> Any:
     if rows.kept is not None and len(table) == len(rows.kept):
         table = table[rows.kept]
     if len(table) != len(rows.mass):
-        raise InputError(f"covariates has {len(table):,} rows, and the fit {len(rows.mass):,}")
+        raise InputError(f"covariates has {len(table):,} rows, but the fit uses {len(rows.mass):,}")
     return table.copy()
 
 
@@ -49,7 +51,9 @@ class Covariates:
                 values, middle = column.to_numpy(float, na_value=np.nan), column.median()
                 groups = {f"{name} <= {middle:g}": values <= middle}
                 groups[f"{name} > {middle:g}"] = values > middle
-            self.groups += [(name, *each) for each in groups.items() if shares @ each[1] > 0]
+            self.groups += [
+                (name, *each) for each in groups.items() if shares @ each[1] >= _LEAST_SHARE
+            ]
             own = groups if is_text else {name: column.to_numpy(float, na_value=np.nan)}
             columns |= {(name, label): each for label, each in own.items()}
         require_memory(len(table), len(columns), "the covariates", copies=4)

@@ -106,8 +106,9 @@ class Parameter:
             profile = quantile.at_probs(np.array([_prob(quantile.prob, radius, s) for s in SIDES]))
             beyond = (s * quantile.x >= s * v for s, v in zip(SIDES, profile.estimate, strict=True))
             return [own.shares * tilt(1.0 * x, own.shares, radius).ratios for x in beyond], profile
-        found = [shift(rows, own, side, radius, np.nan) or own for side in SIDES]
-        bounds = Bounds(rows, own, found, radius, self.fit._limits(self.place))
+        limits = self.fit._limits(self.place)
+        found = [shift(rows, own, side, radius, limits[int(side > 0)]) or own for side in SIDES]
+        bounds = Bounds(rows, own, found, radius, limits)
         return [each.shares for each in found], bounds.profile(self.fit._profile.options)
 
     def nearest(self, value: float) -> Shifted | None:

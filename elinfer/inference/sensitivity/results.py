@@ -48,15 +48,15 @@ class Shift(Frozen):
 
     @cached_property
     def benchmarks(self) -> Any:
-        """A series of the radius between the sample and each group that a covariate defines.
+        """A series of the radius between the sample and each group of at least 5% of it.
 
         It is the least shift that gives the sample that group's estimate, to first order, and its
-        means of the other covariates.
+        means of the other covariates. Noise adds about their number over twice the group's size.
         """
         return self._parameter.covariates.benchmarks(self._parameter.own.influence)
 
     def _explained(self, report: Report) -> Report:
-        if self._parameter.table is None or self.radius == np.inf or not len(self.shifts):
+        if self._parameter.table is None or not len(self.shifts):
             return report
         shifts, groups = self.shifts.head(_SHOWN), self.benchmarks.head(_SHOWN)
         tables = [
@@ -69,7 +69,7 @@ class Shift(Frozen):
         """Plot the bounds against the radius, with the groups' own radii, and return the axes."""
         own, bands = self._parameter, []
         top = 1.5 * self.radius if 0 < self.radius < np.inf else 0.1
-        for radius in top * np.linspace(0, 1, 10) ** 2:
+        for radius in top * np.linspace(0, 1, 8) ** 2:
             try:
                 fit = Estimates(own.extremes(radius)[1], own.fit._description.named(None))
                 ends = fit._own_intervals([0, 1], alpha)
@@ -121,6 +121,8 @@ class Fragility(Shift):
 
     def summary(self, alpha: float = 0.05) -> Report:
         """Return the radius and its interval, the covariates that shift most, and the groups'."""
+        if self.radius == np.inf:
+            return self.report()
         report, ends = self.report(), "{:.4g} to {:.4g}".format(*self.conf_int(alpha))
         facts = {**report.facts, f"{100 * (1 - alpha):g}% interval": ends}
         return self._explained(replace(report, facts=facts))

@@ -22,7 +22,7 @@ FIRST_ORDER = "This model follows a shift to first order, so the bounds are for 
 NOT_SMOOTH = (
     "this estimate is no smooth function of one sample's weights. Bound what it was made from: a "
     "quantile before its transform, survival at a time, each imputation's fit, or the same model "
-    "without select= or a moment bound"
+    "without select=, a moment bound, or a group whose rows are all alike"
 )
 NOT_IN_MEMORY = "a shift of the rows needs them in memory; fit a sample of them"
 _STEPS = 50

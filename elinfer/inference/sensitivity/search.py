@@ -6,6 +6,7 @@ of an interval with that critical value, and the least shift is the statistic of
 
 import math
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ def tilt(values: Array, shares: Array, radius: float = np.inf, mean: float = np.
     top = values[shares > 0].max()
     below = np.minimum(values - top, 0.0)
 
+    @cache
     def at(multiplier: float) -> Tilt:
         ratios = np.exp(multiplier * below)
         ratios /= (total := shares @ ratios)
@@ -57,10 +59,10 @@ def tilt(values: Array, shares: Array, radius: float = np.inf, mean: float = np.
         return at(0.0)
     low, high = 0.0, min(2 * math.sqrt(radius), 1.0) / spread
     while excess(high) <= 0:
-        if high * spread > _STEEPEST:
+        if not high * spread < _STEEPEST:
             return at(high)._replace(is_spent=True)
         low, high = high, 4 * high
-    return at(brentq(excess, low, high, xtol=1e-13 * high))
+    return at(brentq(excess, low, high, xtol=1e-11 * high))
 
 
 class _Search(TangentSearch):
@@ -72,6 +74,8 @@ class _Search(TangentSearch):
         found = tilt(rows[:, 0] / unit, self.mass / n, radius, np.inf if self.seeks_end else goal)
         if not self.seeks_end and found.mean < goal * (1 - 1e-9):
             return None
+        if found.is_spent and near and near.mass @ (found.mean - rows[:, 0] / unit) < _TOLERANCE:
+            return near._replace(rows=rows)  # It is at a limit already, as an area of 1 is.
         statistic = -2 * n * math.expm1(-found.radius)
         mass = self.mass * found.ratios * math.exp(-found.radius)
         answer = found.mean if self.seeks_end else math.sqrt(statistic)
@@ -95,9 +99,9 @@ class Shifted(NamedTuple):
 
 
 def shift(rows: Reweighted, own: Shifted, side: int, radius: float, value: float) -> Shifted | None:
-    """Go to one side as far as a radius allows or, if that is infinite, until a value.
+    """Go to one side until a value, which is the parameter's limit if the radius is finite.
 
-    Return None if no weights reach the value.
+    Return None if no weights reach the value, and no radius ends the way sooner.
     """
     n, spread = rows.mass.sum(), math.sqrt(own.shares @ own.influence**2)
 
@@ -122,16 +126,20 @@ def shift(rows: Reweighted, own: Shifted, side: int, radius: float, value: float
     search = _Search(touch, tangent(own), rows.mass, Options(ET), unit, seeks_end, _TOLERANCE)
     trial, is_reached = search.run(goal)
     if trial is not None and is_reached:
-        return Shifted.of(rows, trial.mass / trial.mass.sum())
+        # At a kink the weights belong to a mixture of tangents, which only the trial has.
+        shares, influence = trial.mass / trial.mass.sum(), trial.rows[:, 0] * spread
+        return Shifted.of(rows, shares)._replace(influence=influence - shares @ influence)
+    reached = own if trial is None else Shifted.of(rows, trial.mass / trial.mass.sum())
+    if seeks_end and abs(reached.value - value) < 1e-4 * spread:
+        return reached._replace(influence=0 * own.influence)
     with suppress(ConvergenceError):
         farthest = None if seeks_end else shift(rows, own, side, FARTHEST, np.nan)
         if farthest is not None and side * (farthest.value - value) < 0:
             return None
-    reached = own if trial is None else Shifted.of(rows, trial.mass / trial.mass.sum())
     raise ConvergenceError(
         f"the estimate could be followed only to {reached.value:.6g}, at a radius of "
-        f"{divergence(reached.shares, own.shares):.4g}. Further out it may be unbounded or "
-        "undefined, as when a shift makes an instrument irrelevant, or leaves a group no weight"
+        f"{divergence(reached.shares, own.shares):.4g}. Further out it may be at its limit, or "
+        "unbounded, as when a shift makes an instrument irrelevant or leaves a group no weight"
     )
 
 
