@@ -28,6 +28,7 @@ from elinfer.inference.options import Options
 from elinfer.inference.overlap import Overlap
 from elinfer.inference.pieces import scan, tangent_grid
 from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.inference.sensitivity.reweighted import Reweighted, regression_at
 from elinfer.program.batch import solve_batch
 from elinfer.program.rows import Rows
 from elinfer.sampling.absorbed import Absorbed
@@ -118,6 +119,9 @@ class RegressionLinearization(OfRows):
         sizes = np.linalg.norm(terms.loadings, axis=1)
         move = np.linalg.lstsq(jacobian * sizes / sizes[:, None], terms.influence @ mass / sizes)[0]
         return self.owner.estimate + move * sizes
+
+    def reweighted(self) -> Reweighted:
+        return regression_at(super().reweighted(), self.owner.estimate)
 
     @cached_property
     def _covariances(self) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from elinfer.inference.equations.model import Model, Optimum
 from elinfer.inference.equations.objective import ChunkedObjective, Objective, implied
 from elinfer.inference.equations.setting import Setting
 from elinfer.inference.linearization import Builder, Estimated, OfRows
+from elinfer.inference.sensitivity.reweighted import Reweighted, mapped, root, unpooled
 from elinfer.sampling.design import Pooling
 from elinfer.sampling.terms import Terms
 
@@ -94,6 +95,15 @@ class ModelLinearization(OfRows):
     def refit(self, mass: Array) -> Array:
         fitted = self.setting.fitted
         return fitted.contrast.value(fitted.refit(mass)[None])[0]
+
+    def reweighted(self) -> Reweighted:
+        own, objective = super().reweighted(), self.objective
+        model = objective.local().model
+        if isinstance(objective, ChunkedObjective):
+            model = objective.build(self.source.whole()[0])
+        theta, inverse, _, stencil, _ = self._optimum
+        touch = partial(root, unpooled(model), theta, inverse, stencil, own.shares)
+        return own._replace(touch=partial(mapped, touch, self.contrast), note="")
 
 
 def given(model: Model, _: Any) -> Model:

@@ -120,6 +120,14 @@ class QuantileProfile(Counted):
     def restrict(self, contrast: Contrast | None) -> Profile:
         raise InputError("a quantile is tested as it is; for a multiple of it, use transform")
 
+    def at_probs(self, probs: Array) -> Profile:
+        """Return the profile of several quantiles of the same rows."""
+        x, mass, options, design = self.x, self.mass, self.options, self.design
+        each = [QuantileProfile(x, mass, float(prob), options, design) for prob in probs]
+        lowest = np.array([one.estimate for one in each])
+        planes = Planes(np.ones((len(x), 1)), x, mass, probs, design, options, lowest)
+        return SeveralQuantiles(each, under_design(RankScoreProfile(planes), design))
+
     @property
     def _is_independent(self) -> bool:
         return self.design is INDEPENDENT and not self.options.augment
@@ -315,9 +323,7 @@ def quantile(x: Any, prob: Any = 0.5, *, predicted: Any = None, **options: Unpac
     call.refuse("a fit of several quantiles", "its statistic is finite without it", "augment")
     if len(each[0].values) == 1:
         raise InputError("x has one value only, so all its quantiles are that value")
-    lowest = np.array([one.estimate for one in each])
-    planes = Planes(np.ones((len(values), 1)), values, mass, probs, design, call.options, lowest)
-    profile = SeveralQuantiles(each, under_design(RankScoreProfile(planes), design))
+    profile = each[0].at_probs(probs)
     description = describe("Quantiles", sample, total, design).named(_names(probs))
     return Fit(profile, description.plus({"intervals": "as for each quantile alone"}))
 

@@ -40,6 +40,7 @@ class ImputedTerms(RegressionTerms):
         self.regression, mass = regression, regression.mass
         form, n = Form(regression.loadings, regression.residuals[None]), len(regression.weights)
         super().__init__(regression.regressors, form, mass, n if mass is None else mass.sum())
+        self.imputing = regression.untreated, regression.weights  # A worst case refits them.
 
     def sides(self, forms: Sequence[Form]) -> Array:
         """Adopters may vary more than the other units, since their effects differ."""
