@@ -46,6 +46,8 @@ from .models.regression.generalized import glm as glm
 from .models.regression.linear import iv as iv
 from .models.regression.linear import lm as lm
 from .models.same_distribution import same_distribution as same_distribution
+from .models.staggered.fit import DidFit as DidFit
+from .models.staggered.fit import EventStudy as EventStudy
 from .models.staggered.imputation import did as did
 from .models.statistics.builtin import auc as auc
 from .models.statistics.builtin import gini as gini
