@@ -98,7 +98,8 @@ class _Averaged(OfRows):
         self.limits, self.grouping = averages.limits, model.grouping
         slopes = model.in_terms(averages.slopes)
         self.terms = BorrowedTerms(model.terms.values(slopes), model.terms, slopes)
-        self.terms.unfitted = averages.spread / model.terms.n
+        further = model.terms.n_rows - averages.spread.shape[1]  # They stand for unlabelled rows.
+        self.terms.unfitted = np.pad(averages.spread, [(0, 0), (0, further)]) / model.terms.n
         self.weakness = model.weakness
         own = Linear(averages.slopes, averages.estimate - averages.slopes @ model.owner.estimate)
         self.likelihood = model.likelihood and model.likelihood.restrict(own)

@@ -161,7 +161,7 @@ def has_many_terms(matrix: ModelMatrix) -> bool:
     sample, call, encoder = matrix.sample, matrix.call, matrix.encoding.regressors
     if not isinstance(sample.matrix, np.ndarray) or call.margins is not None:
         return False
-    if call.options.has_penalty:
+    if call.options.has_penalty or call.predicted is not None:
         return False
     p, levels = len(matrix.encoding.names), 0 if encoder is None else encoder.most_levels
     is_pooled = sample.clusters is not None and call.crossed is None

@@ -38,6 +38,7 @@ def glm(
     offset: Any = None,
     weights: Any = None,
     trials: Any = None,
+    predicted: Any = None,
     dispersion: float | None = None,
     power: float | None = None,
     select: bool = False,
@@ -72,6 +73,8 @@ def glm(
         For the negative binomial: α in the variance μ + αμ². By default it is estimated.
     power : float, optional
         For Tweedie's family, which needs it: the variance grows as μ to this power.
+    predicted : str or array_like, optional
+        As in `lm`, on the response's scale: for the binomial family, chances or guesses of 0 and 1.
     select : bool
         As in `lm`.
     **options
@@ -110,7 +113,7 @@ def glm(
     call = Call.of(options)
     if is_selecting(select, call) and is_estimated and score.kind == "NegativeBinomial":
         raise InputError("select=True does not estimate the dispersion; give it, or use 'poisson'")
-    matrix = model_matrix(formula, data, call, None, offset, weights, trials)
+    matrix = model_matrix(formula, data, call, None, offset, weights, trials, predicted=predicted)
     title = f"Generalized linear model: {score.kind} family, {type(family.link).__name__} link"
     if select:
         _check_response(matrix, score)

@@ -50,6 +50,7 @@ def lm(
     *,
     offset: Any = None,
     weights: Any = None,
+    predicted: Any = None,
     controls: Any = None,
     learner: Any = None,
     select: bool = False,
@@ -69,6 +70,9 @@ def lm(
     weights : str or array_like, optional
         They multiply each row's conditions, as in weighted least squares. They are neither
         counts (`freq_weights`) nor a survey's weights (`design`).
+    predicted : str or array_like, optional
+        A prediction of the response for every row, where the response is missing in all but a
+        random sample of rows or clusters. See `mean`.
     controls : list of str, data frame or matrix, optional
         Columns to adjust for, which may outnumber the rows. They and the intercept get no
         coefficients. Text and categories are absorbed, and the others are fitted by least squares
@@ -99,7 +103,7 @@ def lm(
     >>> round(fit.test("ACIDCONC = 0").statistic, 3)
     3.537
     """
-    parts = {"offset": offset, "weights": weights}
+    parts = {"offset": offset, "weights": weights, "predicted": predicted}
     return _read_and_fit(
         "Linear regression", formula, data, controls, learner, select, options, parts
     )
