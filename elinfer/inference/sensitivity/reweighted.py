@@ -129,7 +129,7 @@ def _regression(
     weights = (terms.absorbed.weights if terms.absorbed else weights) / (mass + (mass == 0))
     scales = np.sqrt(np.where(weights > 0, weights, np.inf))
     z = terms.loadings / scales
-    columns = np.vstack([terms.regressors, terms.form.residuals]) / scales
+    columns = np.vstack([terms.regressors + terms.endogenous, terms.form.residuals]) / scales
     residuals, change = columns[-1].copy(), 0 * shares
     for _ in range(_STEPS):
         own, within, free = weights * np.exp(change), columns, z
