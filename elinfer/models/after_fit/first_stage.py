@@ -51,8 +51,10 @@ class FirstStage(NamedTuple):
 
 
 def _joined(names: list[Any]) -> str:
-    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
-    return ", ".join(map(str, names[:8])) + more
+    """List as many names as a line holds."""
+    count = max(int(np.sum(np.cumsum([len(str(each)) + 2 for each in names]) <= 50)), 1)
+    more = f" and {len(names) - count:,} more" if len(names) > count else ""
+    return ", ".join(map(str, names[:count])) + more
 
 
 def first_stage(matrix: ModelMatrix, profile: Profile) -> FirstStage:
