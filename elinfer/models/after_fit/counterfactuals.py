@@ -36,7 +36,10 @@ class Counterfactuals(ABC):
             )
         block, mass = source.whole()
         self.encoder, self.names = matrix.encoding.regressors, matrix.encoding.names
-        self.link, self.coefficients = fit._link, fit._profile.estimate
+        self.link, (self.coefficients, mass) = (
+            fit._link,
+            fit._shifted or (fit._profile.estimate, mass),
+        )
         self.observed = self.x = block[:, matrix.regressors]
         self.table = matrix.encoding.table
         if self.encoder is None:

@@ -1,6 +1,7 @@
 """Average marginal effects, adjusted means, and their differences and ratios."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,8 @@ def marginal_effects(fit: IndexFit, columns: Any, at: Any) -> Fit:
             notes[-1] if rough else "the model has no column that could have an effect"
         )
     description = _described(fit, rows, "Average marginal effects", names, at, notes)
-    return averaged(fit, _stacked(parts), rows.link is IDENTITY, description)
+    again = partial(marginal_effects, columns=columns, at=at)
+    return averaged(fit, _stacked(parts), rows.link is IDENTITY, description, again)
 
 
 def adjusted_means(fit: IndexFit, column: Any, values: Any, at: Any) -> Fit:
@@ -55,7 +57,8 @@ def adjusted_means(fit: IndexFit, column: Any, values: Any, at: Any) -> Fit:
     _check_free(rows, [column, *(at or ())])
     values = _values(rows, column, values)[0]
     description = _described(fit, rows, f"Adjusted means by {column}", values, at)
-    return averaged(fit, _means(rows, column, values), rows.link is IDENTITY, description)
+    again = partial(adjusted_means, column=column, values=values, at=at)
+    return averaged(fit, _means(rows, column, values), rows.link is IDENTITY, description, again)
 
 
 def contrast(fit: IndexFit, column: Any, values: Any, control: Any, kind: str, at: Any) -> Fit:
@@ -75,15 +78,16 @@ def contrast(fit: IndexFit, column: Any, values: Any, control: Any, kind: str, a
     sign = "-" if kind == "difference" else "/"
     names = [f"{value} {sign} {base}" for value in values if value != base]
     description = _described(fit, rows, f"Adjusted {kind}s by {column}", names, at)
+    again = partial(contrast, column=column, values=values, control=base, kind=kind, at=at)
     if kind == "difference":
-        return averaged(fit, means.times(against), rows.link is IDENTITY, description)
+        return averaged(fit, means.times(against), rows.link is IDENTITY, description, again)
     if means.estimate.min() <= 0:
         low = int(means.estimate.argmin()) // len(rows.suffixes)
         raise InputError(
             f"a ratio needs positive means, but that at {column} = {values[low]!r} is "
             f"{means.estimate.min():.4g}; use kind='difference'"
         )
-    return averaged(fit, means.log().times(against), rows.link is LOG, description)
+    return averaged(fit, means.log().times(against), rows.link is LOG, description, again)
 
 
 def _check_free(rows: Counterfactuals, columns: Any) -> None:

@@ -101,7 +101,12 @@ def glm(
         isinstance(family, str)
         and (kind := "".join(filter(str.isalnum, family)).lower()) in LEVEL_FAMILIES
     ):
-        others = {"trials": trials, "dispersion": dispersion, "power": power}
+        others = {
+            "trials": trials,
+            "predicted": predicted,
+            "dispersion": dispersion,
+            "power": power,
+        }
         for name, value in (others | {"select": select or None}).items():
             if value is not None:
                 raise InputError(f"the {kind} family takes no {name}; leave it out")

@@ -18,6 +18,8 @@ class IndexFit(FormulaFit):
 
     #: The family of statsmodels, or None for a linear model.
     family: Any = None
+    #: The coefficients and the rows' shares in a shifted population, which averages then use.
+    _shifted: tuple[Array, Array] | None = None
     #: The family of a response with levels.
     _outcome: Any = None
     #: Whether effects or controls, which are no parameters, give each row a level of its own.

@@ -13,6 +13,7 @@ from elinfer.inference.contrasts import Contrast, Linear, by_name
 from elinfer.inference.fit import Fit
 from elinfer.inference.linearization import Linearization, involves
 from elinfer.inference.profile import Evaluation, Profile
+from elinfer.inference.sensitivity.reweighted import Reweighted
 from elinfer.models.survey.fit import SurveyFit
 from elinfer.models.survey.ratios import Sizes
 
@@ -68,6 +69,10 @@ class _OfPadded(Linearization):
         if rows is None:
             return _padded(self._inner.is_unknown(), self._is_known, True)
         return involves(rows, ~self._is_known) | self._inner.is_unknown(rows[:, self._is_known])
+
+    def reweighted(self) -> Reweighted:
+        padding = Linear(np.eye(self.owner.size)[:, self._is_known])
+        return self._inner.reweighted().map(padding, self.owner.estimate[self._is_known])
 
 
 class _WithEmpty(SurveyFit):
