@@ -26,32 +26,21 @@ UNCERTIFIED = (
 
 
 def find_crossings(statistics: RayStatistics, criticals: Array, *, may_jump: bool) -> Array:
-    """Return the distance on each ray at which the statistic equals its critical value."""
-    ends, is_stalled = search_rays(statistics, criticals, may_jump=may_jump)
-    if is_stalled.any():
-        raise ConvergenceError(UNCERTIFIED)
-    return ends
-
-
-def search_rays(
-    statistics: RayStatistics, criticals: Array, *, may_jump: bool, patience: float = np.inf
-) -> tuple[Array, Array]:
-    """Return the crossings, and which of them are only where the solver could go no further.
+    """Return the distance on each ray at which the statistic equals its critical value.
 
     Distances are in standard errors, so the root of the statistic is nearly the distance, and the
     secant method converges in a few steps. A bracket guards it. Unless `may_jump`, a statistic
-    that skips its critical value has stalled. So has one that has failed `patience` times.
+    that skips its critical value has stalled.
     """
     count, goal = len(criticals), np.sqrt(criticals)
     ends = np.where(goal > 0, np.inf, 0.0)
     inner, outer = np.zeros(count), np.full(count, np.inf)
     last, last_miss, distance = np.zeros(count), -goal, goal.copy()
-    was_rechecked, is_stalled = np.zeros((2, count), dtype=bool)
-    failures = np.zeros(count)
+    was_rechecked = np.zeros(count, dtype=bool)
     rays = np.flatnonzero(np.isfinite(goal) & (distance > 0))
     for _ in range(_MAX_ROUNDS):
         if not rays.size:
-            return ends, is_stalled
+            return ends
         count_step()
         here = distance[rays]
         miss = np.sqrt(np.maximum(statistics(rays, here), 0)) - goal[rays]
@@ -65,9 +54,8 @@ def search_rays(
         is_closed = (high - low <= 1e-12 * high) & np.isfinite(high) & ~is_found
         is_found |= is_closed & (np.abs(miss) <= _STALLED_TOLERANCE * goal[rays])
         is_jump = is_closed & was_rechecked[rays] & ~is_found
-        failures[rays] += np.isnan(miss)
-        is_jump |= failures[rays] >= patience
-        is_stalled[rays] = is_jump & (np.isnan(miss) | (not may_jump))
+        if np.any(is_jump & (np.isnan(miss) | (not may_jump))):
+            raise ConvergenceError(UNCERTIFIED)
         ends[rays[is_found]], ends[rays[is_jump]] = here[is_found], low[is_jump]
         is_endless = is_inside & (here >= HORIZON)
 

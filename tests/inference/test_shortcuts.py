@@ -52,7 +52,7 @@ def answers(fit):
 def check_against_the_continuation(build, monkeypatch):
     fit = build()
     with monkeypatch.context() as patch:
-        patch.delattr(Search, "own_ends")
+        patch.delattr(Search, "_ends")
         found = answers(fit)
     monkeypatch.setattr(Chord, "of", lambda fitted: None)
     assert_allclose(found, answers(build()), atol=1e-6)

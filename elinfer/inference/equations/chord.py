@@ -10,8 +10,6 @@ from functools import partial
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.inference.contrasts import Linear
-from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.estimation import Estimate
 from elinfer.inference.equations.objective import first_order_sums, solve_each
 
@@ -56,23 +54,13 @@ class Chord:
         """Return how far each ``slope @ θ`` can rise before the statistic is critical."""
         normals, lengths = self.normals(slopes)
         goals = np.column_stack([np.sqrt(criticals), np.full(len(slopes), np.inf)])
-        found, is_near = self._solve(normals, goals)
-        rises = lengths * found[:, 1]
-        if (odd := np.flatnonzero(np.isfinite(rises) & ~is_near)).size:
-            # These may lie in a basin that a test's own path does not reach.
-            values = slopes[odd] @ self.fitted.theta + rises[odd]
-            identity = Linear(np.eye(slopes.shape[1]))
-            hypotheses = Hypotheses(identity, slopes[odd, None], values[:, None])
-            minima = self.fitted.continuation.follow(self.fitted.copies(len(odd)), hypotheses)
-            rises[odd[~np.isclose(minima - self.fitted.minimum, criticals[odd], 1e-6, 0)]] = np.nan
-        return rises
+        return lengths * self._solve(normals, goals)[:, 1]
 
     def statistics(self, slopes: Array, rises: Array, ceilings: Array) -> Array:
         """Return the statistic of each ``slope @ (θ − estimate) = rise``, up to its ceiling."""
         normals, lengths = self.normals(slopes * np.where(rises < 0, -1, 1)[:, None])
         goals = np.column_stack([np.sqrt(ceilings), np.abs(rises) / lengths])
-        found, is_near = self._solve(normals, goals)
-        return np.where(is_near, found[:, 0] ** 2, np.nan)
+        return self._solve(normals, goals)[:, 0] ** 2
 
     @np.errstate(all="ignore")
     def roots(self, normals: Array, distances: Array) -> Array:
@@ -82,8 +70,8 @@ class Chord:
         bends = self._step(self._straight(_SHORT_WAY * normals), normals, goals)[0] / _SHORT_WAY**2
         rays = np.kron(normals, np.sign(distances)[:, None])
         goals = np.column_stack([np.full(len(rays), np.inf), np.tile(abs(distances), len(normals))])
-        found, is_near = self._solve(rays, goals, np.kron(bends, distances[:, None] ** 2))
-        return np.where(is_near, found[:, 0], np.nan).reshape(len(normals), -1) * np.sign(distances)
+        found = self._solve(rays, goals, np.kron(bends, distances[:, None] ** 2))
+        return found[:, 0].reshape(len(normals), -1) * np.sign(distances)
 
     def _straight(self, moves: Array) -> Array:
         return np.hstack([moves, moves @ self._coupling.T])
@@ -95,12 +83,10 @@ class Chord:
         return normals / lengths[:, None], lengths
 
     @np.errstate(all="ignore")
-    def _solve(
-        self, normals: Array, goals: Array, bends: Array | None = None
-    ) -> tuple[Array, Array]:
+    def _solve(self, normals: Array, goals: Array, bends: Array | None = None) -> Array:
         """Go until the statistic's root or the distance meets its goal.
 
-        Return both, as columns, and whether they lie near enough to their prediction to be trusted.
+        Return both, as columns. They are NaN unless near enough to their prediction to be trusted.
         """
         found, size, first = np.full(goals.shape, np.nan), normals.shape[1], goals.min(axis=1)
         active = np.flatnonzero(np.isfinite(first) & (first > 0) & np.isfinite(normals[:, 0]))
@@ -121,8 +107,10 @@ class Chord:
             if not (is_open := is_hopeful & ~is_done).all():
                 active, points = active[is_open], points[is_open]
                 history.keep(is_open)
-        found[~(found.max(axis=1) <= _BEND * found.min(axis=1))] = np.nan
-        return found, drifts <= _DRIFT * found[:, 1]
+        is_near = (found.max(axis=1) <= _BEND * found.min(axis=1)) & (
+            drifts <= _DRIFT * found[:, 1]
+        )
+        return np.where(is_near[:, None], found, np.nan)
 
     def _step(self, points: Array, normals: Array, goals: Array) -> tuple[Array, Array]:
         """Return Newton's steps, and the statistics' roots and the distances after them."""

@@ -25,6 +25,7 @@ from elinfer.inference.equations.objective import (
     implied,
     near_root,
 )
+from elinfer.inference.equations.paths import follow
 from elinfer.program.divergences import CHI2, CressieRead
 
 # Instruments are weak if the statistic stays within this of its minimum infinitely far out.
@@ -303,9 +304,8 @@ def enter(
         own = None if masses is None else masses[lost]
         relaxed = objective.varied(divergence=CHI2, solver="auto")
         found = relaxed.evaluate(thetas[lost], None, own)
-        Continuation(relaxed, continuation.centre, continuation.basis).descend(
-            found, hypotheses.take(lost), own, 1e-3
-        )
+        guide = Continuation(relaxed, continuation.centre, continuation.basis)
+        follow(guide, found, hypotheses.take(lost), masses=own, tolerance=1e-3)
         state.put(lost, objective.evaluate(found.thetas, None, own))
     return state
 
@@ -323,7 +323,7 @@ def _minima(continuation: Continuation, starts: Array) -> State:
             "may contradict them, a start may be too far off, or known margins may fix a parameter "
             f"exactly. With many conditions, try a penalty{other} or augment='adjusted'"
         )
-    reached = continuation.descend(state, free, None, 1e-17)
+    reached = follow(continuation, state, free, tolerance=1e-17)
     if not np.isfinite(reached).any():
         raise ConvergenceError(
             "the statistic has no minimum near the start: it keeps falling as the parameters "

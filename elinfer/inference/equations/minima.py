@@ -7,6 +7,7 @@ from elinfer.inference.equations.cold_starts import along_weakest
 from elinfer.inference.equations.continuation import Continuation, Hypotheses, no_hypotheses
 from elinfer.inference.equations.model import LinearForm
 from elinfer.inference.equations.objective import State
+from elinfer.inference.equations.paths import follow
 from elinfer.program.divergences import CHI2
 
 # Lengths are in standard errors.
@@ -41,7 +42,7 @@ def from_afar(continuation: Continuation, guesses: Array) -> State:
     guide = Continuation(relaxed, continuation.centre, basis)
     guided = _explore(guide, thetas[is_lost], continuation)
     state = objective.evaluate(_explore(continuation, np.vstack([thetas[~is_lost], guided])))
-    minima = continuation.descend(state, no_hypotheses(*state.thetas.shape), steps=_FIRST_STEPS)
+    minima = follow(continuation, state, no_hypotheses(*state.thetas.shape), steps=_FIRST_STEPS)
     state = state.take(np.isfinite(minima))
     # Far enough out a few rows swamp the others, and hide any misfit. That is no fit.
     sizes = [objective.rows(theta).mean_squares() for theta in (continuation.centre, *state.thetas)]
@@ -55,7 +56,7 @@ def _explore(continuation: Continuation, thetas: Array, goal: Continuation | Non
         if not len(state.thetas):
             break
         free = no_hypotheses(*state.thetas.shape)
-        minima = continuation.descend(state, free, None, 1e-4, _STEPS_PER_ROUND)
+        minima = follow(continuation, state, free, tolerance=1e-4, steps=_STEPS_PER_ROUND)
         is_new = _distinct(continuation, state.thetas, np.vstack(ended), _SAME_BASIN)
         is_new &= ~np.isinf(minima)
         is_done = np.isfinite(minima)
@@ -99,13 +100,13 @@ def descend_from(
     thetas, is_there = continuation.restore(starts, own)
     state = continuation.objective.evaluate(thetas)
     state.statistics[~is_there] = np.inf
-    minima = continuation.descend(state, own, steps=_FIRST_STEPS)
+    minima = follow(continuation, state, own, steps=_FIRST_STEPS)
     # Only the leader goes on, because the others may be on a long way to infinity.
     order = np.lexsort((np.where(np.isnan(minima), state.statistics + 1e-6, minima), owners))
     best = order[np.unique(owners[order], return_index=True)[1]]
     minima, state, own = minima[best], state.take(best), own.take(best)
     is_open = np.isnan(minima)
     rest = state.take(is_open)
-    minima[is_open] = continuation.descend(rest, own.take(is_open))
+    minima[is_open] = follow(continuation, rest, own.take(is_open))
     state.put(is_open, rest)
     return np.where(np.isinf(minima), np.nan, minima), state, owners[best]

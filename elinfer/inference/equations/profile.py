@@ -12,7 +12,7 @@ from elinfer.inference.crossings import UNCERTIFIED
 from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.objective import MemoryObjective
 from elinfer.inference.equations.overidentification import Overidentification
-from elinfer.inference.equations.rays import Rays
+from elinfer.inference.equations.rays import ray_ends
 from elinfer.inference.equations.resamples import Resamples
 from elinfer.inference.equations.search import Search
 from elinfer.inference.equations.setting import Setting
@@ -87,20 +87,25 @@ class ModelProfile(Profile):
         return part
 
     def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
-        found = np.full(len(rows), np.nan)
-        if self.fitted.is_weak or self.setting.far_start is not None:
+        found, far = np.full(len(rows), np.nan), self.setting.far_start
+        if self.fitted.is_weak:
             return found
-        if isinstance(self.contrast, Linear):
+        if isinstance(self.contrast, Linear) and far is None:
             slopes = rows @ self.contrast.matrix
             if shortcut := self.setting.shortcut(slopes):
                 found = shortcut.statistics(slopes, values - rows @ self.estimate, ceilings)
         if (hard := np.flatnonzero(np.isnan(found))).size:
             hypotheses = self.hypotheses(values[hard, None], rows[hard, None])
-            state, lowest = self.fitted.copies(len(hard)), self.fitted.minimum
-            minima = self.continuation.follow(state, hypotheses, lowest + ceilings[hard])
-            found[hard] = np.minimum(self.fitted.excess(minima, state.thetas), ceilings[hard])
+            found[hard] = np.minimum(
+                self._search.minima(hypotheses, ceilings[hard])[0], ceilings[hard]
+            )
             nearest = self.continuation.restore(self.fitted.copies(len(hard)).thetas, hypotheses)[0]
-            found[hard[self._search.is_steep(found[hard], nearest)]] = np.nan
+            if (is_steep := self._search.is_steep(found[hard], nearest)).any():
+                others = self._search.scattered(hypotheses.take(is_steep))[0]
+                found[hard[is_steep]] = np.fmin(found[hard[is_steep]], others)
+        if far is not None:  # Short of the far start, the statistic may yet fall again.
+            ahead = rows @ self.contrast.value(far.state.thetas)[0] - values
+            found[(ahead * (values - rows @ self.estimate) > 0) & (found >= ceilings)] = np.nan
         return np.where(found <= self.fitted.trusted, found, np.nan)
 
     def hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:
@@ -120,7 +125,7 @@ class ModelProfile(Profile):
         (statistic,), state = self._search.minima(hypothesis)
         if not np.isfinite(statistic) or self._search.is_steep(statistic, nearest)[0]:
             reached = max(float(state.statistics[0]) - self.fitted.minimum, 0.0)
-            found, other, status = self._search.scattered(hypothesis)
+            (found,), other, (status,) = self._search.scattered(hypothesis)
             if not np.isfinite([found, statistic]).any() and status is not Status.OUTSIDE_HULL:
                 found, other = self._search.detour(hypothesis, state)
             if np.isfinite(found) and not statistic <= found:
@@ -145,29 +150,22 @@ class ModelProfile(Profile):
 
     def reach(self, directions: Array, criticals: Array) -> Array:
         origins = self.hypotheses(np.tile(self.estimate, (len(directions), 1)))
-        ends, is_stalled = Rays(self.fitted, origins, directions, criticals).ends()
+        starts = self.fitted.copies(len(directions))
+        ends, is_stalled = ray_ends(self.fitted, starts, origins, directions, criticals)
         if is_stalled.any():
             raise ConvergenceError(UNCERTIFIED)
         return ends
 
     def accepted(self, rows: Array, criticals: Array) -> list[AcceptedSet]:
-        found = self._search.sets(rows, criticals, self._own_ends(rows, criticals))
-        self.confirm()
-        return found
-
-    def _own_ends(self, rows: Array, criticals: Array) -> Array:
-        """Return the ends of the estimate's own basin, with NaN where a scan must find them."""
         ends = np.full((len(rows), 2), np.nan)
-        if self._search.is_cold:
-            return ends
-        if isinstance(self.contrast, Linear):
+        if isinstance(self.contrast, Linear) and not self._search.is_cold:
             slopes = rows @ self.contrast.matrix
             if shortcut := self.setting.shortcut(slopes):
                 rises = shortcut.reach(np.vstack([-slopes, slopes]), np.tile(criticals, 2))
                 ends = (rows @ self.estimate)[:, None] + rises.reshape(2, -1).T * [-1, 1]
-        if (is_hard := np.isnan(ends).any(axis=1)).any():
-            ends[is_hard] = self._search.own_ends(rows[is_hard], criticals[is_hard])
-        return ends
+        found = self._search.sets(rows, criticals, ends)
+        self.confirm()
+        return found
 
     def conditions_at(self, values: Array) -> tuple[Array, Array | None] | None:
         objective, theta = self.objective, self.fitted.theta

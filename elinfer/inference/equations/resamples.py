@@ -10,6 +10,7 @@ from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.estimation import enter
 from elinfer.inference.equations.objective import State
+from elinfer.inference.equations.paths import follow
 from elinfer.inference.equations.setting import Setting
 from elinfer.inference.profile import Units
 from elinfer.program.basis import whiten
@@ -78,7 +79,9 @@ class Resamples:
 
     def _descend(self, state: State, hypotheses: Hypotheses, masses: Array) -> Array:
         """Return the minima. A search that stalls leaves a value too large, which is safe."""
-        minima = self.continuation.descend(state, hypotheses, masses, _RESAMPLE_TOLERANCE)
+        minima = follow(
+            self.continuation, state, hypotheses, masses=masses, tolerance=_RESAMPLE_TOLERANCE
+        )
         return np.where(np.isfinite(minima), minima, state.statistics)
 
     def statistics(self, masses: Array) -> Array:

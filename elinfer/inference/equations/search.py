@@ -3,7 +3,6 @@
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.errors import ConvergenceError
 from elinfer.inference.accepted import AcceptedSet
 from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.crossings import find_crossings, warn_of_open_end
@@ -13,7 +12,8 @@ from elinfer.inference.equations.estimation import Estimate
 from elinfer.inference.equations.far_start import FarStart
 from elinfer.inference.equations.minima import descend_from, dips
 from elinfer.inference.equations.objective import MemoryObjective, State
-from elinfer.inference.equations.rays import Rays
+from elinfer.inference.equations.paths import follow
+from elinfer.inference.equations.rays import ray_ends
 from elinfer.inference.pieces import scan, tangent_grid
 from elinfer.program.status import Status
 
@@ -24,6 +24,9 @@ _RANDOM_STARTS, _DESCENTS, _MOST_BASINS = 200, 8, 4
 _FEW_UNITS = 20
 # A statistic this many times its quadratic approximation has met the hull. Below 2, none rejects.
 _STEEP, _HARMLESS = 1.5, 2.0
+
+#: States to follow, and the number of the hypothesis that each is for.
+Starts = tuple[State, Array]
 
 
 class Search:
@@ -44,38 +47,53 @@ class Search:
     def __reduce__(self) -> tuple[type["Search"], tuple[Estimate, Contrast, FarStart | None]]:
         return Search, (self.fitted, self.contrast, self.far_start)
 
-    def minima(self, hypotheses: Hypotheses) -> tuple[Array, State]:
-        """Return the statistic of each hypothesis, or NaN, and the state that the search left."""
+    def minima(
+        self, hypotheses: Hypotheses, ceilings: Array | float = np.inf
+    ) -> tuple[Array, State]:
+        """Return each statistic, and the state that the search left.
+
+        It is NaN where the search failed, and infinite where it rose past its ceiling.
+        """
         fitted, every = self.fitted, np.arange(len(hypotheses.values))
         state, minima = fitted.copies(len(every)), np.full(len(every), np.nan)
         if starts_cold := self.is_cold or not self._is_linear:
             self._add_cold(minima, state, hypotheses, every)
         chosen = every[np.isnan(minima)] if self.is_cold else every
-        self._add_path(minima, state, hypotheses, chosen, fitted.state)
-        for k, height in enumerate(() if self.is_cold else fitted.rivals.statistics):
-            chosen = every[~(minima <= height)]
-            self._add_path(minima, state, hypotheses, chosen, fitted.rivals.take([k]))
-        if self.far_start is not None and hypotheses.values.shape[1] < len(fitted.theta):
-            self._add_path(minima, state, hypotheses, every, self.far_start.state)
-            if self._is_linear:  # That path is lost where a far unit's residual changes its sign.
-                starts = self.far_start.starts(hypotheses)
-                found, other, owners = descend_from(self.continuation, hypotheses, starts, every)
-                _improve(minima, state, found, other, owners)
+        limits = np.fmin(minima, fitted.minimum + ceilings)
+        starts = [(fitted.copies(len(chosen)), chosen), *self._other_basins(hypotheses, limits)]
+        found, other, owners = self._follow(starts, hypotheses, limits)
+        # A search that fails reports how far the estimate's own path got.
+        is_open = np.flatnonzero(np.isnan(minima[chosen]))
+        minima[chosen[is_open]] = found[is_open]
+        state.put(chosen[is_open], other.take(is_open))
+        _improve(minima, state, found, other, owners)
         if not starts_cold:
-            chosen = every[~(minima - fitted.minimum < fitted.strength / 2)]
+            chosen = every[~(np.minimum(minima, limits) - fitted.minimum < fitted.strength / 2)]
             self._add_cold(minima, state, hypotheses, chosen)
         return fitted.excess(minima, state.thetas), state
 
-    def _add_path(
-        self, minima: Array, state: State, hypotheses: Hypotheses, chosen: Array, start: State
-    ) -> None:
-        """Follow a minimum, until it has risen past what other starts have found."""
-        other, give_up = start.take(0 * chosen), np.nan_to_num(minima[chosen], nan=np.inf)
-        found = self.continuation.follow(other, hypotheses.take(chosen), give_up)
-        if start is self.fitted.state:  # A search that fails reports how far this path got.
-            is_open = np.isnan(minima[chosen])
-            state.put(chosen[is_open], other.take(is_open))
-        _improve(minima, state, found, other, chosen)
+    def _follow(
+        self, starts: list[Starts], hypotheses: Hypotheses, limits: Array
+    ) -> tuple[Array, State, Array]:
+        """Follow all starts in one batch. Return their minima, states and hypotheses' numbers."""
+        state, owners = _joined(starts)
+        own = hypotheses.take(owners)
+        return follow(self.continuation, state, own, limits[owners], owners=owners), state, owners
+
+    def _other_basins(self, hypotheses: Hypotheses, limits: Array) -> list[Starts]:
+        starts = self._rivals(limits)
+        every, far = np.arange(len(limits)), self.far_start
+        if far is not None and hypotheses.values.shape[1] < len(self.fitted.theta):
+            starts.append((far.state.take(0 * every), every))
+            if self._is_linear:  # That path is lost where a far unit's residual changes its sign.
+                starts.append((self.continuation.objective.evaluate(far.starts(hypotheses)), every))
+        return starts
+
+    def _rivals(self, limits: Array) -> list[Starts]:
+        """Return the other minima of the whole statistic, for each limit that they are below."""
+        rivals = self.fitted.rivals
+        which, owners = np.nonzero((rivals.statistics[:, None] < limits) & (not self.is_cold))
+        return [(rivals.take(which), owners)]
 
     def _add_cold(self, minima: Array, state: State, hypotheses: Hypotheses, chosen: Array) -> None:
         own = hypotheses.take(chosen)
@@ -104,9 +122,19 @@ class Search:
         usual = np.maximum(_STEEP * self.continuation.distances(nearest) ** 2, _HARMLESS)
         return (statistics > usual) & self._is_small
 
-    def scattered(self, hypothesis: Hypotheses) -> tuple[float, State, Status]:
-        """Descend from starts that need no path. Return the statistic, or NaN and the reason."""
+    def scattered(self, hypotheses: Hypotheses) -> tuple[Array, State, list[Status]]:
+        """Descend from starts that need no path. Return the statistics, or NaN and the reason."""
+        count = len(hypotheses.values)
+        starts = [self._scatter(hypotheses, k) for k in range(count)]
+        reasons = [_why_none(own) for own, _ in starts]
+        minima, state = np.full(count, np.nan), self.fitted.copies(count)
+        _improve(minima, state, *self._follow(starts, hypotheses, np.full(count, np.inf)))
+        return self.fitted.excess(minima, state.thetas), state, reasons
+
+    def _scatter(self, hypotheses: Hypotheses, place: int) -> Starts:
+        """Return the best of many points on one hypothesis; none if it is proved impossible."""
         continuation, objective = self.continuation, self.continuation.objective
+        hypothesis = continuation.framed(self.fitted.state.thetas, hypotheses.take([place]))
         nearest = continuation.restore(self.fitted.state.thetas, hypothesis)[0][0]
         if (starts := self._feasible_starts(nearest, hypothesis)) is None:
             free = continuation.basis @ continuation.split(nearest[None], hypothesis)[1][0]
@@ -115,21 +143,12 @@ class Search:
             noise = objective.options.generator(2**30).standard_normal((count, free.shape[1]))
             starts = np.nan_to_num(nearest + spreads * noise @ free.T)
         if not len(starts):
-            return np.nan, self.fitted.state, Status.OUTSIDE_HULL
-        hypotheses = hypothesis.take(np.zeros(len(starts), dtype=int))
-        thetas, is_there = continuation.restore(starts, hypotheses)
-        state = objective.evaluate(thetas)
-        state.statistics[~is_there] = np.inf
-        best = np.argsort(state.statistics)[:_DESCENTS]
-        state = state.take(best)
-        minima = continuation.descend(state, hypotheses.take(best))
-        if not np.isfinite(minima).any():
-            was_found = np.isfinite(state.statistics).any()
-            status = Status.NOT_CONVERGED if was_found else Status.NO_FEASIBLE_POINT_FOUND
-            return np.nan, state, status
-        best = np.nanargmin(minima, keepdims=True)
-        state = state.take(best)
-        return float(self.fitted.excess(minima[best], state.thetas)[0]), state, Status.OPTIMAL
+            return self.fitted.copies(0), np.empty(0, dtype=int)
+        thetas, is_there = continuation.restore(starts, hypothesis.take([0] * len(starts)))
+        best = np.argsort(np.where(is_there, objective.statistics(thetas), np.inf))[:_DESCENTS]
+        state = objective.evaluate(thetas[best])
+        state.statistics[~is_there[best]] = np.inf
+        return state, np.full(len(best), place)
 
     def detour(self, hypothesis: Hypotheses, reached: State) -> tuple[float, State]:
         """Go on in another basin, from where a path has met a dead end."""
@@ -138,10 +157,10 @@ class Search:
         height = reached.statistics[0] - self.fitted.minimum
         if not self.is_steep(height, nearest)[0]:
             return np.nan, reached
-        statistic, state, _ = self.scattered(there)
+        (statistic,), state, _ = self.scattered(there)
         if not statistic < 0.999 * height:
             return np.nan, reached
-        minima = self.continuation.follow(state, hypothesis)
+        minima = follow(self.continuation, state, hypothesis)
         return float(self.fitted.excess(minima, state.thetas)[0]), state
 
     def _feasible_starts(self, nearest: Array, hypothesis: Hypotheses) -> Array | None:
@@ -174,14 +193,14 @@ class Search:
             warn_of_open_end()
         return ends
 
-    def ray_ends(self, rows: Array, criticals: Array, start: State) -> tuple[Array, Array]:
-        """Return where the basin of a start rises to the critical values, and which broke off."""
+    def _ends(self, rows: Array, criticals: Array, starts: State) -> tuple[Array, Array]:
+        """Return where the basins of starts rise to their critical values, and which broke off."""
         errors = self._errors(rows)
         directions = np.column_stack([-errors, errors]).reshape(-1, 1)
-        both = np.repeat(rows, 2, axis=0)[:, None]
-        origins = Hypotheses(self.contrast, both, both @ self.contrast.value(start.thetas)[0])
-        rays = Rays(self.fitted, origins, directions, np.repeat(criticals, 2), start)
-        distances, is_stalled = rays.ends()
+        both = np.repeat(np.arange(len(rows)), 2)
+        origins, starts = Hypotheses(self.contrast, rows[both, None], directions), starts.take(both)
+        origins = origins._replace(values=origins.at(starts.thetas))
+        distances, is_stalled = ray_ends(self.fitted, starts, origins, directions, criticals[both])
         ends = origins.values + distances[:, None] * directions
         return ends.reshape(-1, 2), is_stalled.reshape(-1, 2)
 
@@ -190,61 +209,90 @@ class Search:
         return np.hypot.reduce(slopes @ self.continuation.basis, axis=1, initial=0.0)
 
     def sets(self, rows: Array, criticals: Array, ends: Array) -> list[AcceptedSet]:
-        """Return each row's set, given the ends of the estimate's basin (NaN if unknown)."""
-        fitted, pieces = self.fitted, [[own[None]] for own in ends]
-        for k, height in enumerate(() if self.is_cold else fitted.rivals.statistics):
-            if (near := np.flatnonzero(height - fitted.minimum < criticals)).size:
-                found = self.ray_ends(rows[near], criticals[near], fitted.rivals.take([k]))
-                for place, own in zip(near, self._opened(rows[near], *found), strict=True):
-                    pieces[place].append(own[None])
-        for place in np.flatnonzero(np.isfinite(criticals) & (len(fitted.theta) > 1)):
-            row, critical = rows[[place]], criticals[[place]]
-            pieces[place] += self._far_piece(row, critical)
-            for _ in range(_MOST_BASINS if self._is_small or self.far_start else 0):
-                if not (more := self._beyond(row, critical, AcceptedSet(np.vstack(pieces[place])))):
-                    break
-                pieces[place] += more
+        """Return each row's set, given those ends of the estimate's basin that are known."""
+        fitted, is_finite = self.fitted, np.isfinite(criticals)
+        can_scan = np.array(list(map(self.can_scan, rows)), dtype=bool)
+        is_open = np.isnan(ends).any(axis=1) & is_finite & (not self.is_cold)
+        if not self._is_linear and can_scan.any():
+            # A path would creep up to a pole that the test accepts.
+            own, centre = rows[can_scan], self.contrast.value(fitted.state.thetas)[0]
+            far = _FAR_IF_NONLINEAR * self._errors(own)
+            sides = [self._cold_statistics(own, own @ centre + each) for each in (-far, far)]
+            is_open[can_scan] &= ~(np.maximum(*sides) < criticals[can_scan])
+        limits = np.where(is_finite, fitted.minimum + criticals, -np.inf)
+        starts = [(fitted.copies(count := is_open.sum()), np.flatnonzero(is_open))]
+        starts += self._rivals(limits)
+        known = sum(len(places) for _, places in starts)
+        state, places = _joined([*starts, *self._far_minima(rows, limits)])
+        spans = np.empty((0, 2))
+        if len(places):
+            spans, is_stalled = self._ends(rows[places], criticals[places], state)
+            is_stalled[known:] = False
+            scans = is_stalled[:count] & can_scan[is_open, None] & (not self._is_linear)
+            spans[:count][scans], is_stalled[:count][scans] = np.nan, False
+            ends[is_open] = self._opened(rows[places], spans, is_stalled)[:count]
+        pieces = [np.vstack([own, spans[places == k]]) for k, own in enumerate(ends)]
+        if len(fitted.theta) > 1 and (self._is_small or self.far_start):
+            self._extend(pieces, rows, criticals)
         is_odd = ~np.isfinite(ends).all(axis=1) | (criticals >= fitted.strength / 2)
-        is_odd |= fitted.is_weak
-        odd = [k for k in np.flatnonzero(is_odd & np.isfinite(criticals)) if self.can_scan(rows[k])]
+        odd = np.flatnonzero((is_odd | fitted.is_weak) & is_finite & can_scan)
         for place, own in zip(odd, self._scan(rows[odd], criticals[odd]), strict=True):
-            pieces[place].append(own)
-        for place in np.flatnonzero(np.isinf(criticals)):
-            pieces[place].append(np.array([[-np.inf, np.inf]]))
-        return [AcceptedSet(np.vstack(own)) for own in pieces]
+            pieces[place] = np.vstack([pieces[place], own])
+        pairs = zip(pieces, is_finite, strict=True)
+        return [AcceptedSet(own if is_cut else [-np.inf, np.inf]) for own, is_cut in pairs]
 
-    def _far_piece(self, row: Array, critical: Array) -> list[Array]:
-        if self.far_start is None:
+    def _far_minima(self, rows: Array, limits: Array) -> list[Starts]:
+        """Return the minima beside the far start, for the rows whose limits they are below."""
+        if self.far_start is None or len(self.fitted.theta) == 1:
             return []
-        state = self.far_start.state.take([0])
-        own = Hypotheses(self.contrast, row[None], self.contrast.value(state.thetas) @ row.T)
-        if not self.continuation.descend(state, own)[0] - self.fitted.minimum < critical[0]:
-            return []
-        return [self.ray_ends(row, critical, state)[0]]
+        state = self.far_start.state.take([0] * len(rows))
+        own = Hypotheses(self.contrast, rows[:, None], limits[:, None])
+        is_below = (
+            follow(self.continuation, state, own._replace(values=own.at(state.thetas))) < limits
+        )
+        return [(state.take(is_below), np.flatnonzero(is_below))]
 
-    def _beyond(self, row: Array, critical: Array, known: AcceptedSet) -> list[Array]:
-        """Return the pieces of the basins that go on where the known ones end steeply."""
-        found = []
-        for side, end in enumerate(known.span):
-            if not np.isfinite(end):
-                continue
-            hypothesis = Hypotheses(self.contrast, row[None], np.array([[end]]))
-            nearest = self.continuation.restore(self.fitted.state.thetas, hypothesis)[0]
-            statistic = np.inf
-            if self.far_start is not None and self._is_linear:
-                # Right at the end, the other basin may not have parted from this one yet.
-                centre = self.contrast.value(self.fitted.state.thetas) @ row.T
-                values = end + (end - centre) * np.array([[0.0], [0.5]])
-                heights, state = self.minima(hypothesis.take([0, 0])._replace(values=values))
-                best = np.argsort(heights)[:1]  # NaN comes last.
-                (statistic,), state = heights[best], state.take(best)
-            if not statistic < 0.999 * critical[0] and self.is_steep(critical, nearest)[0]:
-                statistic, state, _ = self.scattered(hypothesis)
-            if statistic < 0.999 * critical[0]:
-                ends, is_stalled = self.ray_ends(row, critical, state)
-                is_stalled[:, 1 - side] = False  # That path led back among the known pieces.
-                found.append(self._opened(row, ends, is_stalled))
-        return found
+    def _extend(self, pieces: list[Array], rows: Array, criticals: Array) -> None:
+        """Add the pieces of other basins that go on where the known ones end."""
+        centres, probed = rows @ self.contrast.value(self.fitted.state.thetas)[0], np.nan
+        for _ in range(_MOST_BASINS):
+            ends = np.array([AcceptedSet(own).span for own in pieces])
+            is_new = np.isfinite(ends + criticals[:, None]) & (ends != probed)
+            (places, sides), probed = np.nonzero(is_new), ends
+            if not len(places):
+                break
+            state, chosen = self._beyond(
+                rows[places], ends[is_new], centres[places], criticals[places]
+            )
+            if not len(chosen):
+                break
+            places, sides = places[chosen], sides[chosen]
+            spans, is_stalled = self._ends(rows[places], criticals[places], state)
+            is_stalled &= sides[:, None] == [0, 1]  # The other path led back among known pieces.
+            for place, own in zip(
+                places, self._opened(rows[places], spans, is_stalled), strict=True
+            ):
+                pieces[place] = np.vstack([pieces[place], own])
+
+    def _beyond(self, rows: Array, ends: Array, centres: Array, criticals: Array) -> Starts:
+        """Return the accepted minima of other basins at some ends, and which end each is for."""
+        fitted, count = self.fitted, len(ends)
+        # Right at an end, the other basin may not have parted from this one yet.
+        values, both = np.append(ends, ends + (ends - centres) / 2), np.tile(np.arange(count), 2)
+        hypotheses = Hypotheses(self.contrast, rows[both, None], values[:, None])
+        nearest = self.continuation.restore(fitted.copies(2 * count).thetas, hypotheses)[0]
+        steep = np.flatnonzero(self.is_steep(criticals, nearest[:count]))
+        starts = [self._scatter(hypotheses, k) for k in steep]
+        limits = fitted.minimum + 2 * criticals[both] + 5
+        if self.far_start is not None and self._is_linear:
+            starts += [(fitted.copies(count), count + both[:count])]
+            starts += self._other_basins(hypotheses, limits)
+        minima, state = np.full(count, np.nan), fitted.copies(count)
+        if starts:
+            found, other, owners = self._follow(starts, hypotheses, limits)
+            _improve(minima, state, found, other, both[owners])
+        is_lower = fitted.excess(minima, state.thetas) < 0.999 * criticals
+        return state.take(is_lower), np.flatnonzero(is_lower)
 
     def can_scan(self, row: Array) -> bool:
         return self.fitted.form is not None if self._is_linear else self._rings_of(row).is_bent
@@ -293,29 +341,22 @@ class Search:
         grid = np.concatenate([*values, estimate + far * np.array([-1, -0.01, 0.01, 1])])
         return np.unique(grid[np.abs(grid - estimate) <= 1.001 * far])
 
-    def own_ends(self, rows: Array, criticals: Array) -> Array:
-        """Return the ends of the estimate's basin, with NaN where a scan must find them."""
-        ends, can_scan = np.full((len(rows), 2), np.nan), np.array(list(map(self.can_scan, rows)))
-        is_open = np.ones(len(rows), dtype=bool)
-        if not self._is_linear and can_scan.any():
-            # A path would creep up to a pole that the test accepts.
-            own, centre = rows[can_scan], self.contrast.value(self.fitted.state.thetas)[0]
-            far = _FAR_IF_NONLINEAR * self._errors(own)
-            sides = [self._cold_statistics(own, own @ centre + each) for each in (-far, far)]
-            is_open[can_scan] = ~(np.maximum(*sides) < criticals[can_scan])
-        try:
-            if is_open.any():
-                own, scans = rows[is_open], can_scan[is_open, None] & (not self._is_linear)
-                found, is_stalled = self.ray_ends(own, criticals[is_open], self.fitted.state)
-                found[is_stalled & scans] = np.nan
-                ends[is_open] = self._opened(own, found, is_stalled & ~scans)
-        except ConvergenceError:
-            if not can_scan[is_open].all():
-                raise
-        return ends
+
+def _joined(starts: list[Starts]) -> Starts:
+    states, owners = zip(*starts, strict=True)
+    return State(*map(np.concatenate, zip(*states, strict=True))), np.concatenate(owners)
+
+
+def _why_none(starts: State) -> Status:
+    """Return what it means if no descent from some starts finds a minimum."""
+    if not len(starts.thetas):
+        return Status.OUTSIDE_HULL
+    was_found = np.isfinite(starts.statistics).any()
+    return Status.NOT_CONVERGED if was_found else Status.NO_FEASIBLE_POINT_FOUND
 
 
 def _improve(minima: Array, state: State, found: Array, other: State, places: Array) -> None:
-    is_lower = np.isfinite(found) & ~(minima[places] <= found)
-    minima[places[is_lower]] = found[is_lower]
-    state.put(places[is_lower], other.take(is_lower))
+    lower = np.flatnonzero(np.isfinite(found) & ~(minima[places] <= found))
+    lower = lower[np.argsort(-found[lower])]  # Of several for one place, the last one stays.
+    minima[places[lower]] = found[lower]
+    state.put(places[lower], other.take(lower))
