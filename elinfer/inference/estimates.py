@@ -27,6 +27,8 @@ from elinfer.progress import working
 from elinfer.resources import require_memory, spans
 
 _ALTERNATIVES = {"two-sided": 0, "greater": 1, "less": -1}
+# No decision rests on the digits of a smaller p-value, and they would take a long search.
+_NEGLIGIBLE = 1e-16
 
 
 class Estimates(Frozen):
@@ -76,7 +78,8 @@ class Estimates(Frozen):
         """The p-value of each parameter against zero, or against the `null` of `transform`.
 
         Zero can lie so far out that no weights are found for it. The p-value is then that of the
-        last value on the way which had some, which errs upwards, if that is below 0.05.
+        last value on the way which had some, which errs upwards, if that is below 0.05. Where the
+        default's is below 10⁻¹⁶, it is that of Student's test alone.
         """
         return self._description.labels.by_column(self._pvalues(self._chosen(None)))
 
@@ -116,16 +119,23 @@ class Estimates(Frozen):
             return statistics, pvalues
         own = np.array([*laws])
         least = np.array([lines[k].least_pvalue(goals[[k]]) for k in own])
-        values, floors, ceilings = goals[own], 0 * least, least + np.inf
+        near, floors, ceilings, tiny = goals[own], 0 * least, least + np.inf, 0 * least
         if errors is not None:
+            tiny = _NEGLIGIBLE * np.array([bool(lines[k].reference.safeguards) for k in own])
             floors = floor * np.array([law.resolution < floor for law in laws.values()])
-            floors, estimates = np.maximum(floors, least), self._estimates(rows[own])
-            ways = map(on_the_way, laws.values(), floors, estimates, errors[own], values)
-            values, ceilings = np.array([*ways]).T
-        statistics[own] = self._whole.deciding.statistics(rows[own], values, ceilings)
-        found = np.array([law.pvalue(statistics[k]) for k, law in laws.items()])
-        is_open = (values != goals[own]) & (found >= floors)
-        pvalues[own] = np.where(is_open, np.nan, np.maximum(found, least))
+            floors, estimates = np.max([floors, least, tiny], axis=0), self._estimates(rows[own])
+            ways = map(on_the_way, laws.values(), floors, estimates, errors[own], near)
+            near, ceilings = np.array([*ways]).T
+        found, is_open = 0 * least, np.ones(len(own), dtype=bool)
+        for values in (near, goals[own]):
+            if (some := own[is_open]).size:
+                deciding = self._whole.deciding
+                statistics[some] = deciding.statistics(
+                    rows[some], values[is_open], ceilings[is_open]
+                )
+                found[is_open] = [laws[k].pvalue(statistics[k]) for k in some]
+                is_open &= (values != goals[own]) & (found >= floors)
+        pvalues[own] = np.where(found < tiny, least, np.maximum(found, least))
         return statistics, pvalues
 
     def _is_joint(self, line: Calibrated) -> bool:

@@ -14,8 +14,12 @@ from elinfer.inference.equations.estimation import Estimate
 from elinfer.inference.equations.objective import first_order_sums, solve_each
 
 # Lengths are in standard errors. The answer's error is about the square of the last step.
-_TOLERANCE = 1e-4
+_TOLERANCE, _MARGIN = 1e-4, 0.1
 _MAX_STEPS = 25
+# Steps must shrink at this rate. They may start long where many cells make the continuation dear.
+_RATE, _LONGEST_START, _CELLS_PER_ERROR = 0.6, 2.0, 10_000
+# The length that a step out of the divergence's domain counts as.
+_LOST = 3.0
 # The earlier steps that Anderson's acceleration combines.
 _MEMORY = 8
 # How far the other parameters may lie from their prediction, as a share of the way gone. At 0.35,
@@ -93,20 +97,29 @@ class Chord:
         drifts, tolerances = np.full(len(goals), np.nan), _TOLERANCE * np.minimum(first, 1)
         points = self._straight(first[active, None] * normals[active])
         points += 0.0 if bends is None else bends[active]
-        history = _History(points)
-        for _ in range(_MAX_STEPS):
+        history, objective = _History(points), self.objective
+        cells = objective.n_rows * objective.pooled_rows * objective.n_conditions
+        for longest in max(_LONGEST_START, cells / _CELLS_PER_ERROR) * _RATE ** np.arange(
+            _MAX_STEPS
+        ):
             if not active.size:
                 break
             own = normals[active]
             steps, reached = self._step(points, own, goals[active])
-            if (is_done := np.linalg.norm(steps, axis=1) <= tolerances[active]).any():
+            # That a hypothesis lies beyond its ceiling can be seen with few digits.
+            margins, lengths = goals[active, 1] - reached[:, 1], np.linalg.norm(steps, axis=1)
+            allowed = np.maximum(
+                tolerances[active], _MARGIN * np.where(margins < np.inf, margins, 0)
+            )
+            if (is_done := lengths <= allowed).any():
                 offsets_across = points[:, :size] - reached[:, 1:] * own
                 drifts[active[is_done]] = np.linalg.norm(offsets_across[is_done], axis=1)
                 found[active[is_done]] = reached[is_done]
-            points, is_hopeful = history.advance(points, steps)
-            if not (is_open := is_hopeful & ~is_done).all():
-                active, points = active[is_open], points[is_open]
+            is_open = ~is_done & (np.where(lengths < np.inf, lengths, _LOST) <= longest)
+            if not is_open.all():
+                active, points, steps = active[is_open], points[is_open], steps[is_open]
                 history.keep(is_open)
+            points = history.advance(points, steps)
         is_near = (found.max(axis=1) <= _BEND * found.min(axis=1)) & (
             drifts <= _DRIFT * found[:, 1]
         )
@@ -146,10 +159,10 @@ class _History:
         self.points, self.steps = np.zeros((count, size)), np.full((count, size), np.nan)
         #: The changes in the steps, and in the points that they lead to.
         self.turns, self.shifts = np.zeros((2, count, _MEMORY, size))
-        self.failures, self.count = np.zeros(count), 0
+        self.count = 0
 
-    def advance(self, points: Array, steps: Array) -> tuple[Array, Array]:
-        """Return the next points, and which of them are worth a try."""
+    def advance(self, points: Array, steps: Array) -> Array:
+        """Return the next points."""
         is_defined, slot = np.isfinite(steps.sum(axis=1, keepdims=True)), self.count % _MEMORY
         turns = steps - self.steps
         sizes = np.linalg.norm(turns, axis=1, keepdims=True)
@@ -162,13 +175,12 @@ class _History:
         ahead = np.where(is_defined, ahead, (points + self.points) / 2)
         self.points = np.where(is_defined, points, self.points)
         self.steps = np.where(is_defined, steps, self.steps)
-        self.failures, self.count = self.failures + ~is_defined[:, 0], self.count + 1
-        return ahead, self.failures <= 3
+        self.count += 1
+        return ahead
 
     def keep(self, chosen: Array) -> None:
         self.points, self.steps = self.points[chosen], self.steps[chosen]
         self.turns, self.shifts = self.turns[chosen], self.shifts[chosen]
-        self.failures = self.failures[chosen]
 
 
 def _inverse_root(matrix: Array) -> Array:

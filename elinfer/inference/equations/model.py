@@ -22,7 +22,7 @@ ALL = slice(None)
 def row_tiles(values: Array, members: int) -> list[slice]:
     """Cut the last axis for a batch. A processor gains from its cache, a device from one call."""
     n = values.shape[-1]
-    return spans(n, TILE_CELLS // members if isinstance(values, np.ndarray) else n)
+    return spans(n, 8 * -(-TILE_CELLS // (8 * members)) if isinstance(values, np.ndarray) else n)
 
 
 class Derivatives(NamedTuple):

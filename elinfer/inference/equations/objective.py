@@ -15,7 +15,7 @@ from elinfer.inference.equations.model import Augmented, Model, PooledAffine, Ro
 from elinfer.inference.equations.pooled_chunks import pooled_chunks
 from elinfer.inference.options import Options
 from elinfer.program.batch import Batch, solve_batch
-from elinfer.program.divergences import Divergence
+from elinfer.program.divergences import EL, Divergence
 from elinfer.program.rows import Rows
 from elinfer.progress import count_step
 from elinfer.sampling.chunked_clusters import ChunkedClusters
@@ -60,6 +60,10 @@ class Objective(ABC):
     pooled_rows = 1.0
     #: The objective of those rows of data, if they are in chunks.
     chunks: "ChunkedObjective | None" = None
+    #: The masses of the rows in memory.
+    mass: Array | None = None
+    #: The last key, masses and sums of `recall`. Copies with other options share them.
+    _latest: list[Any]
 
     @abstractmethod
     def fold(self, task: ModelTask, masses: Array | None = None) -> tuple[Any, ...]:
@@ -81,9 +85,13 @@ class Objective(ABC):
     def local(self) -> "MemoryObjective":
         """Return the objective of some rows, or of all, in memory."""
 
-    def recall(self, key: tuple[Any, ...], task: ModelTask, masses: Array | None) -> Any:
-        """Fold a task that `key` identifies. Rows in chunks are not read twice for the same."""
-        return self.fold(task, masses)
+    def recall(self, key: tuple[Any, ...], task: ModelTask) -> Any:
+        """Fold a task that `key` identifies. The rows are not read twice running for the same."""
+        known, mass, sums = self._latest
+        if known != key or mass is not self.mass:
+            sums = self.fold(task)
+            self._latest[:] = key, self.mass, sums
+        return sums
 
     def varied(self, **options: Any) -> Self:
         other = copy(self)
@@ -201,7 +209,7 @@ def first_order_sums(
     with np.errstate(all="ignore"):
         for members, rows, scores, sums in model.tiles(thetas, multipliers, stencil):
             if masses is None:
-                gain, weights = divergence.gain(scores).sum(axis=1), divergence.weight(scores)
+                gain, weights = _total_gain(scores, divergence), divergence.weight(scores)
             else:
                 mass = masses[0, rows]
                 scores = scores if mass.all() else np.where(mass > 0, scores, 0.0)
@@ -211,6 +219,13 @@ def first_order_sums(
             imbalances[members] += imbalance
             theta_slopes[members] += theta_slope
     return gains, imbalances, theta_slopes
+
+
+def _total_gain(scores: Array, divergence: Divergence) -> Array:
+    """Logarithms are most of a processor's work, so EL takes one for every eight rows."""
+    if divergence == EL and isinstance(scores, np.ndarray) and scores.shape[1] % 8 == 0:
+        return np.log((1 - scores).reshape(len(scores), 8, -1).prod(axis=1)).sum(axis=1)
+    return divergence.gain(scores).sum(axis=1)
 
 
 def _second_order_sums(
@@ -260,9 +275,11 @@ def implied(
             model.derivatives(thetas, 0 * multipliers, weights, stencil).jacobian,
         )
 
-    key = divergence, thetas.tolist(), multipliers.tolist(), stencil.steps.tolist()
+    places = (each.tobytes() for each in (thetas, multipliers, stencil.steps))
+    key = divergence, objective.options.augment, *places
     with np.errstate(all="ignore"):
-        count, total, first, second, jacobian = objective.recall(key, sums, masses)
+        sums_found = objective.recall(key, sums) if masses is None else objective.fold(sums, masses)
+        count, total, first, second, jacobian = sums_found
         return Implied(first / count, second / total, jacobian / total)
 
 
@@ -284,7 +301,7 @@ class MemoryObjective(Objective):
         self.model, self.mass, self.options, self.stencil = model, mass, options, stencil
         with np.errstate(all="ignore"):
             self.n_conditions, self.n_rows = model.moments(theta[None]).shape[1:]
-        self.n = float(self.n_rows if mass is None else mass.sum())
+        self.n, self._latest = float(self.n_rows if mass is None else mass.sum()), [None] * 3
 
     def _with_masses(self, masses: Array | None) -> tuple[Model, Array | None]:
         if masses is None and self.mass is not None:
@@ -317,7 +334,7 @@ class MemoryObjective(Objective):
 
     def wrapped(self, wrap: Callable[[Model], Model], n_conditions: int) -> Self:
         other = copy(self)
-        other.model, other.n_conditions = wrap(self.model), n_conditions
+        other.model, other.n_conditions, other._latest = wrap(self.model), n_conditions, [None] * 3
         other.chunks = self.chunks and self.chunks.wrapped(wrap, n_conditions)
         return other
 
@@ -341,23 +358,15 @@ class ChunkedObjective(Objective):
         block, mass = source.subsample(SUBSAMPLE_SIZE).whole()
         self._local = MemoryObjective(build(block), mass, theta, options, stencil)
         self.n_conditions = self._local.n_conditions
-        #: The last key and its sums. Copies with other options share them.
-        self._latest: list[Any] = [None, None]
+        self._latest = [None] * 3
 
     def under(self, design: Design) -> Objective:
         if not isinstance(design, ChunkedClusters):
             return super().under(design)
-        other = self.local()
-        other.model = pooled_chunks(self.source, self.build, design, other.model)
+        pool = partial(pooled_chunks, self.source, self.build, design)
+        other = self.local().wrapped(pool, self.n_conditions)
         other.chunks, other.mass, other.n_rows, other.n = self, None, design.count, design.count
         return other
-
-    def recall(self, key: tuple[Any, ...], task: ModelTask, masses: Array | None) -> Any:
-        known, sums = self._latest
-        if known != key:
-            sums = self.fold(task, masses)
-            self._latest[:] = key, sums
-        return sums
 
     def fold(self, task: ModelTask, masses: Array | None = None) -> tuple[Any, ...]:
         build = self.build
@@ -392,7 +401,7 @@ class ChunkedObjective(Objective):
     def wrapped(self, wrap: Callable[[Model], Model], n_conditions: int) -> Self:
         other, build = copy(self), self.build
         other.build, other.n_conditions = lambda block: wrap(build(block)), n_conditions
-        other._local, other._latest = self._local.wrapped(wrap, n_conditions), [None, None]
+        other._local, other._latest = self._local.wrapped(wrap, n_conditions), [None] * 3
         return other
 
     def local(self) -> MemoryObjective:
