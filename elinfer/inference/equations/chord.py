@@ -17,7 +17,7 @@ from elinfer.inference.equations.objective import first_order_sums, solve_each
 _TOLERANCE, _MARGIN = 1e-4, 0.1
 _MAX_STEPS = 25
 # Steps must shrink at this rate. They may start long where many cells make the continuation dear.
-_RATE, _LONGEST_START, _CELLS_PER_ERROR = 0.6, 2.0, 10_000
+_RATE, _LONGEST_START, _CELLS_PER_ERROR = 0.6, 4.0, 10_000
 # The length that a step out of the divergence's domain counts as.
 _LOST = 3.0
 # The earlier steps that Anderson's acceleration combines.

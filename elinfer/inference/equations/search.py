@@ -194,13 +194,15 @@ class Search:
         return ends
 
     def _ends(self, rows: Array, criticals: Array, starts: State) -> tuple[Array, Array]:
-        """Return where the basins of starts rise to their critical values, and which broke off."""
+        """Return where the basins of starts rise to each side's critical value, and which broke."""
         errors = self._errors(rows)
         directions = np.column_stack([-errors, errors]).reshape(-1, 1)
         both = np.repeat(np.arange(len(rows)), 2)
         origins, starts = Hypotheses(self.contrast, rows[both, None], directions), starts.take(both)
         origins = origins._replace(values=origins.at(starts.thetas))
-        distances, is_stalled = ray_ends(self.fitted, starts, origins, directions, criticals[both])
+        distances, is_stalled = ray_ends(
+            self.fitted, starts, origins, directions, criticals.ravel()
+        )
         ends = origins.values + distances[:, None] * directions
         return ends.reshape(-1, 2), is_stalled.reshape(-1, 2)
 
@@ -226,8 +228,11 @@ class Search:
         state, places = _joined([*starts, *self._far_minima(rows, limits)])
         spans = np.empty((0, 2))
         if len(places):
-            spans, is_stalled = self._ends(rows[places], criticals[places], state)
+            goals = criticals[places, None].repeat(2, axis=1)
+            goals[:count] *= (is_missing := np.isnan(ends[is_open]))
+            spans, is_stalled = self._ends(rows[places], goals, state)
             is_stalled[known:] = False
+            spans[:count][~is_missing] = ends[is_open][~is_missing]
             scans = is_stalled[:count] & can_scan[is_open, None] & (not self._is_linear)
             spans[:count][scans], is_stalled[:count][scans] = np.nan, False
             ends[is_open] = self._opened(rows[places], spans, is_stalled)[:count]
@@ -254,7 +259,10 @@ class Search:
 
     def _extend(self, pieces: list[Array], rows: Array, criticals: Array) -> None:
         """Add the pieces of other basins that go on where the known ones end."""
-        centres, probed = rows @ self.contrast.value(self.fitted.state.thetas)[0], np.nan
+        centres, probed = (
+            rows @ self.contrast.value(self.fitted.state.thetas)[0],
+            np.full(1, np.nan),
+        )
         for _ in range(_MOST_BASINS):
             ends = np.array([AcceptedSet(own).span for own in pieces])
             is_new = np.isfinite(ends + criticals[:, None]) & (ends != probed)
@@ -267,7 +275,7 @@ class Search:
             if not len(chosen):
                 break
             places, sides = places[chosen], sides[chosen]
-            spans, is_stalled = self._ends(rows[places], criticals[places], state)
+            spans, is_stalled = self._ends(rows[places], criticals[places].repeat(2), state)
             is_stalled &= sides[:, None] == [0, 1]  # The other path led back among known pieces.
             for place, own in zip(
                 places, self._opened(rows[places], spans, is_stalled), strict=True
@@ -282,7 +290,7 @@ class Search:
         hypotheses = Hypotheses(self.contrast, rows[both, None], values[:, None])
         nearest = self.continuation.restore(fitted.copies(2 * count).thetas, hypotheses)[0]
         steep = np.flatnonzero(self.is_steep(criticals, nearest[:count]))
-        starts = [self._scatter(hypotheses, k) for k in steep]
+        starts = [self._scatter(hypotheses, k) for k in steep.tolist()]
         limits = fitted.minimum + 2 * criticals[both] + 5
         if self.far_start is not None and self._is_linear:
             starts += [(fitted.copies(count), count + both[:count])]
