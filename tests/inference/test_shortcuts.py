@@ -35,7 +35,7 @@ FITS = {
     "a level of one row": lambda: elinfer.lm("y ~ x + lone", DATA),
     "iv": lambda: elinfer.iv("y ~ x", DATA, "z + v"),
     "probit": lambda: elinfer.glm("hit ~ x", DATA, "binomial", link="probit"),
-    "poisson": lambda: elinfer.glm("k ~ x", DATA, "poisson", offset="z", clusters=DATA.site),
+    "poisson": lambda: elinfer.glm("k ~ x", DATA, "poisson", offset=_z / 4, clusters=DATA.site),
     "groups": lambda: elinfer.anova(DATA.y, DATA.g).fit,
     "moments": lambda: elinfer.moments(conditions, DATA.y.to_numpy(), [0, 0]),
 }
