@@ -34,6 +34,8 @@ from .models.means.groups import anova as anova
 from .models.means.one_sample import mean as mean
 from .models.means.policy import policy_value as policy_value
 from .models.means.two_samples import two_sample as two_sample
+from .models.missing.imputations import pool as pool
+from .models.missing.repeated import repeated_measures as repeated_measures
 from .models.panel.fit import PanelFit as PanelFit
 from .models.quantiles.cdf_band import Band as Band
 from .models.quantiles.cdf_band import cdf_band as cdf_band
@@ -89,6 +91,7 @@ from .program.status import Status as Status
 from .reweighting.balancing import Balancing as Balancing
 from .reweighting.effects import TreatmentEffect as TreatmentEffect
 from .reweighting.effects import treatment_effect as treatment_effect
+from .reweighting.nonresponse import nonresponse as nonresponse
 from .reweighting.raking import reweight as reweight
 from .reweighting.reference import Reference as Reference
 from .reweighting.result import Reweighting as Reweighting

@@ -1,0 +1,1 @@
+"""Models for data with gaps: missed visits, and imputed values."""
