@@ -9,8 +9,6 @@ import pandas as pd
 from validation.peers import least_squares
 from validation.populations import data_set
 
-UNLABELLED = 3000
-
 
 class Task(NamedTuple):
     """What n labels, or n labelled clusters, estimate: a mean, a quantile or a slope on x."""
@@ -100,10 +98,25 @@ def population(name):
         return data[["y", "guess", "x"]].assign(cluster=data.School.factorize()[0])
     arguments = {
         "diamond prices": ("ggplot2/diamonds", "price", "carat", "carat cut color clarity"),
-        "wages": ("AER/CPS1988", "wage", "education", "education experience ethnicity smsa parttime"),
-        "spam": ("DAAG/spam7", "yesno == 'y'", "log(`crl.tot`)", "crl.tot dollar bang money n000 make"),
-        "house prices": ("modeldata/ames", "Sale_Price", "Gr_Liv_Area", "Gr_Liv_Area Year_Built Neighborhood Total_Bsmt_SF Garage_Cars"),
-    }  # fmt: skip
+        "wages": (
+            "AER/CPS1988",
+            "wage",
+            "education",
+            "education experience ethnicity smsa parttime",
+        ),
+        "spam": (
+            "DAAG/spam7",
+            "yesno == 'y'",
+            "log(`crl.tot`)",
+            "crl.tot dollar bang money n000 make",
+        ),
+        "house prices": (
+            "modeldata/ames",
+            "Sale_Price",
+            "Gr_Liv_Area",
+            "Gr_Liv_Area Year_Built Neighborhood Total_Bsmt_SF Garage_Cars",
+        ),
+    }
     return _predicted(*arguments[name])[["y", "guess", "x"]]
 
 
@@ -122,11 +135,16 @@ def truth(task):
     )
 
 
-def draw(task, rng, unlabelled=UNLABELLED):
+@cache
+def _members(name):
+    return list(population(name).groupby("cluster").indices.values())
+
+
+def draw(task, rng, unlabelled):
     """Return y, which is missing after the labelled rows, the guesses, regressors and clusters."""
     data, clusters = population(task.population), None
     if "cluster" in data:
-        members = list(data.groupby("cluster").indices.values())
+        members = _members(task.population)
         chosen = [members[k] for k in rng.integers(len(members), size=task.n + 100)]
         rows, clusters = np.concatenate(chosen), np.arange(len(chosen)).repeat([*map(len, chosen)])
     else:

@@ -23,7 +23,7 @@ def run(report):
 
 
 def quick(report):
-    """Check one constant of theory on simulated rows, since the data sets are slow to load."""
+    """Use simulated rows, since the data sets are slow to load."""
     rng, count = np.random.default_rng(0), 60
     weights = 20.0 * (rng.random((count, 200)) < 0.01) + 0.8
     ends = [policy_ends(1.0 * (w > 1), w, max_weight=21) for w in weights]
@@ -88,10 +88,12 @@ def labels(report, chosen=(*tasks.TUNING, *tasks.HELD_OUT)):
         alone = [ours(task, y, None, *rest) for y, _, *rest in samples[: count // 8]]
         rate = covered(ends, truth)
         row = {
-            "task, labels": task.name + " clusters" * (samples[0][-1] is not None) + " (held out)" * (task in tasks.HELD_OUT),
+            "task, labels": task.name
+            + " clusters" * (samples[0][-1] is not None)
+            + " (held out)" * (task in tasks.HELD_OUT),
             "coverage": report.check_rate(f"coverage, {task.name}", rate, count, low=0.92),
             "width over the labels'": width(ends[: count // 8]) / width(alone),
-        }  # fmt: skip
+        }
         if has_peer and samples[0][-1] is None:
             with warnings.catch_warnings(action="ignore"):
                 theirs = [peer(task, *each) for each in samples]
@@ -106,7 +108,7 @@ def labels(report, chosen=(*tasks.TUNING, *tasks.HELD_OUT)):
         report.check("median width over ppi-python's", np.median(ratios), high=1.2)
         note += (
             f" Coverage falls short of 95% by {100 * own:.1f} points on average, and that of "
-            f"ppi-python by {100 * theirs:.1f}. The median ratio of widths is {np.median(ratios):.2f}."
+            f"ppi-python by {100 * theirs:.1f}. The median width ratio is {np.median(ratios):.2f}."
         )
     others = ["width over the labels'", "ppi-python", "width over its"]
     report.table("labels", table, note, compared=others)
@@ -121,12 +123,16 @@ def useless(report):
             ends.append(ours(task, y, rng.permutation(guess) / 2, *rest))
             alone.append(ours(task, y, None, *rest))
         theirs, ratio = covered(alone, truth), float(np.median(np.diff(ends) / np.diff(alone)))
-        table.append({
-            "task, labels": task.name,
-            "coverage": report.check_rate(f"useless, {task.name}", covered(ends, truth), count, low=min(theirs, 0.95)),
-            "labels alone": theirs,
-            "width over theirs": report.check(f"useless, width, {task.name}", ratio, high=1.1),
-        })  # fmt: skip
+        table.append(
+            {
+                "task, labels": task.name,
+                "coverage": report.check_rate(
+                    f"useless, {task.name}", covered(ends, truth), count, low=min(theirs, 0.95)
+                ),
+                "labels alone": theirs,
+                "width over theirs": report.check(f"useless, width, {task.name}", ratio, high=1.1),
+            }
+        )
     note = f"The predictions are shuffled and halved. {count} samples a row."
     report.table("useless", table, note, compared=["labels alone"])
 
@@ -143,26 +149,36 @@ def policies(report):
     count, table = report.replications(300), []
     for name in BANDITS:
         bandit = tasks.bandit(name)
-        for n, exploration in ((200, 0.02), (1000, 0.02), (5000, 0.02), (1000, 0.3)):
-            rng, found = np.random.default_rng(2), []
+        for n, exploration in ((200, 0.1), (1000, 0.1), (5000, 0.1), (5000, 0.02)):
+            rng, found, accepted = np.random.default_rng(2), [], 0
             gain, label = -np.diff(bandit.values)[0], f"{name}, {n} rows, exploring {exploration}"
             for _ in range(count):
                 rewards, weights, most = bandit.log(n, exploration, rng)
                 both = elinfer.policy_value(rewards, weights, max_weight=most)
-                found.append((
-                    policy_ends(rewards, weights[:, 0], max_weight=most),
-                    importance_sampling(rewards * weights[:, 0]),
-                    [gain, gain + 1 - 2 * (both.test(gain, [1, -1]).pvalue <= 0.05)],
-                ))  # fmt: skip
-            own, theirs, gains = np.transpose(found, (1, 0, 2))
-            table.append({
-                "data": name, "rows": n, "largest weight": round(most),
-                "coverage": report.check_rate(f"policy, {label}", covered(own, bandit.values[0]), count, low=0.94),
-                "width": np.diff(own).mean(),
-                "importance sampling": covered(theirs, bandit.values[0]),
-                "its width": np.diff(theirs).mean(),
-                "coverage of a difference": report.check_rate(f"difference, {label}", covered(gains, gain), count, low=0.94),
-            })  # fmt: skip
+                accepted += both.test(gain, [1, -1]).pvalue > 0.05
+                found.append(
+                    (
+                        policy_ends(rewards, weights[:, 0], max_weight=most),
+                        importance_sampling(rewards * weights[:, 0]),
+                    )
+                )
+            own, theirs = np.transpose(found, (1, 0, 2))
+            table.append(
+                {
+                    "data": name,
+                    "rows": n,
+                    "largest weight": round(most),
+                    "coverage": report.check_rate(
+                        f"policy, {label}", covered(own, bandit.values[0]), count, low=0.94
+                    ),
+                    "width": np.diff(own).mean(),
+                    "importance sampling": covered(theirs, bandit.values[0]),
+                    "its width": np.diff(theirs).mean(),
+                    "coverage of a difference": report.check_rate(
+                        f"difference, {label}", accepted / count, count, low=0.94
+                    ),
+                }
+            )
     note = f"{count} logs a row. Widths are means."
     report.table("policies", table, note, compared=["width", "importance sampling", "its width"])
 
@@ -179,12 +195,17 @@ def monitoring(report):
             ]
             erred[0] += any(fit.test(truth).pvalue <= 0.05 for fit in fits)
             erred[1] += covered([importance_sampling(r * w) for r, w in logs], truth) < 1
-        table.append({
-            "data": name,
-            "bound": report.check_rate(f"monitoring, {name}", erred[0] / count, count, high=0.05),
-            "importance sampling": erred[1] / count,
-            "last width over the default's": width(fits[-1].conf_int()) / width(policy_ends(*logs[-1], max_weight=most)),
-        })  # fmt: skip
+        table.append(
+            {
+                "data": name,
+                "bound": report.check_rate(
+                    f"monitoring, {name}", erred[0] / count, count, high=0.05
+                ),
+                "importance sampling": erred[1] / count,
+                "last width over the default's": width(fits[-1].conf_int())
+                / width(policy_ends(*logs[-1], max_weight=most)),
+            }
+        )
     note = f"The share of {count} logs that reject the truth at any of 15 looks, up to 5,000 rows."
     report.table("monitoring", table, note, compared=[*table[0]][2:])
 
@@ -219,11 +240,19 @@ def tagger(report):
             alone.append(
                 ours(task, y[sentences < task.n], None, None, sentences[sentences < task.n])
             )
-        table.append({
-            "corpus": split.name, "accuracy": right.mean(), "mean confidence": confidence.mean(),
-            "coverage": report.check_rate(f"tagger, {split.name}", covered(ends, right.mean()), count, low=0.92),
-            "width": width(ends), "labels alone": covered(alone, right.mean()), "their width": width(alone),
-        })  # fmt: skip
+        table.append(
+            {
+                "corpus": split.name,
+                "accuracy": right.mean(),
+                "mean confidence": confidence.mean(),
+                "coverage": report.check_rate(
+                    f"tagger, {split.name}", covered(ends, right.mean()), count, low=0.92
+                ),
+                "width": width(ends),
+                "labels alone": covered(alone, right.mean()),
+                "their width": width(alone),
+            }
+        )
     if table:
         note = f"30 checked sentences among 1,000, in {count} samples a row. Widths are medians."
         report.table("tagger", table, note, compared=[x for x in table[0] if x != "coverage"])

@@ -20,9 +20,12 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.errors import ConvergenceError
 from elinfer.inference.crossings import rising_root
+from elinfer.resources import spans
 
 _STRONGEST_PULL = 1e300
 _MAX_STEPS = 500
+#: So many rows' slacks stay in the processor's cache.
+_ROWS_AT_ONCE = 2**13
 
 
 class Slacks:
@@ -45,12 +48,17 @@ class Slacks:
         """Maximize mean log(γ′k + pulled) − Σγ over γ ≥ 0. Return γ and the rows' γ′k + pulled."""
         denominators = levels @ self.scaled + pulled
         for _ in range(_MAX_STEPS):
-            ratios = self.scaled / denominators
-            slopes = ratios @ self.shares - 1
-            step = _newton_step((ratios * self.shares) @ ratios.T, slopes, levels)
-            # A step that halves no denominator is sure to rise.
-            levels = np.maximum(levels + step / max(-2 * (step @ ratios).min(), 1.0), 0.0)
-            denominators = levels @ self.scaled + pulled
+            slopes, curvature = np.full(len(levels), -1.0), np.zeros((len(levels),) * 2)
+            for rows in spans(len(denominators), _ROWS_AT_ONCE):
+                ratios = self.scaled[:, rows] / denominators[rows]
+                slopes += ratios @ self.shares[rows]
+                curvature += (ratios * self.shares[rows]) @ ratios.T
+            step = _newton_step(curvature, slopes, levels)
+            if (step < -levels / 2).any():  # A step that halves no denominator is sure to rise.
+                step /= max(-2 * (step @ self.scaled / denominators).min(), 1.0)
+            levels = np.maximum(levels + step, 0.0)
+            denominators = levels @ self.scaled
+            denominators += pulled
             if slopes @ step <= 1e-15:
                 return levels, denominators
         raise ConvergenceError("the weights within the support did not converge")
@@ -72,14 +80,17 @@ class Slacks:
 
 def _newton_step(curvature: Array, slopes: Array, levels: Array) -> Array:
     """Return the step that keeps the levels at 0 or more."""
-    from scipy.optimize import nnls
+    from scipy.linalg.lapack import dposv
 
-    step, free = np.zeros(len(levels)), np.flatnonzero((levels > 0) | (slopes > 0))
+    step, free = np.zeros(len(levels)), ((levels > 0) | (slopes > 0)).nonzero()[0]
     if free.size:  # Slacks may be collinear, or zero in every row, and so need a small ridge.
-        own = curvature[free][:, free]
-        root = np.linalg.cholesky(own + 1e-11 * np.diag(np.maximum(own.diagonal(), 1.0)))
-        white = np.linalg.solve(root, slopes[free])
-        step[free] = nnls(root.T, levels[free] @ root + white)[0] - levels[free]
+        curvature.flat[:: len(levels) + 1] += 1e-11 * np.maximum(curvature.diagonal(), 1.0)
+        root, step[free], _ = dposv(curvature[free[:, None], free], slopes[free])
+        if (step < -levels).any():
+            from scipy.optimize import nnls
+
+            root = np.triu(root)
+            step[free] = nnls(root, root @ (levels + step)[free])[0] - levels[free]
     return step
 
 
@@ -144,8 +155,10 @@ class Path:
         self.end = sum(each.high if side > 0 else each.low for each in columns)
         self.width = sum(each.high - each.low for each in columns)
 
-    def _search(self, excess: Callable[[Tilt], float], tolerance: float) -> tuple[float, Tilt]:
-        """Return the pull at which an increasing function reaches zero, and its tilt."""
+    def _search(
+        self, excess: Callable[[Tilt], float], tolerance: float, errors: float = 3.0
+    ) -> tuple[float, Tilt]:
+        """Return the pull at which a rising function is zero, about so many standard errors out."""
         approaches = [_Approach(each, self.side, self.width) for each in self.columns]
 
         def tilt(pull: float) -> Tilt:
@@ -156,7 +169,7 @@ class Path:
 
         if tilt(0.0).distance == 0:
             return 0.0, tilt(0.0)
-        first = 3 / sum(each.error / self.width + 1 / each.n for each in self.columns)
+        first = errors / np.hypot.reduce([x.error / self.width + 1 / x.n for x in self.columns])
         # At the strongest pull the sum is at the end, as far as floats can tell.
         pull = rising_root(miss, first, _STRONGEST_PULL)[0]
         return pull, tilt(pull)
@@ -174,7 +187,8 @@ class Path:
         """Return the value at which the statistic reaches a critical value."""
         if critical == math.inf:
             return self.end
-        tilt = self._search(lambda at: math.sqrt(at.statistic) - math.sqrt(critical), 1e-9)[1]
+        goal = math.sqrt(critical)
+        tilt = self._search(lambda at: math.sqrt(at.statistic) - goal, 1e-9, 1.1 * goal)[1]
         return self.end - self.side * self.width * tilt.distance
 
     def weights(self, pull: float) -> Array:

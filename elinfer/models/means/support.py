@@ -100,10 +100,7 @@ def described(profile: SupportProfile, title: str, sample: Sample, **facts: Any)
 
 
 def fit_with_margins(sample: Sample, support: Any, call: Call) -> Fit:
-    """Fit means with known limits, given the means of other columns.
-
-    One pair of limits holds for those too, if they are columns of the data.
-    """
+    """Fit means with known limits, given the means of other columns. One pair holds for all."""
     frame, columns, mass = margin_rows(call, sample), columns_of(sample), mass_of(sample)
     margins = known_margins(frame, call.margins[1])
     complete_rows(frame, margin_columns(call.margins[1]), Call(call.options))
@@ -112,7 +109,7 @@ def fit_with_margins(sample: Sample, support: Any, call: Call) -> Fit:
     if isinstance(support, Mapping):
         stated = {x.name: support[x.columns[0]] for x in margins if x.columns[0] in support}
         support = {key: pair for key, pair in support.items() if str(key) not in stated}
-    elif np.ndim(support) == 1 and len(frame.columns) > len(margin_columns(call.margins[1])):
+    elif np.ndim(support) == 1:
         stated = dict.fromkeys((each.name for each in margins), support)
     for margin in margins:
         parts.append(_slacks(margin, frame, stated.get(margin.name), sample, call.options))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from elinfer.arrays import is_chunked, to_dense
-from elinfer.data.columns import as_frame, check_aligned
+from elinfer.data.columns import as_frame, check_aligned, column_of
 from elinfer.data.encoding import Encoder
 from elinfer.data.formulas import columns_of, parse_model, split_effects
 from elinfer.data.sample import as_matrix
@@ -31,14 +31,10 @@ def matrix_of_labelled(
             raise InputError(f"{WHAT} cannot absorb effects; write them as C(factor)")
         frame = as_frame(data, "data")
         matrix = matrix_from_table(model, frame, None, [offset, None, None], call, False, predicted)
-        terms, labels = (
-            as_response(parse_model(model, list(frame.columns))[0]),
-            np.full(len(frame), np.nan),
-        )
-        is_labelled, name = (
-            frame[columns_of(terms)].notna().all(axis=1).to_numpy(),
-            columns_of(terms)[0],
-        )
+        terms = as_response(parse_model(model, list(frame.columns))[0])
+        known = [column_of(frame, label, "data").notna() for label in columns_of(terms)]
+        is_labelled, name = np.all(known, axis=0), columns_of(terms)[0]
+        labels = np.full(len(frame), np.nan)
         if is_labelled.any():
             encoder = Encoder(terms, frame[is_labelled], int(is_labelled.sum()))
             if len(encoder.names) != 1:
@@ -49,7 +45,7 @@ def matrix_of_labelled(
     else:
         values, own = as_matrix(as_numbers(model), "y")
         check_aligned(predicted, "predicted", values.shape[0], own.index)
-        check_aligned(model, "y", values.shape[0], getattr(data, "index", None))
+        check_aligned(model, "y", values.shape[0], data.index if hasattr(data, "iloc") else None)
         guesses = as_matrix(as_numbers(predicted), "predicted")[0][:, 0]
         matrix = matrix_from_arrays([{"predicted": guesses}, offset, data, None, None, None], call)
         labels, name = to_dense(values)[:, 0].astype(float), (own.columns or "y")[0]
@@ -59,4 +55,7 @@ def matrix_of_labelled(
     sample, call = split(
         rows, labels if rows.kept is None else labels[rows.kept], repr(name), matrix.call
     )
+    if (table := matrix.encoding.table) is not None:
+        encoding = matrix.encoding._replace(table=table.iloc[call.predicted.labelled])
+        matrix = matrix._replace(encoding=encoding)
     return matrix._replace(sample=sample, call=call, names=[name, *matrix.names[1:]])

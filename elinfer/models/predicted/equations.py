@@ -83,7 +83,7 @@ def corrected(equations: Equations, sample: Sample, predicted: Predicted) -> Cor
             "the labels cannot show every error: there are too few labelled rows or clusters, or "
             "a level has only one. Label more, or drop a term"
         )
-    controls, refitted = _controls(equations, predicted, theta, np.abs(values).mean())
+    controls, refitted = _controls(equations, predicted, theta, _typical(values))
     on_labelled, controls[:, places] = controls[:, places], 0.0
     # Unlabelled rows in a cluster with labels belong to its sum. The other units stand alone.
     others, codes = predicted.unit_sums(controls), predicted.rows.clusters
@@ -148,8 +148,12 @@ def _controls(
                 "scale, such as chances for a response of 0 and 1"
             )
         # Predictions that the regressors explain leave only rounding, which must not count.
-        found.append(model.z * (residuals * (np.abs(residuals).mean() > 1e-8 * size)))
+        found.append(model.z * (residuals if _typical(residuals) > 1e-8 * size else 0.0))
     return found[0], found[1]
+
+
+def _typical(values: Array) -> float:
+    return float(np.sqrt(values @ values / len(values)))
 
 
 @np.errstate(all="ignore")
@@ -161,7 +165,7 @@ def _root(model: IndexModel, theta: Array, added: Array | float) -> tuple[Array 
             model.y, (theta + step) @ model.x + model.offset
         )
         miss = model.z @ values + added
-        tolerance = tolerance or 1e-10 * (np.abs(values).sum() + np.abs(model.y).sum() * 1e-4)
+        tolerance = tolerance or 1e-10 * len(values) * (_typical(values) + 1e-4 * _typical(model.y))
         if (size := float(np.linalg.norm(miss))) <= tolerance:
             return theta + step, values
         if size < least:
@@ -183,8 +187,9 @@ def _unseen(model: IndexModel, theta: Array, labels: Array, seen: Array, alone: 
     eta, levels = theta @ model.x + model.offset, np.unique(labels)
     low, high = (model.residual.value(np.full(len(eta), x), eta) for x in levels[[0, -1]])
     jumps = model.z * (high - low)
-    # One disagreement, spread over the rows by their leverage, counts once in every group.
-    one = (jumps * np.sum(jumps * np.linalg.solve(jumps @ jumps.T, jumps), axis=0)) @ jumps.T
+    # One disagreement is spread over the rows by their leverage, so a small group gets its part.
+    x = model.regressors(theta, np.ones(len(eta)))
+    one = (jumps * np.sum(x * np.linalg.solve(x @ x.T, x), axis=0)) @ jumps.T / len(x)
     counts, axes = eigh(seen, one)
     least = UNSEEN * (np.diff(levels).min() / np.ptp(levels)) ** 2
     lacking = np.minimum(least, np.sum(axes * (alone @ axes), axis=0)) - counts

@@ -224,10 +224,17 @@ class PredictedQuantile(QuantileProfile):
         self._control = Control(1.0 * is_below, sample, call.predicted, call.options)
         events = 1.0 * (labels <= weighted_quantile(labels, prob, self._control.weights))
         self._effect, self.facts = self._control.design_effect(events), self._control.facts(events)
+        self._solved: dict[float, Evaluation] = {}
         super().__init__(labels, self._control.weights, prob, call.options, design_of(sample))
 
     def _shares(self, is_below: Array) -> Profile:
         return self._control.profile(1.0 * is_below, np.array([[0.0, 1.0]]), self._effect)
+
+    def at(self, value: Array) -> Evaluation:
+        """The searches for the error and for an interval visit the same values."""
+        if value[0] not in self._solved:
+            self._solved[value[0]] = super().at(value)
+        return self._solved[value[0]]
 
 
 class SeveralQuantiles(Joined):
