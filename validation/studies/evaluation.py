@@ -218,7 +218,7 @@ def tagger(report):
     from validation.tagging import corpora
 
     count, table = report.replications(400), []
-    for split in corpora.splits(SimpleNamespace(note=print)):
+    for split in corpora.splits(SimpleNamespace(note=print, size=report.size)):
         said = (
             Tagger().fit(split.training[:300]).predict_sents([w for w, _ in x] for x in split.test)
         )
