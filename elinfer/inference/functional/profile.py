@@ -26,6 +26,8 @@ from elinfer.sampling.order import Distinct
 # stop sooner. A resample's tolerance is still far below the Monte Carlo error of a bootstrap.
 _TOLERANCES, _COSTLY_TOLERANCES, _RESAMPLE_TOLERANCE = (1e-9, 1e-6), (1e-6, 1e-4), 5e-3
 _CHEAP = 300
+# The share of its distance to which an end is found, if all that counts is a value beyond it.
+_ROUGH = 0.02
 _ROUNDING = 1e-15
 # A search that stops this many standard errors short of a bound has run into it.
 _NEAR_BOUND = 0.02
@@ -139,13 +141,15 @@ class FunctionalProfile(Profile):
         exact, inexact = _TOLERANCES if len(self.mass) <= _CHEAP else _COSTLY_TOLERANCES
         return max(exact if is_exact else inexact, float(rounding))
 
-    def _search(self, offset: Array, goal: float | None = None) -> tuple[Reached, float]:
+    def _search(
+        self, offset: Array, goal: float | None = None, rough: float = 0.0
+    ) -> tuple[Reached, float]:
         """Search for an offset or, along it, for an end. Also return its length in errors."""
         white = offset @ self._basis
         length = math.sqrt(self.n * white @ white)
         search = TangentSearch(
             self._touch, self._origin, self.mass, self.options, white / length, goal is not None,
-            self._tolerance,
+            max(self._tolerance, rough),
         )  # fmt: skip
         return search.run(length if goal is None else goal), length
 
@@ -207,8 +211,8 @@ class FunctionalProfile(Profile):
             assert isinstance(line, FunctionalProfile)
             offset = value - line.estimate
             if line.df and (offset / line.errors)[0] ** 2 > ceiling > 0:
-                (trial, is_reached), length = line._search(offset, math.sqrt(ceiling))
-                if trial is not None and is_reached and trial.answer < length:
+                (trial, is_reached), length = line._search(offset, math.sqrt(ceiling), _ROUGH)
+                if trial is not None and is_reached and (1 + 5 * _ROUGH) * trial.answer < length:
                     found[k] = ceiling
                     continue
             found[k] = line.at(np.array([value])).statistic
