@@ -52,9 +52,9 @@ def bounds(
     ax.plot(places, lowest, color=ACCENT)
     if np.isfinite(null):
         ax.axhline(null, color=CONTRAST, ls="--", lw=1)
-    last = np.inf
+    last, room = np.inf, np.ptp(places) / 25  # For a name.
     for name, place in sorted(marks.items(), key=lambda each: -each[1]):
-        if places[0] <= place <= min(places[-1], last - np.ptp(places) / 25):  # Names need room.
+        if places[0] + room <= place <= min(places[-1], last - room):
             ax.axvline(last := place, color=MUTED, ls=":", lw=1)
             top = {"transform": ax.get_xaxis_transform(), "ha": "right", "va": "top"}
             ax.text(place, 1, plain(name), rotation=90, color=MUTED, size="small", **top)
