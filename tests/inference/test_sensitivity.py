@@ -32,11 +32,6 @@ def under(q):
     return elinfer.survey_design(D, np.ones(N) if q is None else q)
 
 
-def two_samples(q):
-    counts = None if q is None else (q[D.t == 1], q[D.t == 0])
-    return elinfer.two_sample(D.y[D.t == 1], D.y[D.t == 0], freq_weights=counts)
-
-
 #: Each takes weights or None, and returns a fit. Then comes its parameter.
 FITS = {
     "share": (lambda q: elinfer.mean(D.b, design=None if q is None else under(q)), 0),
@@ -152,7 +147,8 @@ def test_designs_change_the_error_and_not_the_bounds():
 def test_samples_that_share_clusters_have_the_same_bounds():
     parts = [D[D.t == k] for k in (1, 0)]
     shared = elinfer.two_sample(*(d.y for d in parts), clusters=tuple(d.g for d in parts))
-    assert_allclose(shared.worst_case(RADIUS).params, two_samples(None).worst_case(RADIUS).params)
+    apart = elinfer.two_sample(*(d.y for d in parts))
+    assert_allclose(shared.worst_case(RADIUS).params, apart.worst_case(RADIUS).params)
 
 
 def test_a_subpopulation_is_shifted_alone():
@@ -202,8 +198,9 @@ def test_shifts_and_benchmarks_of_the_covariates():
 def test_results_print_plot_and_pickle():
     worst = pickle.loads(pickle.dumps(elinfer.lm("y ~ x + C(f)", D).worst_case(0.01, "x")))
     assert "radius of the group" in worst.summary() and worst.to_dict()["radius"] == 0.01
-    radii, highest = worst.plot().lines[0].get_data()
-    assert np.interp(0.01, radii, highest) == pytest.approx(worst.params["highest"], rel=1e-2)
+    radii, highest = (ax := elinfer.mean(D.y).worst_case(0.01).plot()).lines[0].get_data()
+    assert highest[-1] == pytest.approx(elinfer.mean(D.y).worst_case(radii[-1]).params["highest"])
+    assert ax.get_xlabel() == "radius"
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ class Bounds(_OfShift):
 
     To spare a search inside a search, each side's estimate is taken to be a ratio of two means:
     the one that has its value and influence in the worst case, and its influence in the sample.
-    That is exact for a mean, a ratio and one instrument, and right to first order for any other.
+    That is exact for a mean and a ratio, and bends as the estimate of a weak instrument does.
     """
 
     def __init__(
