@@ -162,7 +162,7 @@ def check(fit, place, alpha):
     )
     for value, is_inside in probes(pieces, estimate, np.asarray(fit.bse)[place]):
         test = fit.test({name: value})
-        found = f"{name} = {value} has {test.pvalue} ({test.status.name}) beside {pieces}"
+        found = f"{name} = {value} has {test.pvalue} beside {pieces}"
         if is_inside:  # Past the place where a search broke off, so may a test's.
             is_unknown = is_left_open and np.isnan(test.pvalue)
             assert test.pvalue > alpha or is_unknown, f"not accepted: {found}"
