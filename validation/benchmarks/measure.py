@@ -36,7 +36,7 @@ def on_processor(task: Task) -> Task:
     def timed() -> Timed:
         started = time.process_time()
         answer = task()
-        return Timed(time.process_time() - started, answer)
+        return answer if isinstance(answer, Timed) else Timed(time.process_time() - started, answer)
 
     return timed
 

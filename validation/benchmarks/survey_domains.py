@@ -16,9 +16,9 @@ DOMAINS = 51
 PLAN = {"design_weights": "w", "strata": "stratum", "clusters": "psu"}
 
 
-def survey(n: int) -> pd.DataFrame:
+def survey(n: int, domains: int = DOMAINS) -> pd.DataFrame:
     rng, psu = np.random.default_rng(0), np.arange(n) // 250
-    data = pd.DataFrame(rng.integers([DOMAINS, 2, 6], size=(n, 3)), columns=["state", "sex", "age"])
+    data = pd.DataFrame(rng.integers([domains, 2, 6], size=(n, 3)), columns=["state", "sex", "age"])
     data = data.assign(psu=psu, stratum=psu // 10, w=rng.lognormal(4, 0.5, n))
     return data.assign(y=rng.gamma(2, size=n) + data.age, target=data.w * (1 + data.age / 10))
 

@@ -45,9 +45,11 @@ class Chord:
     @classmethod
     def of(cls, fitted: Estimate) -> "Chord | None":
         """Return None where the method does not apply, or the user has chosen another solver."""
-        continuation = fitted.continuation
-        is_newton = continuation.objective.options.solver in ("auto", "newton")
-        if continuation.has_bounds or not is_newton:
+        continuation, objective = fitted.continuation, fitted.continuation.objective
+        is_newton = objective.options.solver in ("auto", "newton")
+        # Few units seldom give a quadratic statistic, and the method cannot tell a saddle.
+        is_small = fitted.has_few_units and objective.n_cells < _CELLS_PER_ERROR
+        if continuation.has_bounds or is_small or not is_newton:
             return None
         try:
             return cls(fitted)
@@ -97,8 +99,7 @@ class Chord:
         drifts, tolerances = np.full(len(goals), np.nan), _TOLERANCE * np.minimum(first, 1)
         points = self._straight(first[active, None] * normals[active])
         points += 0.0 if bends is None else bends[active]
-        history, objective = _History(points), self.objective
-        cells = objective.n_rows * objective.pooled_rows * objective.n_conditions
+        history, cells = _History(points), self.objective.n_cells
         for longest in max(_LONGEST_START, cells / _CELLS_PER_ERROR) * _RATE ** np.arange(
             _MAX_STEPS
         ):

@@ -30,6 +30,8 @@ from elinfer.program.divergences import CHI2, CressieRead
 
 # Instruments are weak if the statistic stays within this of its minimum infinitely far out.
 _WEAK = 40.0
+# With more units for each parameter, no few of them can open a basin of their own.
+_FEW_UNITS = 20
 _MOST_SEARCHES, _ROUGH_STEPS = 4, 6
 
 
@@ -51,6 +53,10 @@ class Estimate:
     @property
     def is_weak(self) -> bool:
         return self.strength < _WEAK
+
+    @property
+    def has_few_units(self) -> bool:
+        return len(self.theta) > 1 and self.continuation.objective.n <= _FEW_UNITS * len(self.theta)
 
     @property
     def trusted(self) -> float:

@@ -65,6 +65,11 @@ class Objective(ABC):
     #: The last key, masses and sums of `recall`. Copies with other options share them.
     _latest: list[Any]
 
+    @property
+    def n_cells(self) -> float:
+        """The number of values that one evaluation visits."""
+        return self.n_rows * self.pooled_rows * self.n_conditions
+
     @abstractmethod
     def fold(self, task: ModelTask, masses: Array | None = None) -> tuple[Any, ...]:
         """Add up a task's sums over all rows."""
@@ -122,7 +127,7 @@ class Objective(ABC):
             thetas.copy(), np.zeros((count, d)), np.empty(count),
             np.zeros((count, p)), np.zeros((count, p, p)), np.zeros((count, d, p)),
         )  # fmt: skip
-        size = max(int(_CELLS_PER_BATCH / (self.n_rows * self.pooled_rows * d)), 1)
+        size = max(int(_CELLS_PER_BATCH / self.n_cells), 1)
         with np.errstate(all="ignore"):
             for start in range(0, count, size):
                 part = slice(start, start + size)

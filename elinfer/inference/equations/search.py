@@ -20,8 +20,6 @@ from elinfer.program.status import Status
 # In the units of a grid. A value that is accepted this far out stands for infinity.
 _FAR, _FAR_IF_NONLINEAR = 1e5, 1e3
 _RANDOM_STARTS, _DESCENTS, _MOST_BASINS = 200, 8, 4
-# With more units for each parameter, no few of them can open a basin of their own.
-_FEW_UNITS = 20
 # A statistic this many times its quadratic approximation has met the hull. Below 2, none rejects.
 _STEEP, _HARMLESS = 1.5, 2.0
 
@@ -39,9 +37,8 @@ class Search:
         self._is_linear = isinstance(contrast, Linear)
         #: Paths through a weak model are slow and break off, and its cold starts need none.
         self.is_cold = fitted.is_weak and self._is_linear
-        size, n = len(fitted.theta), self.continuation.objective.n
         is_plain = self._is_linear and fitted.form is None
-        self._is_small = is_plain and size > 1 and n <= _FEW_UNITS * size
+        self._is_small = is_plain and fitted.has_few_units
         self._rings: dict[bytes, Rings] = {}
 
     def __reduce__(self) -> tuple[type["Search"], tuple[Estimate, Contrast, FarStart | None]]:
