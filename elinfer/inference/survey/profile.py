@@ -192,7 +192,9 @@ class SurveyProfile(Profile):
         return factors * self.working.statistics(rows, values, ceilings / factors)
 
     def _variances(self, rows: Array) -> list[Array]:
-        return [np.sum((each.root @ rows.T) ** 2, axis=0) for each in (self, self.working)]
+        # The working covariance of many domains would cost far more than their variances.
+        working = np.array([self.working._line(row).errors[0] for row in rows])
+        return [np.sum((self.root @ rows.T) ** 2, axis=0), working**2]
 
     def overidentification(self, kind: str) -> Profile | None:
         misfit = self.working.overidentification(kind)

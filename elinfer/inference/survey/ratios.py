@@ -23,6 +23,7 @@ from elinfer.program.basis import independent_columns, whiten
 from elinfer.program.rows import Rows
 from elinfer.sampling.design import INDEPENDENT
 from elinfer.sampling.grouping import Grouping
+from elinfer.sampling.spread import Spread
 from elinfer.sampling.terms import GroupTerms, Terms
 
 #: Takes the positions of some ratios Σa/Σb, and returns rows with two columns for each: first all
@@ -32,6 +33,19 @@ Columns = Callable[[Array], Source]
 
 def _free_ratios(free: Array, k: int, scales: Array, block: Array) -> Ratios:
     return Ratios(block[:, free].T / scales[:, None], block[:, k + free].T)
+
+
+def _inside(source: Source) -> tuple[Source, int] | None:
+    """Join the rows that are all zero into a last one, and count those of them that have mass."""
+    if not isinstance(source, InMemory):
+        return None
+    rows, mass = source.whole()
+    if (is_inside := reduce(np.logical_or, rows.T != 0)).all():
+        return None
+    mass = np.ones(len(rows)) if mass is None else mass
+    inside, own = np.pad(rows[is_inside], ((0, 1), (0, 0))), mass[is_inside]
+    count = np.count_nonzero(mass) - np.count_nonzero(own)
+    return InMemory(inside, np.append(own, mass @ ~is_inside)), int(count)
 
 
 class RatioProfile(Profile):
@@ -48,6 +62,8 @@ class RatioProfile(Profile):
     ) -> None:
         """`sampled` leaves out any rows that `terms` adds to the sample."""
         self.sampled = sampled
+        #: How many rows the last one stands for, and the brief rows of single ratios.
+        self._outside, self._briefs = 0, dict[bytes, tuple[Source, int]]()
         self.terms, self.ratios, self.n, self.options = terms, ratios, n, options
         self.contrast = contrast or Linear(np.eye(len(ratios)))
         slopes = self.contrast.jacobian(ratios[None])[0]
@@ -59,7 +75,14 @@ class RatioProfile(Profile):
 
     def restrict(self, contrast: Contrast) -> Profile:
         composed = self.contrast.then(contrast)
-        return RatioProfile(self.terms, self.sampled, self.ratios, self.n, self.options, composed)
+        part = RatioProfile(self.terms, self.sampled, self.ratios, self.n, self.options, composed)
+        part._briefs = self._briefs
+        return part
+
+    def _line(self, row: Array) -> "RatioProfile":
+        line = super()._line(row)
+        assert isinstance(line, RatioProfile)
+        return line._brief
 
     @cached_property
     def estimate(self) -> Array:
@@ -120,16 +143,14 @@ class RatioProfile(Profile):
     def _brief(self) -> "RatioProfile":
         """Return this profile with the rows outside its domains, which are all zero, as one row."""
         # The full rows are not kept: a table of many domains would hold a copy for each.
-        if not isinstance(source := self.terms(self._used), InMemory):
-            return self
-        rows, mass = source.whole()
-        if (is_inside := reduce(np.logical_or, rows.T != 0)).all():
-            return self
-        mass, brief = np.ones(len(rows)) if mass is None else mass, copy(self)
-        brief._source = InMemory(
-            np.pad(rows[is_inside], ((0, 1), (0, 0))), np.append(mass[is_inside], mass @ ~is_inside)
-        )
-        brief._brief = brief
+        if (found := self._briefs.get(key := self._used.tobytes())) is None:
+            if (found := _inside(self.terms(self._used))) is None:
+                return self
+            if len(self._used) == 1:
+                self._briefs[key] = found
+        brief = copy(self)
+        vars(brief).pop("linearization", None)
+        (brief._source, brief._outside), brief._brief = found, brief
         return brief
 
     def accepted(self, rows: Array, criticals: Array) -> list[AcceptedSet]:
@@ -151,13 +172,27 @@ class _OfRatios(OfRows):
 
     @cached_property
     def source(self) -> Source:  # type: ignore[override]
-        return self._profile.sampled(self._profile._used)
+        own = self._profile
+        return own._source if own._outside else own.sampled(own._used)
 
     def builder(self) -> Builder:
         return partial(_weighted_terms, self.source.total)
 
     def fold(self, task: TermsTask, combine: Callable[[Any, Any], Any] = add) -> Any:
-        return self.source.fold(partial(_on_weighted, self.builder(), task), combine)
+        on_block = partial(_on_weighted, self.builder(), task)
+        sums = self.source.fold(on_block, combine)
+        if (more := self._profile._outside - 1) > 0:  # The last row has counted as one unit.
+            zero = on_block(np.zeros((1, self.source.n_columns)), None)
+            sums = combine(sums, tuple(x if x is None else more * x for x in zero))
+        return sums
+
+    def spread(self, rows: Array) -> Spread:
+        """Read only the rows of each function's own domains, if it has one or two."""
+        own, counts = self._profile, np.count_nonzero(self.in_terms(rows), axis=1)
+        if own._outside or counts.max() > 2 or not own._line(rows[0])._outside:
+            return super().spread(rows)
+        lines = (own._line(row).linearization for row in rows)
+        return Spread(*np.hstack([line.spread(np.eye(1)) for line in lines]))
 
     def reweighted(self) -> Reweighted:
         """Rows outside every domain are no part of the population."""
