@@ -221,3 +221,8 @@ def test_results_print_plot_and_pickle():
 def test_bad_input_names_its_cause(job, cause):
     with pytest.raises(InputError, match=cause):
         job()
+
+
+def test_known_limits_leave_the_bounds_as_they_are():
+    limited, plain = elinfer.mean(D.w, support=(1, 3)), elinfer.mean(D.w)
+    assert_allclose(limited.worst_case(RADIUS).params, plain.worst_case(RADIUS).params)

@@ -13,11 +13,14 @@ from elinfer.inference.contrasts import Contrast, Linear
 from elinfer.inference.linearization import Linearization
 from elinfer.inference.options import Options
 from elinfer.inference.profile import Evaluation, Profile, Units
+from elinfer.inference.sensitivity.reweighted import Reweighted
 from elinfer.inference.support.image import Image
 from elinfer.inference.support.linewise import Linewise
 from elinfer.inference.support.tilting import Bounded, Path, Slacks
 from elinfer.program.status import Status
+from elinfer.sampling.design import INDEPENDENT
 from elinfer.sampling.spread import Spread
+from elinfer.sampling.terms import Terms
 
 _POINTS_DRAWN = 5000
 
@@ -198,6 +201,25 @@ class _OfSupported(Linearization):
     def influence(self, rows: Array | None = None) -> tuple[Array, Array | None]:
         terms, mass = self._terms
         return (terms if rows is None else rows @ terms).T * mass.sum(), mass
+
+    def reweighted(self) -> Reweighted:
+        if self._profile.is_estimated:
+            raise InputError(
+                "this fit keeps only the labelled rows, so it cannot shift them all; bound a share "
+                "as lm('y ~ 1', data, predicted=), and a quantile without its predictions"
+            )
+        terms, mass = self._terms
+        own = Terms(terms, mass, float(mass.sum()))
+        return Reweighted(self._touch, mass, INDEPENDENT, own, np.eye(len(terms)))
+
+    def _touch(self, shares: Array) -> tuple[Array, Array]:
+        samples = []
+        for each in self._profile.samples:
+            own, shares = np.split(shares, [len(each.slacks.mass)])
+            slacks = Slacks(own, each.slacks.scaled, np.ones(len(each.slacks.scaled)))
+            samples.append(each._replace(slacks=slacks))
+        moved = replace(self._profile, samples=samples)
+        return moved.estimate, _OfSupported(moved)._terms[0]
 
     def spread(self, rows: Array) -> Spread:
         """Only the law of the likelihood ratio is asked for: the corners need no Student's test."""
