@@ -35,6 +35,7 @@ CASES = {
     ),
     "gini": ("401ksubs", 200, lambda d: elinfer.gini(d.inc), None),
     "survival": ("recid", 200, lambda d: elinfer.survival(d.durat, d.cens == 0).at(36), None),
+    "long tail": ("401ksubs", 200, lambda d: elinfer.mean(d.nettfa), None),
 }  # fmt: skip
 COVARIATES = ["inc", "age", "marr", "fsize"]
 CONFOUNDED = [("att", 1.5, 200), ("att", 4, 500), ("ate", 2, 300), ("ato", 2, 300)]
@@ -109,16 +110,21 @@ def bounds_cover(case):
     }
 
 
-def run(report):
-    # The truth of a case takes a search in its whole population, which a smoke run cannot afford.
-    cases = report.size(CASES, ["clusters", "treatment"])
+def record(report, cases):
     scenarios = {f"{case}, n = {CASES[case][1]}": partial(draw, case=case) for case in cases}
     count = report.replications(1000)
     study = elinfer.simulate(scenarios, lambda x: covers(x), count, rng=0, n_jobs=1)
     table = report.check_study("worst case", study, *COVERAGE, procedures=SIDES)
-    caption = f"Coverage of 95% intervals at a radius of {RADIUS}, in {count:,} samples {COMMAND}."
+    command = f"(`python -m validation {report.name}`)"
+    caption = f"Coverage of 95% intervals at a radius of {RADIUS}, in {count:,} samples {command}."
     report.table("worst-case", table, caption, compared=[f"delta method, {x}" for x in SIDES])
 
+
+def run(report):
+    # The truth of a case takes a search in its whole population, which a smoke run cannot afford.
+    record(report, report.size([x for x in CASES if x != "long tail"], ["clusters", "treatment"]))
+
+    count = report.replications(1000)
     scenarios = {
         f"{estimand}, gamma = {gamma}, n = {n}": partial(
             draw_confounded, estimand=estimand, gamma=gamma, n=n
