@@ -36,10 +36,8 @@ class Counterfactuals(ABC):
             )
         block, mass = source.whole()
         self.encoder, self.names = matrix.encoding.regressors, matrix.encoding.names
-        self.link, (self.coefficients, mass) = (
-            fit._link,
-            fit._shifted or (fit._profile.estimate, mass),
-        )
+        self.link = fit._link
+        self.coefficients, mass = fit._shifted or (fit._profile.estimate, mass)
         self.observed = self.x = block[:, matrix.regressors]
         self.table = matrix.encoding.table
         if self.encoder is None:

@@ -21,7 +21,7 @@ from elinfer.models.survival.product_limit import Curves
 from elinfer.models.survival.quantiles import Quantile, QuantilesProfile
 from elinfer.models.survival.reading import checked_call, read_columns
 
-#: Without the closed form each time needs its own search, so a whole curve gets this many.
+#: Without survival's closed form each time needs its own search, so a whole curve gets this many.
 _MOST_SEARCHED = 100
 
 
@@ -144,7 +144,7 @@ class Curve(Frozen, ABC):
     def _shown_times(self, number: int) -> Array:
         group = self._curves.groups[number]
         times = np.unique(group.time[group.counted > 0])
-        if self._curves.is_plain or len(times) <= _MOST_SEARCHED:
+        if len(times) <= _MOST_SEARCHED:
             return times
         return times[np.linspace(0, len(times) - 1, _MOST_SEARCHED).round().astype(int)]
 
@@ -265,6 +265,10 @@ class SurvivalCurve(Curve):
         description = described(fit, curves.rows, notes=[*self._notes, *notes])
         profile = QuantilesProfile.of(quantiles, fit._profile)
         return SurvivalQuantileFit(profile, description, _curves=curves, _suffixes=suffixes)
+
+    def _shown_times(self, number: int) -> Array:
+        is_plain, group = self._curves.is_plain, self._curves.groups[number]
+        return group.times[1:] if is_plain else super()._shown_times(number)
 
     def _ends(self, number: int, times: Array, alpha: float) -> Array:
         curves, group = self._curves, self._curves.groups[number]

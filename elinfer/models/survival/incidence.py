@@ -6,12 +6,14 @@ from numbers import Real
 from typing import Any, ClassVar, Unpack
 
 import numpy as np
+from scipy import special
 
 from elinfer.arrays import Array
 from elinfer.data.columns import as_column, is_category
 from elinfer.display import Report
 from elinfer.errors import InputError, listed
 from elinfer.models.calls import Keywords
+from elinfer.models.survival import cause_hazards
 from elinfer.models.survival.curve import Curve
 from elinfer.models.survival.fits import SurvivalFit
 from elinfer.models.survival.product_limit import Curves, Group, SumsOfSurvival, Trials
@@ -54,7 +56,6 @@ class _SumsOfIncidence(SumsOfSurvival):
 class _Incidences(Curves):
     def __init__(self, rows: FollowUp, names: list[Any] | None) -> None:
         super().__init__(rows, names, rows.event * rows.sample.matrix[:, CAUSE])
-        self.is_plain = False
         heights = _incidence(self.sets, self.counted, rows.mass)
         for group in self.groups:
             group.heights = np.minimum(heights[group.slots], 1.0)
@@ -92,13 +93,17 @@ class IncidenceCurve(Curve):
 
     def _ends(self, number: int, times: Array, alpha: float) -> Array:
         curves, group = self._curves, self._curves.groups[number]
-
-        def ends(time: Array) -> Array:
-            trials = curves._trials(group, time), np.zeros(1)
-            fit = curves.probabilities("", [(number, group.step_at(time[0]))], None, trials)
-            return fit._own_intervals([0], alpha)[0]
-
-        return np.reshape([ends(time) for time in times[:, None]], (-1, 2))
+        own = curves.sets.at_events(curves.rows.mass * curves.counted)[group.slots]
+        steps = np.maximum.accumulate(np.arange(len(own)) * (own > 0))[group.step_at(times)]
+        is_closed = curves.is_plain & (steps > 0) & (group.survival[steps] > 0)
+        ends, critical = np.empty((len(times), 2)), special.chdtri(1, alpha)
+        counts = group.at_risk, group.surviving, own
+        ends[is_closed] = cause_hazards.limits(*counts, steps[is_closed], critical)
+        for k in np.flatnonzero(~is_closed):
+            trials = curves._trials(group, times[[k]]), np.zeros(1)
+            fit = curves.probabilities("", [(number, steps[k])], None, trials)
+            ends[k] = fit._own_intervals([0], alpha)[0]
+        return ends
 
     @cached_property
     def _notes(self) -> tuple[str, ...]:

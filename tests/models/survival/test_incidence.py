@@ -39,6 +39,14 @@ def test_an_area_s_error_is_that_of_its_derivatives_in_the_weights():
     assert np.linalg.norm(slopes) == pytest.approx(fit.bse.item(), rel=1e-4)
 
 
+@pytest.mark.parametrize("counts", [None, np.arange(N) % 4, np.full(N, 10**7)])
+def test_the_recursion_agrees_with_the_engine(counts):
+    curve, times = elinfer.incidence(TIME, CAUSE, 1, GROUP, freq_weights=counts), [4, 15, 25]
+    fit, ends = curve.at(times), curve.table(times)[["lower", "upper"]].to_numpy()
+    centres = fit.params.to_numpy()[:, None]
+    assert_allclose(ends - centres, fit.conf_int() - centres, rtol=1e-4)
+
+
 def test_a_single_cause_gives_one_less_survival():
     ours = elinfer.incidence(TIME, 1 * (CAUSE > 0), groups=GROUP).table([0, 10, 20])
     theirs = elinfer.survival(TIME, CAUSE > 0, GROUP).table([0, 10, 20])
