@@ -57,6 +57,7 @@ class Regression:
     #: For a generalized linear model: the `Form` fields of its family.
     bends: Array | None = None
     has_tail: bool = True
+    events: Array | None = None
     overlap: Overlap | None = None
 
     def __post_init__(self) -> None:
@@ -94,7 +95,8 @@ class Regression:
         if self.mass is not None:
             x, a, e = (each / np.sqrt(mass) for each in (x, a, e))
         total = len(self.residuals) if self.mass is None else float(self.mass.sum())
-        terms = RegressionTerms(x, Form(a, e, None, self.bends, self.has_tail), self.mass, total)
+        form = Form(a, e, None, self.bends, self.has_tail, self.events)
+        terms = RegressionTerms(x, form, self.mass, total)
         terms.absorbed = self.absorbed
         return terms.instrumented(self.gram) if self.is_instrumented else terms
 

@@ -12,6 +12,9 @@ from elinfer.sampling.grouping import Grouping
 from elinfer.sampling.leverage import kept_share
 from elinfer.sampling.terms import Form, Terms
 
+#: The square of the normal quantile for 95%.
+_Z2 = 3.84
+
 
 class Spread(NamedTuple):
     """Each field has a value for each of some linear functions."""
@@ -84,8 +87,17 @@ def spread_sums(terms: Terms, grouping: Grouping, rows: Array) -> tuple[Array, .
         total(np.ones_like(kept[:1])), total(kept), restored, jackknife, terms.least_variance(rows),
         total(squares), total(squares, first), total(squares * squares, first * first),
         total(shares), total(shares, kept), total(shares, inverse), total(noise, inverse),
-        total(noise), total(noise, (inverse - 1) ** 2), *sides, *shapes,
+        total(noise), total(noise, (inverse - 1) ** 2), *_event_sums(forms[0], grouping),
+        *sides, *shapes,
     )  # fmt: skip
+
+
+def _event_sums(form: Form, grouping: Grouping) -> tuple[Array, ...]:
+    """Events are counted in rows. Clusters get the result through `Spread.with_finer`."""
+    if form.events is None or grouping.is_pooled:
+        return (np.zeros(1),) * 3
+    squares, expected = grouping.add(form.events[:1]) ** 2, grouping.add(form.events[1:], 2)
+    return tuple(map(grouping.total, (squares, squares * squares, expected)))
 
 
 class _Sides(NamedTuple):
@@ -147,7 +159,7 @@ class _Shape(NamedTuple):
 def _shape_sums(form: Form, kept: Array, grouping: Grouping) -> tuple[Array, ...]:
     """A cluster counts as one row, whose loading and residual are its sums over √size."""
     total, add = grouping.total, grouping.add
-    a, e, counted, bends, has_tail = form
+    a, e, counted, bends, has_tail, _ = form
     counted = add(np.ones_like(e[:1]) if counted is None else counted, 0)
     a, e, bends = add(a), add(e, 0), 0 * counted if bends is None else add(bends, 0)
     if grouping.is_pooled:
@@ -164,7 +176,9 @@ def spread_of(sums: tuple[Array, ...]) -> Spread:
     """Return the spread from the sums of all blocks."""
     n, kept, restored, jackknife, least, plain, first, fourth, *rest = sums
     shares, kept_shares, restored_shares, noise, own_noise, lost_noise, *rest = rest
-    sides, rest = _Sides(*rest[:5]), rest[5:]
+    (seen, seen_squares, expected), sides, rest = rest[:3], _Sides(*rest[3:8]), rest[8:]
+    # A few events may agree by chance. Up to z² of them keep the variance that the family expects.
+    least = np.fmax(least, shares * seen / expected * np.minimum(_Z2 * seen_squares / seen**2, 1.0))
     size, typical = len(_Shape._fields), kept / n
     shapes = [_Shape(*rest[start : start + size]) for start in range(0, len(rest), size)]
     alike = np.max([shape.second / shape.n * shape.squares for shape in shapes], axis=0) / shares

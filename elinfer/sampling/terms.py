@@ -27,6 +27,8 @@ class Form(NamedTuple):
     bends: Array | None = None
     #: False if the family fixes the residuals' range, so that no tail can have been missed.
     has_tail: bool = True
+    #: If the response counts events: its raw residuals, and the variances that the family expects.
+    events: Array | None = None
 
 
 class Terms:

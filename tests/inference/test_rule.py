@@ -235,3 +235,20 @@ def test_no_files_import_each_other_in_a_circle():
         for name, path in paths.items()
     }
     assert set(TopologicalSorter(graph).static_order()) == set(paths)
+
+
+@pytest.mark.parametrize("model", ["logit", "poisson", "effects", "survey", "cox"])
+def test_two_events_that_agree_by_chance_keep_the_models_own_error(model):
+    x = np.append([0.7, 0.701], np.random.default_rng(0).normal(size=88))
+    data = pd.DataFrame({"x": x, "y": np.arange(90) < 2, "t": 1 + np.arange(90), "g": 0}) * 1.0
+    fits = {
+        "logit": lambda: elinfer.glm("y ~ x", data, "binomial"),
+        "poisson": lambda: elinfer.glm("I(y / 1000) ~ x", data, "poisson"),
+        "effects": lambda: elinfer.glm("y ~ x | g", data, "poisson"),
+        "survey": lambda: elinfer.glm(
+            "y ~ x", data, "binomial", design=elinfer.survey_design(data, np.full(90, 50))
+        ),
+        "cox": lambda: elinfer.cox("t ~ x", data, "y"),
+    }
+    theirs = sm.Logit(data.y, sm.add_constant(data.x)).fit(disp=False).conf_int().loc["x"]
+    assert_allclose(fits[model]().conf_int(params="x").iloc[0], theirs, atol=0.1)

@@ -88,8 +88,10 @@ def _fit_poisson(title: str, matrix: ModelMatrix, family: Any) -> PanelFit:
     if not is_live.all():
         why = "hold zeros that the effects predict exactly, as in a level without events"
         notes.append(_silent_rows(matrix, ~is_live, why))
-    solved = solved._replace(bends=(is_live * np.exp(-eta / 2))[None])
-    fit, fitted = fit_partialled(title, matrix, solved, size, absorbed), np.exp(eta) * is_live
+    fitted, own = np.exp(eta) * is_live, matrix.weights_of(block)
+    events = np.array([y - fitted, fitted]) * (1.0 if own is None else own)
+    solved = solved._replace(bends=(is_live * np.exp(-eta / 2))[None], events=events)
+    fit = fit_partialled(title, matrix, solved, size, absorbed)
     return panel_fit(fit, matrix, fitted, effect_facts(matrix), notes, absorbed, family)
 
 

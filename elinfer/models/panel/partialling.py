@@ -40,6 +40,7 @@ class Solved(NamedTuple):
     #: For a generalized linear model: the `Form` fields of its family.
     bends: Array | None = None
     has_tail: bool = True
+    events: Array | None = None
 
 
 class PartialledFit(Fit):
@@ -143,7 +144,7 @@ def fit_partialled(
     regression = Regression(
         solved.estimate, solved.residuals, solved.regressors, solved.axes, mass, design,
         call.options, absorbed, given is not None, solved.bends, solved.has_tail,
-        given and given.overlap,
+        solved.events, given and given.overlap,
     )  # fmt: skip
     names = tuple(matrix.encoding.names) if matrix.encoding.has_labels else None
     total = len(solved.residuals) if mass is None else mass.sum()
@@ -188,5 +189,6 @@ def fit_many_terms(title: str, equations: Equations, matrix: ModelMatrix) -> Par
         regressors=solved.regressors * -np.sign(slopes),
         bends=None if bends is None else bends[None],
         has_tail=model.residual.has_tail,
+        events=model.events(eta),
     )
     return fit_partialled(title, matrix, solved, 0.0, likelihood=equations.likelihood)

@@ -51,7 +51,7 @@ class Corrected(Model):
             optimum.inverse.T @ self.moments(optimum.theta[None])[0],
         )
         assert isinstance(inner, RegressionTerms)
-        loadings, _, _, bends, has_tail = inner.form
+        loadings, _, _, bends, has_tail, _ = inner.form
         sizes = np.maximum(np.sum(loadings**2, axis=0), 1e-300)
         residuals = np.sum(loadings * influence[:, : self.count], axis=0)[None] / sizes
         a, e, counted = map(self._padded, (loadings, residuals, np.ones_like(residuals)))

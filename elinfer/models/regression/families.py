@@ -37,6 +37,7 @@ class Score(Residual):
         self.low = -np.inf if self.kind == "Gaussian" else 0.0
         self.high = 1.0 if self.kind == "Binomial" else np.inf
         self.has_tail = self.kind != "Binomial"
+        self.has_events = self.kind in ("Binomial", "Poisson", "NegativeBinomial", "Tweedie")
 
     def mean(self, eta: Array) -> Array:
         return self.family.link.inverse(eta)

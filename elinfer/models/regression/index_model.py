@@ -33,6 +33,8 @@ class Residual(ABC):
 
     #: Whether y can have a tail that a sample has missed.
     has_tail = True
+    #: Whether y can be zero in most rows, so that a few events carry the fit.
+    has_events = False
 
     @abstractmethod
     def value(self, y: Array, eta: Array) -> Array:
@@ -138,8 +140,15 @@ class IndexModel(Model):
         form = Form(
             loadings, (values * roots * inverse)[None], None,
             None if bends is None else (bends * reciprocal(roots))[None], self.residual.has_tail,
+            self.events(eta),
         )  # fmt: skip
         return RegressionTerms(self.x * (-slopes * roots * inverse), form, mass, optimum.n)
+
+    def events(self, eta: Array) -> Array | None:
+        if not self.residual.has_events:
+            return None
+        scales = self.residual.pearson(self.y, eta)[0]
+        return np.array([self.residual.value(self.y, eta), scales**2]) * self.weights
 
     def regressors(self, theta: Array, mass: Array) -> Array:
         slopes = self.residual.slopes(self.y, theta @ self.x + self.offset)[0]

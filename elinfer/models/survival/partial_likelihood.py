@@ -196,8 +196,9 @@ class PartialLikelihood(Functional):
         x = np.insert(centred, 0, 1.0, axis=1).T * np.sqrt(expected * self.factors)
         loadings = np.vstack([x[0] / (point.weights @ expected), self._inverse @ x[1:]]) / n
         raised = self._raised(np.sum(x * loadings, axis=0) * self._single)
+        events = np.array([self.event - expected, expected]) * self.factors
         # The model knows its residuals' variance, which is 1 less their leverage.
-        form = Form(loadings, np.sqrt(kept_share(raised))[None], has_tail=False)
+        form = Form(loadings, np.sqrt(kept_share(raised))[None], has_tail=False, events=events)
         terms = RegressionTerms(x, form, self.mass, n)
         terms.leverages = (raised * reciprocal(self._single))[None]
         return terms
