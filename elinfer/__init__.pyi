@@ -11,6 +11,7 @@ from .inference.calibrations.subsampling import Subsampling as Subsampling
 from .inference.calibrations.symmetry import SignFlip as SignFlip
 from .inference.comparisons import Comparisons as Comparisons
 from .inference.fit import Fit as Fit
+from .inference.fit import WorstCase as WorstCase
 from .inference.influence import Influence as Influence
 from .inference.kernels.features import Kernel as Kernel
 from .inference.kernels.results import KernelTest as KernelTest
@@ -22,6 +23,7 @@ from .inference.reports.side_by_side import SideBySide as SideBySide
 from .inference.reports.side_by_side import table as table
 from .inference.results import Test as Test
 from .inference.selection.fit import SelectedFit as SelectedFit
+from .inference.sensitivity.results import Fragility as Fragility
 from .models.after_fit.predictions import Predictions as Predictions
 from .models.estimating_equations import moments as moments
 from .models.higher_moments import correlation as correlation
@@ -34,7 +36,9 @@ from .models.means.groups import anova as anova
 from .models.means.one_sample import mean as mean
 from .models.means.policy import policy_value as policy_value
 from .models.means.two_samples import two_sample as two_sample
+from .models.missing.imputations import PooledFit as PooledFit
 from .models.missing.imputations import pool as pool
+from .models.missing.repeated import RepeatedFit as RepeatedFit
 from .models.missing.repeated import repeated_measures as repeated_measures
 from .models.panel.fit import PanelFit as PanelFit
 from .models.quantiles.cdf_band import Band as Band
@@ -43,6 +47,8 @@ from .models.quantiles.regression import QuantileFits as QuantileFits
 from .models.quantiles.regression import quantile_regression as quantile_regression
 from .models.quantiles.unconditional import quantile as quantile
 from .models.quantiles.unconditional import quantile_difference as quantile_difference
+from .models.regression.categorical_fit import CategoricalFit as CategoricalFit
+from .models.regression.categorical_fit import LevelPredictions as LevelPredictions
 from .models.regression.fit import RegressionFit as RegressionFit
 from .models.regression.generalized import glm as glm
 from .models.regression.linear import iv as iv
@@ -68,6 +74,7 @@ from .models.survival.curve import survival as survival
 from .models.survival.fits import AftFit as AftFit
 from .models.survival.fits import CoxFit as CoxFit
 from .models.survival.fits import SurvivalFit as SurvivalFit
+from .models.survival.incidence import IncidenceCurve as IncidenceCurve
 from .models.survival.incidence import incidence as incidence
 from .program.api import Certificate as Certificate
 from .program.api import certify as certify
@@ -91,6 +98,8 @@ from .program.status import Status as Status
 from .reweighting.balancing import Balancing as Balancing
 from .reweighting.effects import TreatmentEffect as TreatmentEffect
 from .reweighting.effects import treatment_effect as treatment_effect
+from .reweighting.hidden_bias import HiddenBias as HiddenBias
+from .reweighting.nonresponse import Nonresponse as Nonresponse
 from .reweighting.nonresponse import nonresponse as nonresponse
 from .reweighting.raking import reweight as reweight
 from .reweighting.reference import Reference as Reference

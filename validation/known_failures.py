@@ -204,6 +204,40 @@ KNOWN_FAILURES = (
         "Many middling coefficients are better shrunk than kept or dropped.",
         {"selection": {"100×200, coefficients 1/j, error less the lasso's": 0.28}},
     ),
+    KnownFailure(
+        "Effects and predictions for a level of four rows, or from 25 clusters",
+        _COVERAGE,
+        "The intervals are longer than they need be.",
+        {
+            "outcomes": {
+                "ordinal: wage bands, 25 clusters: marginal effect": 0.99,
+                "multinomial: votes, a rare level, 60 rows: marginal effect": 0.992,
+                "multinomial: votes, a rare level, 60 rows: prediction": 0.993,
+            }
+        },
+    ),
+    KnownFailure(
+        "The worst case of mean wealth, from 200 households",
+        _COVERAGE,
+        "The population's bounds rest on rows that most samples lack.",
+        {
+            "sensitivity_tails": {
+                "worst case, long tail, n = 200, lowest": 0.769,
+                "worst case, long tail, n = 200, highest": 0.667,
+            }
+        },
+    ),
+    KnownFailure(
+        "The worst case of a treatment effect, in 400 rows",
+        "no failed sample",
+        "In one sample of 500 the search did not settle, and the call was refused.",
+        {
+            "sensitivity": {
+                "worst case, treatment, n = 400, lowest: failed replications": 0.002,
+                "worst case, treatment, n = 400, highest: failed replications": 0.002,
+            }
+        },
+    ),
 )
 
 

@@ -228,7 +228,7 @@ class Fit(Estimates):
         """
         from elinfer.inference.sensitivity.parameter import Parameter
 
-        return Parameter(self, params, covariates).fragility(value)
+        return Fragility(**Parameter(self, params, covariates).fragility(value))
 
     def _reweighted(self) -> Reweighted:
         return self._profile.linearization.reweighted()

@@ -16,7 +16,6 @@ from elinfer.inference.estimates import Estimates
 from elinfer.inference.profile import Kind, Profile
 from elinfer.inference.sensitivity.bounds import SIDES, Bounds, RootRadius
 from elinfer.inference.sensitivity.covariates import Covariates, aligned
-from elinfer.inference.sensitivity.results import Fragility
 from elinfer.inference.sensitivity.reweighted import NOT_SMOOTH, Reweighted
 from elinfer.inference.sensitivity.search import Shifted, divergence, shift, tilt
 
@@ -90,14 +89,15 @@ class Parameter:
             "_parameter": self, "_shifted": dict(zip(NAMES, shares, strict=True)),
         }  # fmt: skip
 
-    def fragility(self, value: Any) -> Fragility:
+    def fragility(self, value: Any) -> dict[str, Any]:
+        """Return the fields of a `Fragility`."""
         value = self.null if value is None and not np.isnan(self.null) else value
         found, own = self.nearest(value := checked_number(value, "value")), self.own.shares
-        return Fragility(
-            radius=np.inf if found is None else divergence(found.shares, own), value=value,
-            _shifted={"shifted": own * np.nan if found is None else found.shares},
-            _parameter=self, _found=found,
-        )  # fmt: skip
+        return {
+            "radius": np.inf if found is None else divergence(found.shares, own), "value": value,
+            "_shifted": {"shifted": own * np.nan if found is None else found.shares},
+            "_parameter": self, "_found": found,
+        }  # fmt: skip
 
     def extremes(self, radius: float) -> tuple[list[Array], Profile]:
         """Return the shares that give the lowest and the highest value, and their profile."""
