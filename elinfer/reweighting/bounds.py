@@ -1,14 +1,15 @@
 """Bounds on the weights: on their ratios to the design weights, and on their size."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.data.dataset import Chunk, Reader
+from elinfer.data.dataset import Reader, constant
 from elinfer.errors import ConvergenceError, InputError
 from elinfer.models.margins import MarginError
 from elinfer.program.divergences import CressieRead, Logit
@@ -57,14 +58,6 @@ def check_cap(max_weight: Any, problem: Problem) -> None:
         raise InputError("max_weight with nothing but totals of numbers needs population=")
 
 
-@dataclass(frozen=True, eq=False)
-class _Given:
-    values: Array
-
-    def __call__(self, _: Chunk) -> Array:
-        return self.values
-
-
 def capped(
     posed: Problem, solve: Callable[[Problem], Weighting], cap: float, size: float, full: Reader
 ) -> Weighting:
@@ -95,7 +88,7 @@ def capped(
         history = history[-_ROUNDS_REMEMBERED:] if change < min(last, 0.1) else []
         history.append((wanted, wanted - cuts))
         cuts, last = _extrapolated(history), change
-        lowered = _Given(mass * np.exp(cuts))
+        lowered = partial(constant, mass * np.exp(cuts))
         try:
             weighting = solve(replace(posed, mass=lowered, spreads=posed.scales))
         except MarginError:

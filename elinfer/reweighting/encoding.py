@@ -12,7 +12,7 @@ from elinfer.data.sample import numbers
 from elinfer.models.margins import MISSING, UNLISTED, KnownMargin, check_categories
 from elinfer.program.blocks import Block
 from elinfer.program.rows import Rows
-from elinfer.resources import require_memory, thread_map
+from elinfer.resources import require_memory, spans, thread_map
 from elinfer.reweighting.households import Households
 from elinfer.reweighting.targets import Targets
 
@@ -146,9 +146,9 @@ def _nonzero(frame: Any, column: Any, origin: float) -> tuple[Array, Array]:
 
 
 def _subtract(matrix: Array, origin: Array) -> Array:
-    result, size = np.empty_like(matrix, dtype=float), max(_CELLS_PER_THREAD // len(origin), 1)
-    spans = [slice(start, start + size) for start in range(0, len(matrix), size)]
-    thread_map(lambda span: np.subtract(matrix[span], origin, out=result[span]), spans)
+    result = np.empty_like(matrix, dtype=float)
+    parts = spans(len(matrix), _CELLS_PER_THREAD // len(origin))
+    thread_map(lambda part: np.subtract(matrix[part], origin, out=result[part]), parts)
     return result
 
 

@@ -93,7 +93,6 @@ class Weighting:
     penalty: Penalty | None = None
     #: For these columns, standardized: the ridge that gives the same weights as the penalty.
     ridge: Array | None = None
-    solution: Solution | None = None
 
     @property
     def effective_sample_size(self) -> float:
@@ -214,7 +213,7 @@ def _checked(
             1.0, outcome.squares / total**2, outcome.sums / total, outcome.n_negative,
             outcome.lowest / total, outcome.highest / total,
         )  # fmt: skip
-    return Weighting(posed, problem, shares, outcome, columns, solution=solution)
+    return Weighting(posed, problem, shares, outcome, columns)
 
 
 def measure(posed: Problem, shares: RowShares) -> WeightTotals:

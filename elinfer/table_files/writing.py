@@ -31,17 +31,10 @@ _NOT_IN_A_SHEET = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_x[0-9A-Fa
 _FORMULA = r"(?s)^\s*(?:=.|[-+@].*(?:[A-Za-z]\(|\|.*!))"
 
 
-def write_with_column(
-    file: DataFile, path: str, name: str, values: Any, text: Collection[str] = ()
-) -> None:
-    """Write every row and column of a file, and `values`: one for each row, NaN for none."""
-    write_with_columns(file, path, {name: values}, text)
-
-
 def write_with_columns(
     file: DataFile, path: str, columns: Mapping[str, Any], text: Collection[str] = ()
 ) -> None:
-    """Write every row and column of a file, and more columns of numbers.
+    """Write every row and column of a file, and more columns: a number or NaN for each row.
 
     The suffix of `path` gives the format. The columns in `text` are known to hold labels.
     """

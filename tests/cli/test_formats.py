@@ -23,7 +23,7 @@ from elinfer.cli import main
 from elinfer.errors import InputError, TooLargeError
 from elinfer.table_files.opening import open_table
 from elinfer.table_files.options import TableOptions
-from elinfer.table_files.writing import write_with_column
+from elinfer.table_files.writing import write_with_columns
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*so it is a category")
 
@@ -73,7 +73,7 @@ def save(frame, suffix):
 
 def convert(source, target, **options):
     file = open_table(source, TableOptions(**options))
-    write_with_column(file, target, "w", np.full(len(file.cells), 0.5))
+    write_with_columns(file, target, {"w": np.full(len(file.cells), 0.5)})
 
 
 def sheet_column(path):

@@ -12,7 +12,7 @@ from elinfer.errors import ElinferWarning, InputError
 from elinfer.table_files.numbers import plain_floats
 from elinfer.table_files.opening import open_table
 from elinfer.table_files.options import TableOptions
-from elinfer.table_files.writing import write_with_column
+from elinfer.table_files.writing import write_with_columns
 
 CLEAN = "g,x,y\nu,1.5,1200\nv,-2.25,7\nu,1000.5,31\n"
 EXPECTED = {"g": ["u", "v", "u"], "x": [1.5, -2.25, 1000.5], "y": [1200, 7, 31]}
@@ -79,7 +79,7 @@ SAVED_FORMS = {
 def test_saved_forms_read_alike_and_are_written_back(read, tmp_path, form):
     table = read(SAVED_FORMS[form])
     assert values(table) == EXPECTED
-    write_with_column(table, tmp_path / "out.csv", "w", [0.125, 2.5, 3.5])
+    write_with_columns(table, tmp_path / "out.csv", {"w": [0.125, 2.5, 3.5]})
     again = open_table(tmp_path / "out.csv")
     assert values(again, "gxyw") == {**EXPECTED, "w": [0.125, 2.5, 3.5]}
     written = (tmp_path / "out.csv").read_bytes().decode()
@@ -192,7 +192,7 @@ def test_missing_cells_keep_their_rows_and_lines(read):
 def test_empty_rows_of_a_lone_column_are_missing_cells(read, tmp_path):
     table = read("x\n\n1\n\n2\n\n")
     assert table.frame("x", missing="drop")["x"].isna().tolist() == [True, False, True, False]
-    write_with_column(table, tmp_path / "out.csv", "w", [5.5, 6.5, 7.5, 8.5])
+    write_with_columns(table, tmp_path / "out.csv", {"w": [5.5, 6.5, 7.5, 8.5]})
     assert (tmp_path / "out.csv").read_text() == "x,w\n,5.5\n1,6.5\n,7.5\n2,8.5\n\n"
 
 
@@ -237,7 +237,7 @@ def test_parquet_keeps_types_and_leaves_out_the_index(read, tmp_path):
     table = read(frame.to_parquet(), "data.parquet")
     assert values(table) == EXPECTED
     assert numeric_names(table) == ["x", "y"]
-    write_with_column(table, tmp_path / "out.parquet", "w", [1, np.nan, 3])
+    write_with_columns(table, tmp_path / "out.parquet", {"w": [1, np.nan, 3]})
     expected = frame.assign(w=[1, np.nan, 3])
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected)
 
@@ -260,19 +260,21 @@ def test_a_damaged_file(read, name):
 
 def test_a_workbook_is_extended_in_place_but_never_overwritten(read, tmp_path):
     table = read(workbook(data=[["Title"], *ROWS], notes=[["kept"]]), "data.xlsx")
-    write_with_column(table, tmp_path / "out.xlsx", "=w", [1, 2, 3])
+    write_with_columns(table, tmp_path / "out.xlsx", {"=w": [1, 2, 3]})
     book = openpyxl.load_workbook(tmp_path / "out.xlsx")
     assert [cell.value for cell in book["data"]["D"]] == [None, "=w", 1, 2, 3]
     assert (book["data"]["D2"].data_type, book["notes"]["A1"].value) == ("s", "kept")
     with pytest.raises(InputError, match="cannot write over"):
-        write_with_column(table, tmp_path / "data.xlsx", "w", [1, 2, 3])
+        write_with_columns(table, tmp_path / "data.xlsx", {"w": [1, 2, 3]})
     with pytest.raises(InputError, match="already has a column"):
-        write_with_column(table, tmp_path / "out.xlsx", "X", [1, 2, 3])
+        write_with_columns(table, tmp_path / "out.xlsx", {"X": [1, 2, 3]})
 
 
 @pytest.mark.parametrize("suffix", [".xlsx", ".parquet", ".tsv"])
 def test_another_format_keeps_codes_and_text(read, tmp_path, suffix):
-    write_with_column(read("id;g;x\n007;=1+1;1,5\n8;b;2\n"), tmp_path / f"o{suffix}", "w", [1, 2])
+    write_with_columns(
+        read("id;g;x\n007;=1+1;1,5\n8;b;2\n"), tmp_path / f"o{suffix}", {"w": [1, 2]}
+    )
     assert values(open_table(tmp_path / f"o{suffix}"), ["id", "g", "x", "w"], text=["id"]) == {
         "id": ["007", "8"],
         "g": ["=1+1", "b"],
