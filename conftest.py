@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from elinfer.program import smooth
+
+# A test's last digits must not depend on how many programs the tests before it have solved.
+smooth.interpreted_left = 0
 os.environ["MPLBACKEND"] = "agg"
 FIGURES = Path(__file__).parent / "docs" / "figures"
 

@@ -8,8 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numba
-
 # Sums may be reordered, so that they vectorize; infinities and NaN keep their meaning.
 # Nothing calls the kernels from C, and the wrappers for that take a tenth of the time to compile.
 OPTIONS = {
@@ -27,6 +25,8 @@ def compiled(function: Callable[..., Any], signature: Any = None) -> Any:
 
     With a signature there is one compilation, at once, for every memory layout of the arguments.
     """
+    import numba
+
     try:
         # Numba watches only the function's own file, but it names the cache after the function.
         function.__qualname__ = f"{function.__name__}_{_source_digest(function.__module__)}"

@@ -56,3 +56,16 @@ def test_the_cache_follows_what_a_kernel_imports(tmp_path, file, text, value, lo
     assert run() == (21, 0)
     (tmp_path / "toy" / f"{file}.py").write_text(text)
     assert run() == (value, loaded_from_cache)
+
+
+def test_a_first_small_summary_needs_no_kernel_and_has_the_same_answers():
+    code = (
+        "import numpy as np, elinfer; x = np.random.default_rng(0).exponential(size=(50, 3));"
+        "fit = elinfer.lm(x[:, 0], x[:, 1:]); fit.summary();"
+        "found = [*fit.conf_int().flat, *elinfer.mean(x).conf_int().flat]"
+    )
+    report = "; import sys; print('numba' in sys.modules, *found)"
+    printed = subprocess.check_output([sys.executable, "-c", code + report], text=True).split()
+    exec(code, here := {})
+    assert printed[0] == "False"
+    assert [*map(float, printed[1:])] == pytest.approx(here["found"], rel=1e-9)

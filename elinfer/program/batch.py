@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elinfer.arrays import Array
-from elinfer.program import kernels, newton
+from elinfer.program import newton, smooth
 from elinfer.program.dispatch import solve_program
 from elinfer.program.divergences import Divergence
 from elinfer.program.penalties import Penalty
-from elinfer.program.problem import pose
+from elinfer.program.problem import Program, pose
 from elinfer.program.rows import Rows
 from elinfer.program.smooth import MAX_ITERATIONS, NO_MASS, SMALL_CELLS, WIDEST_COMPILED
 from elinfer.resources import spans, thread_count, thread_map
@@ -54,6 +54,11 @@ def solve_batch(
     statistics, has_weights = np.full(count, np.inf), np.zeros(count, dtype=bool)
     is_open = np.ones(count, dtype=bool)
 
+    def program(b: int) -> Program:
+        mass = masses[b % len(masses)] if masses.size else None
+        rows = Rows.of(matrices[b % len(matrices)], mass, shifts[b % len(shifts)])
+        return pose(rows, divergence, penalty)
+
     power, ridge = divergence.power_kernel, 0.0 if penalty is None else penalty.quadratic_form
     if (
         power
@@ -65,17 +70,19 @@ def solve_batch(
     ):
         terms = np.zeros((2, d))
         terms[1] = ridge * (masses[0].sum() if masses.size else n)
-        results = _solve_compiled((matrices, shifts, masses), (*power, terms), points)
+        if 0 < count < smooth.interpreted_left and n * d <= SMALL_CELLS:
+            runs = [smooth.run_newton(program(b), points[b]) for b in range(count)]
+            results, points = np.array([x[:2] for x in runs]), np.array([x.point for x in runs])
+        else:
+            results = _solve_compiled((matrices, shifts, masses), (*power, terms), points)
         has_weights = results[:, 0] == newton.CONVERGED
         statistics[has_weights] = 2 * results[has_weights, 1]
         is_settled = has_weights | ((results[:, 0] == newton.SEPARATED) & (power.alpha <= 0))
         is_open = ~is_settled & is_careful
         points[~has_weights] = 0.0
 
-    for b in np.flatnonzero(is_open):
-        mass = masses[b % len(masses)] if masses.size else None
-        rows = Rows.of(matrices[b % len(matrices)], mass, shifts[b % len(shifts)])
-        solution = solve_program(pose(rows, divergence, penalty), solver, points[b])
+    for b in np.flatnonzero(is_open).tolist():
+        solution = solve_program(program(b), solver, points[b])
         has_weights[b] = solution.point is not None
         statistics[b] = solution.statistic if has_weights[b] or is_careful else np.inf
         points[b] = solution.point if has_weights[b] else 0.0
@@ -88,6 +95,9 @@ def _is_finite_diagonal(ridge: Any) -> bool:
 
 def _solve_compiled(inputs: tuple[Array, ...], settings: tuple[Any, ...], points: Array) -> Array:
     """Solve from each of `points`, in place. Return each program's code, value and step count."""
+    from elinfer.program import kernels
+
+    smooth.interpreted_left = 0
     count, (n, d) = len(points), inputs[0].shape[1:]
     results, kernel = np.empty((count, 3)), kernels.batch_kernel()
 

@@ -10,16 +10,18 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
 from elinfer.arrays import Array
 from elinfer.compilation import OPTIONS, compiled
 from elinfer.program import newton
-from elinfer.program.newton import inlined
+from elinfer.program.newton import SHIFT_NOISE
 
 _TILE = 256
-#: A column this small, relative to the shift that produced it, may be nothing but rounding.
-SHIFT_NOISE = 1e-12
+
+inlined = register_jitable(_nrt=False, **OPTIONS)
+for _function in newton.COMPILED:
+    inlined(_function)
 
 _CompiledDual = namedtuple(
     "_CompiledDual",

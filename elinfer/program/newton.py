@@ -8,23 +8,21 @@ import math
 from typing import Any, Protocol
 
 import numpy as np
-from numba.extending import register_jitable
 
 from elinfer.arrays import Array
-from elinfer.compilation import OPTIONS
 
 CONVERGED, SEPARATED, INFEASIBLE, ILL_CONDITIONED, STALLED = range(5)
 
 #: A pivot below this share of its diagonal entry has lost too many digits to be trusted.
 SMALLEST_PIVOT = 1e-10
+#: A column this small, relative to the shift that produced it, may be nothing but rounding.
+SHIFT_NOISE = 1e-12
 # Convergence is quadratic, so the last step leaves an error of about this size.
 _SQUARED_STEP_TOLERANCE = 1e-10
 # Newton's model holds if a step keeps this share of the curvature. A fading row keeps 1/e to 1/2.
 _STEADY = 0.9
 _MAX_DAMPED_STEPS = 8
 _MAX_HALVINGS = 60
-
-inlined = register_jitable(_nrt=False, **OPTIONS)
 
 
 class DualObjective(Protocol):
@@ -65,7 +63,6 @@ def newton_step(hessian: Array, gradient: Array, floor: Array, factor: Array, st
     return True
 
 
-@inlined
 def _dual(objective: Any, point: Array, gradient: Array, hessian: Array) -> tuple[float, float]:
     value, top = evaluate(objective, point, gradient, hessian)
     for j in range(len(point)):
@@ -76,7 +73,6 @@ def _dual(objective: Any, point: Array, gradient: Array, hessian: Array) -> tupl
     return value, top
 
 
-@inlined
 def _dot(left: Array, right: Array) -> float:
     total = 0.0
     for j in range(len(left)):
@@ -84,7 +80,6 @@ def _dot(left: Array, right: Array) -> float:
     return total
 
 
-@inlined
 def _squared_length(vector: Array, metric: Array) -> float:
     total = 0.0
     for j in range(len(vector)):
@@ -92,13 +87,11 @@ def _squared_length(vector: Array, metric: Array) -> float:
     return total
 
 
-@inlined
 def _move(point: Array, direction: Array, distance: float, destination: Array) -> None:
     for j in range(len(point)):
         destination[j] = point[j] + distance * direction[j]
 
 
-@inlined
 def _separates(objective: Any, point: Array, top: float, squared_length: float) -> bool:
     """Whether the dual rises without end, or to its limit, along the multiplier."""
     margin = 1e-9 * (1 + math.sqrt(squared_length / objective.total))
@@ -108,7 +101,6 @@ def _separates(objective: Any, point: Array, top: float, squared_length: float) 
     return top < -margin and lift >= 0
 
 
-@inlined
 def maximize(
     objective: Any, point: Array, max_iterations: int, vectors: Array, matrices: Array
 ) -> tuple[int, float, int]:
@@ -176,3 +168,7 @@ def maximize(
         _move(trial, step, 0.0, point)
         value = trial_value
     return STALLED, value, max_iterations
+
+
+#: What the kernels compile of this module.
+COMPILED = (_dual, _dot, _squared_length, _move, _separates, maximize)

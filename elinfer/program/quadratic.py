@@ -7,7 +7,6 @@ when about as many coordinates are in use as H has rank.
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 
 from elinfer.arrays import Array
@@ -77,6 +76,8 @@ def _sweep(
 
 @cache
 def _kernel() -> Any:
+    import numba
+
     vector, number = numba.float64[::1], numba.float64
     return compiled(_sweep, (numba.float64[:, ::1], vector, number, numba.int64, vector, vector))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from elinfer.arrays import Array, is_sparse
 from elinfer.data.sources import InMemory
-from elinfer.program import basis, kernels, newton
+from elinfer.program import basis, newton
 from elinfer.program.blocks import Block
 from elinfer.program.divergences import Divergence
 from elinfer.program.problem import Program
@@ -22,6 +22,9 @@ SMALL_CELLS = 2**17
 # BLAS overtakes the compiled Hessian at about this width.
 WIDEST_COMPILED = 64
 NO_MASS = np.empty(0)
+#: How many more small programs this process solves without the kernel. They take about as long as
+#: loading it does, and a tenth of the time to compile it.
+interpreted_left = 1500
 
 
 class NewtonResult(NamedTuple):
@@ -49,12 +52,11 @@ def run_newton(
 def _run(program: Program, start: Array | None, max_iterations: int) -> NewtonResult:
     point = np.zeros(program.size) if start is None else np.array(start, dtype=float)
     rows, power, size = program.rows, program.divergence.power_kernel, program.size
-    if (
-        power
-        and isinstance(rows.source, InMemory)
-        and rows.n_rows * size <= SMALL_CELLS
-        and size <= WIDEST_COMPILED
-    ):
+    is_small = isinstance(rows.source, InMemory) and rows.n_rows * size <= SMALL_CELLS
+    is_compiled = not is_small or _is_kernel_due(rows.n_rows * size)
+    if power and is_small and is_compiled and size <= WIDEST_COMPILED:
+        from elinfer.program import kernels
+
         matrix, shift, mass = _kernel_inputs(rows.whole())
         result = np.empty((1, 3))
         kernels.batch_kernel()(
@@ -64,10 +66,17 @@ def _run(program: Program, start: Array | None, max_iterations: int) -> NewtonRe
         code, value, iterations = result[0].tolist()
         return NewtonResult(int(code), value, point, int(iterations))
     require_memory(size, size, "Newton's method", copies=8)
-    dual, scratch = _BlockwiseDual(program), (np.empty((6, size)), np.empty((2, size, size)))
+    dual = _BlockwiseDual(program, is_compiled)
+    scratch = np.empty((6, size)), np.empty((2, size, size))
     with np.errstate(all="ignore"):
         code, value, iterations = newton.maximize(dual, point, max_iterations, *scratch)
     return NewtonResult(code, float(value), point, iterations)
+
+
+def _is_kernel_due(cells: int) -> bool:
+    global interpreted_left
+    interpreted_left -= 1 + cells // 10_000
+    return interpreted_left < 0
 
 
 def _kernel_inputs(block: Block) -> tuple[Array, Array, Array]:
@@ -82,18 +91,18 @@ def _kernel_inputs(block: Block) -> tuple[Array, Array, Array]:
 class _BlockwiseDual:
     """The dual as a `newton.DualObjective`, summed over the blocks of any source."""
 
-    def __init__(self, program: Program) -> None:
-        self.program, self.total = program, program.total
+    def __init__(self, program: Program, is_compiled: bool) -> None:
+        self.program, self.total, self.is_compiled = program, program.total, is_compiled
         self.target, self.ridge = program.terms()
         self.has_intercept = program.probability
         self.can_separate = program.penalty is None and program.divergence.weight_range[0] >= 0
         self.largest_cost = program.largest_cost()
         self.noise, rows = np.zeros(program.size), program.rows
         if rows.shift is not None and rows.basis is None and program.penalty is None:
-            self.noise[: rows.n_columns] = rows.total * (kernels.SHIFT_NOISE * rows.shift) ** 2
+            self.noise[: rows.n_columns] = rows.total * (newton.SHIFT_NOISE * rows.shift) ** 2
 
     def evaluate(self, point: Array, gradient: Array, hessian: Array) -> tuple[float, float]:
-        task = partial(_block_sums, divergence=self.program.divergence, point=point.copy())
+        task = partial(_block_sums, self.program.divergence, point.copy(), self.is_compiled)
         gain, top, gradient[:], hessian[:] = self.program.rows.fold(task, _join_sums)
         return gain, top
 
@@ -103,13 +112,15 @@ def _join_sums(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]
 
 
 def _block_sums(
-    block: Block, divergence: Divergence, point: Array
+    divergence: Divergence, point: Array, is_compiled: bool, block: Block
 ) -> tuple[float, float, Array, Array]:
     """Return a block's gain, largest score, gradient, and negated Hessian (lower triangle)."""
     size, d = len(point), block.matrix.shape[1]
     gradient, hessian = np.zeros(size), np.zeros((size, size))
-    is_dense_here = isinstance(block.matrix, np.ndarray)
-    if (power := divergence.power_kernel) and size <= WIDEST_COMPILED and is_dense_here:
+    is_compiled &= isinstance(block.matrix, np.ndarray) and size <= WIDEST_COMPILED
+    if is_compiled and (power := divergence.power_kernel):
+        from elinfer.program import kernels
+
         gain, top = kernels.block_kernel()(*_kernel_inputs(block), *power, point, gradient, hessian)
         return gain, top, gradient, hessian
     scores = block.scores(point[:d]) + point[d:].sum()
