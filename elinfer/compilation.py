@@ -4,7 +4,7 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +23,36 @@ _IMPORT = re.compile(r"^(?:from (\S+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 def compiled(function: Callable[..., Any], signature: Any = None) -> Any:
     """Compile with Numba, releasing the GIL, and cache the result on disk.
 
-    With a signature there is one compilation, at once, for every memory layout of the arguments.
+    With a signature there is one compilation for every memory layout of the arguments.
     """
-    import numba
+    return _Kernel(function, signature)
 
-    try:
-        # Numba watches only the function's own file, but it names the cache after the function.
-        function.__qualname__ = f"{function.__name__}_{_source_digest(function.__module__)}"
-        return numba.njit(signature, cache=True, **OPTIONS)(function)
-    except (RuntimeError, OSError):  # Neither the install nor the user's cache folder is writable.
-        return numba.njit(signature, **OPTIONS)(function)
+
+class _Kernel:
+    """Numba's dispatcher, made at first use: most calls need no kernel, and the import is slow."""
+
+    def __init__(self, function: Callable[..., Any], signature: Any) -> None:
+        self.function, self.signature = function, signature
+
+    @cached_property
+    def dispatcher(self) -> Any:
+        import numba
+
+        function, signature = self.function, self.signature
+        try:
+            # Numba watches only the function's own file, but it names the cache after the function.
+            function.__qualname__ = f"{function.__name__}_{_source_digest(function.__module__)}"
+            return numba.njit(signature, cache=True, **OPTIONS)(function)
+        except (RuntimeError, OSError):  # Neither the install nor the user's cache is writable.
+            return numba.njit(signature, **OPTIONS)(function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """This lets one kernel call another."""
+        return self.dispatcher._numba_type_
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.dispatcher(*arguments)
 
 
 @cache

@@ -45,7 +45,7 @@ def test_the_cache_follows_what_a_kernel_imports(tmp_path, file, text, value, lo
     def run():
         script = (
             f"import sys; sys.path.append({str(tmp_path)!r}); from toy.kernel import kernel\n"
-            "print(kernel(10), kernel.stats.cache_hits.total())"
+            "print(kernel(10), kernel.dispatcher.stats.cache_hits.total())"
         )
         output = subprocess.check_output([sys.executable, "-B", "-c", script], text=True)
         return tuple(map(int, output.split()))

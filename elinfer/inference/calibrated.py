@@ -14,7 +14,7 @@ from elinfer.inference.calibrations.analytic import Asymptotic
 from elinfer.inference.calibrations.base import Calibration, NullReference, Safeguard
 from elinfer.inference.crossings import find_crossings
 from elinfer.inference.laws import ChiSquare, Fisher, Law
-from elinfer.inference.profile import Evaluation, Kind, Profile
+from elinfer.inference.profile import Evaluation, Kind, Profile, on_the_way
 from elinfer.inference.results import Test
 from elinfer.program.status import Status
 from elinfer.progress import count_step, working
@@ -27,17 +27,9 @@ _NO_SPREAD = (
 )
 
 
-def on_the_way(
-    law: Law, floor: float, estimate: float, error: float, goal: float
-) -> tuple[float, float]:
-    """Return how far towards a goal the p-value should pass a floor, and the floor's statistic.
-
-    A far hypothesis is slow to reach, and the p-value only falls on the way.
-    """
-    ceiling = 1.001 * law.critical(min(floor, 0.5)) if floor else np.inf
-    if not np.isfinite(reach := 1.5 * np.sqrt(ceiling) * error) or not np.isfinite(estimate):
-        return goal, ceiling
-    return min(max(goal, estimate - reach), estimate + reach), ceiling
+def ceiling_of(law: Law, floor: float) -> float:
+    """Return a statistic whose p-value is just below a floor."""
+    return 1.001 * law.critical(min(floor, 0.5)) if floor else np.inf
 
 
 class _Unsolved(Evaluation):
@@ -136,10 +128,10 @@ class Calibrated(Safeguard):
         line = self.profile
         if not least or line.size > 1 or line.is_mean or line.linearization.curve or not self.law:
             return False
-        near, ceiling = on_the_way(self.law, least, line.estimate[0], line.errors[0], value[0])
-        if near == value[0]:
+        ceiling = ceiling_of(self.law, least)
+        if on_the_way(line, value, ceiling) == value:
             return False
-        (statistic,) = line.statistics(np.eye(1), np.array([near]), np.array([ceiling]))
+        (statistic,) = line.statistics(np.eye(1), value, np.array([ceiling]))
         return self.law.pvalue(statistic) < least
 
     def score(self, value: Array) -> float:

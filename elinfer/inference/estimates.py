@@ -14,7 +14,7 @@ from elinfer.display import Report, Table, plain_data
 from elinfer.errors import ElinferWarning, InputError, listed
 from elinfer.inference import contrasts
 from elinfer.inference.accepted import AcceptedSet
-from elinfer.inference.calibrated import USUAL_LEVEL, Calibrated, on_the_way
+from elinfer.inference.calibrated import USUAL_LEVEL, Calibrated, ceiling_of
 from elinfer.inference.calibrations.auto import choose, requested
 from elinfer.inference.contrasts import Linear, as_hypothesis, selector
 from elinfer.inference.description import Description
@@ -28,7 +28,7 @@ from elinfer.resources import require_memory, spans
 
 _ALTERNATIVES = {"two-sided": 0, "greater": 1, "less": -1}
 # No decision rests on the digits of a smaller p-value, and they would take a long search.
-_NEGLIGIBLE = 1e-16
+_NEGLIGIBLE = 1e-10
 
 
 class Estimates(Frozen):
@@ -79,7 +79,7 @@ class Estimates(Frozen):
 
         Zero can lie so far out that no weights are found for it. The p-value is then that of the
         last value on the way which had some, which errs upwards, if that is below 0.05. Where the
-        default's is below 10⁻¹⁶, it is that of Student's test alone.
+        default's is below 10⁻¹⁰, it is that of Student's test alone.
         """
         return self._description.labels.by_column(self._pvalues(self._chosen(None)))
 
@@ -101,40 +101,33 @@ class Estimates(Frozen):
     def _pvalues_at(self, rows: Array, goals: Array, errors: Array, floor: float) -> Array:
         """Test ``row @ θ = goal`` for each linear function whose standard error is not NaN."""
         found, known = np.full(len(rows), np.nan), np.flatnonzero(np.isfinite(errors))
-        found[known] = self._quick_tests(rows[known], goals[known], errors[known], floor)[1]
+        found[known] = self._quick_tests(rows[known], goals[known], floor)[1]
         for k in known[np.isnan(found[known])]:
             found[k] = self._searched_pvalue(rows[[k]], goals[[k]])
         return found
 
     def _quick_tests(
-        self, rows: Array, goals: Array, errors: Array | None = None, floor: float = 0.0
+        self, rows: Array, goals: Array, floor: float | None = None
     ) -> tuple[Array, Array]:
         """Search many hypotheses at once, for statistics and p-values. NaN is left to a test.
 
-        Given the errors, only p-values are wanted, and a search stops where they are settled.
+        Given a floor, only p-values are wanted, and a search stops where they are settled.
         """
         (statistics, pvalues), lines = np.full((2, len(rows)), np.nan), self._lines(rows)
         laws = {k: line.law for k, line in enumerate(lines) if self._is_joint(line) and line.law}
-        if not laws or (errors is None and self._whole.deciding is not self._profile):
+        if not laws or (floor is None and self._whole.deciding is not self._profile):
             return statistics, pvalues
         own = np.array([*laws])
         least = np.array([lines[k].least_pvalue(goals[[k]]) for k in own])
-        near, floors, ceilings, tiny = goals[own], 0 * least, least + np.inf, 0 * least
-        if errors is not None:
+        tiny, ceilings = 0 * least, least + np.inf
+        if floor is not None:
             tiny = _NEGLIGIBLE * np.array([bool(lines[k].reference.safeguards) for k in own])
             floors = floor * np.array([law.resolution < floor for law in laws.values()])
-            floors, estimates = np.max([floors, least, tiny], axis=0), self._estimates(rows[own])
-            ways = map(on_the_way, laws.values(), floors, estimates, errors[own], near)
-            near, ceilings = np.array([*ways]).T
-        found, is_open = 0 * least, np.ones(len(own), dtype=bool)
-        for values in (near, goals[own]):
-            if (some := own[is_open]).size:
-                deciding = self._whole.deciding
-                statistics[some] = deciding.statistics(
-                    rows[some], values[is_open], ceilings[is_open]
-                )
-                found[is_open] = [laws[k].pvalue(statistics[k]) for k in some]
-                is_open &= (values != goals[own]) & (found >= floors)
+            ceilings = np.array(
+                [*map(ceiling_of, laws.values(), np.max([floors, least, tiny], axis=0))]
+            )
+        statistics[own] = self._whole.deciding.statistics(rows[own], goals[own], ceilings)
+        found = np.array([law.pvalue(statistics[k]) for k, law in laws.items()])
         pvalues[own] = np.where(found < tiny, least, np.maximum(found, least))
         return statistics, pvalues
 

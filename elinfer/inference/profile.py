@@ -171,8 +171,13 @@ class Profile(ABC):
 
         A search may stop where it passes its ceiling, and return that.
         """
-        pairs = zip(rows, values[:, None], strict=True)
-        return np.array([self._line(row).at(value).statistic for row, value in pairs])
+        found = []
+        for row, value, ceiling in zip(rows, values[:, None], ceilings, strict=True):
+            line = self._line(row)
+            statistic = line.at(near := on_the_way(line, value, ceiling)).statistic
+            is_known = near == value or statistic >= ceiling
+            found.append(statistic if is_known else line.at(value).statistic)
+        return np.array(found)
 
     def confirm(self) -> None:  # noqa: B027
         """Raise if a search has shown that the estimate is not the minimum."""
@@ -188,6 +193,17 @@ class Profile(ABC):
     def points(self) -> Any:
         """Return the observations to draw a region over, if they live in the parameters' space."""
         return None
+
+
+def on_the_way(line: Profile, value: Array, ceiling: float) -> Array:
+    """Return a hypothesis, or a nearer one at which the statistic should be past a ceiling.
+
+    A far hypothesis is slow to reach, and the statistic only rises on the way.
+    """
+    if np.isinf(ceiling) or not np.isfinite(line.estimate + line.errors).all():
+        return value
+    reach = 1.5 * np.sqrt(ceiling) * line.errors
+    return np.clip(value, line.estimate - reach, line.estimate + reach)
 
 
 class Joined(Profile):

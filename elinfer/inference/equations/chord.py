@@ -110,7 +110,7 @@ class Chord:
             # That a hypothesis lies beyond its ceiling can be seen with few digits.
             margins, lengths = goals[active, 1] - reached[:, 1], np.linalg.norm(steps, axis=1)
             allowed = np.maximum(
-                tolerances[active], _MARGIN * np.where(margins < np.inf, margins, 0)
+                tolerances[active], _MARGIN * np.where(margins < np.inf, margins, 0).clip(max=2)
             )
             if (is_done := lengths <= allowed).any():
                 offsets_across = points[:, :size] - reached[:, 1:] * own

@@ -11,7 +11,7 @@ from elinfer.arrays import Array
 from elinfer.inference.equations.continuation import REACH, Continuation, Hypotheses, Moves
 from elinfer.inference.equations.objective import State, take_masses
 
-# Lengths are in standard errors.
+# Lengths are in standard errors. Beyond the first, the safe stride is a share of the distance.
 _SAFE_STRIDE, _SHORTEST_STRIDE = 0.05, 1e-7
 #: How far a minimum may lie from its prediction, as a share of the stride.
 _DRIFT = 0.25
@@ -134,9 +134,13 @@ class _Paths:
         here, moves, continuation, lengths = self.here, self.moves, self.continuation, self._lengths
         trial = continuation.moved(here, changes, self.goal._replace(values=self._values), masses)
         onward, scale = continuation.moves(trial, self.goal), 1 + here.statistics
-        errors = self._errors(changes, trial, onward)
+        errors, distances = (
+            self._errors(changes, trial, onward),
+            continuation.distances(here.thetas),
+        )
+        safe = _SAFE_STRIDE * np.maximum(distances, 1.0)
         is_strode = self.is_striding & (
-            (errors <= 1) | (lengths <= _SAFE_STRIDE) & (errors < np.inf)
+            (errors <= 1) | (lengths <= 1.01 * safe) & (errors < np.inf)
         )
         rounding = np.where(self._dampings == 1, -1e-12, 1e-14) * scale
         least = 1e-4 * self._dampings * moves.falls + rounding
@@ -145,11 +149,9 @@ class _Paths:
 
         # Where a basin ends, the strides shrink until one is short enough to drop into the next.
         fitting = lengths * (0.8 / errors).clip(1 / 3, 2)
-        fitting = np.where(
-            is_strode, np.fmax(fitting, np.minimum(2 * lengths, _SAFE_STRIDE)), fitting
-        )
+        fitting = np.where(is_strode, np.fmax(fitting, np.minimum(2 * lengths, safe)), fitting)
         fitting = np.where(errors < 0.8, np.maximum(fitting, self.strides), fitting)
-        longest = np.maximum(REACH, continuation.distances(trial.thetas))
+        longest = np.maximum(REACH, distances + is_strode * lengths)
         self.strides = np.where(self.is_striding, np.minimum(fitting, longest), self.strides)
         self.radii = np.where(self.is_striding, np.inf, lengths * np.where(is_lowered, 3, 1 / 3))
         self.descents = (self.descents + is_lowered) * ~is_strode

@@ -87,10 +87,10 @@ class ModelProfile(Profile):
         return part
 
     def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
-        found, far = np.full(len(rows), np.nan), self.setting.far_start
+        found = np.full(len(rows), np.nan)
         if self.fitted.is_weak:
             return found
-        if isinstance(self.contrast, Linear) and far is None:
+        if isinstance(self.contrast, Linear) and self.setting.far_start is None:
             slopes = rows @ self.contrast.matrix
             if shortcut := self.setting.shortcut(slopes):
                 found = shortcut.statistics(slopes, values - rows @ self.estimate, ceilings)
@@ -103,9 +103,6 @@ class ModelProfile(Profile):
             if (is_steep := self._search.is_steep(found[hard], nearest)).any():
                 others = self._search.scattered(hypotheses.take(is_steep))[0]
                 found[hard[is_steep]] = np.fmin(found[hard[is_steep]], others)
-        if far is not None:  # Short of the far start, the statistic may yet fall again.
-            ahead = rows @ self.contrast.value(far.state.thetas)[0] - values
-            found[(ahead * (values - rows @ self.estimate) > 0) & (found >= ceilings)] = np.nan
         return np.where(found <= self.fitted.trusted, found, np.nan)
 
     def hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:

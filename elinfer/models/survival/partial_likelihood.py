@@ -11,7 +11,7 @@ from elinfer.errors import InputError, listed
 from elinfer.inference.functional.base import Functional
 from elinfer.inference.functional.weighting import FAILURES
 from elinfer.models.survival.reading import FollowUp
-from elinfer.models.survival.risk_sets import reciprocal
+from elinfer.models.survival.risk_sets import quickest, reciprocal
 from elinfer.resources import require_memory
 from elinfer.sampling.leverage import kept_share
 from elinfer.sampling.terms import BorrowedTerms, Form, RegressionTerms, Terms
@@ -66,8 +66,8 @@ class PartialLikelihood(Functional):
         terms = np.arange(len(self.slots))
         self.ties = ties[self.slots]
         self.removed = (terms - (np.cumsum(ties) - ties)[self.slots]) / self.ties
-        self._by_slot = csr_array(
-            (np.ones(len(terms)), (self.slots, terms)), (len(ties), len(terms))
+        self._by_slot = quickest(
+            csr_array((np.ones(len(terms)), (self.slots, terms)), (len(ties), len(terms)))
         )
         self._has_ties = bool(self.removed.any())
         weights = rows.mass / rows.mass.sum()

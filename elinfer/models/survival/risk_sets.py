@@ -9,6 +9,7 @@ from elinfer.compilation import compiled
 
 # Late entry takes rows out of a running sum again, which leaves this much of the weight behind.
 _ROUNDING = 1e-13
+_DENSE_CELLS = 30_000
 
 
 @compiled
@@ -60,9 +61,8 @@ class RiskSets:
         slots, shape = (np.cumsum(is_slot) - 1)[places], (len(self.times), n)
 
         def matrix(is_listed: Array, slots: Array) -> Matrix:
-            return csc_array(
-                (np.ones(len(slots)), slots, np.append(0, np.cumsum(is_listed))), shape
-            )
+            ends = np.append(0, np.cumsum(is_listed))
+            return quickest(csc_array((np.ones(len(slots)), slots, ends), shape))
 
         self._events = matrix(self.event, slots[:n][self.event])
         # Summed backward, this adds each row at its last slot and takes it out before its entry.
@@ -110,6 +110,11 @@ class RiskSets:
             tails * reciprocal(each)[:, None] for each in (steps.surviving, steps.at_risk)
         )
         return self.while_at_risk(spared - exposed) - self.at_own_event(spared)
+
+
+def quickest(matrix: Matrix) -> Matrix:
+    """Return a small sparse matrix as a dense one, whose products have far less overhead."""
+    return matrix.toarray() if np.prod(matrix.shape) <= _DENSE_CELLS else matrix
 
 
 def reciprocal(values: Array) -> Array:
