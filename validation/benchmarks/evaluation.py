@@ -25,7 +25,7 @@ def compare_labels(bench: Bench, task: tasks.Task, count: int) -> None:
         partial(ours, task, *sample),
         partial(peer, task, *sample),
         "ppi-python",
-        target=1 if count > 10_000 else None,
+        target=1 if count >= 10_000 else None,
         tolerance=None,
     )
 
@@ -49,5 +49,7 @@ def run(bench: Bench) -> None:
     if not bench.quick and bench.has("ppi_py"):
         for task in TASKS:
             # Its quantile holds 5,000 values for each row.
-            for count in (1000, 20_000 if task.kind == "quantile" else 1_000_000):
+            for count in (1000, 10_000 if task.kind == "quantile" else 1_000_000):
                 compare_labels(bench, task, count)
+        sample = tasks.draw(TASKS[2], np.random.default_rng(0), 1_000_000)
+        bench.time("a median, 300 labels, 1,000,000 other rows", partial(ours, TASKS[2], *sample))
