@@ -14,6 +14,7 @@ from elinfer.inference.equations.model import Extended
 from elinfer.inference.fit import Fit
 from elinfer.inference.linearization import OfRows
 from elinfer.inference.options import Options
+from elinfer.inference.support.profile import refuse_shift
 from elinfer.inference.survey.profile import under_design
 from elinfer.models.calls import Call, known_columns
 from elinfer.models.predicted.equations import corrected
@@ -71,6 +72,7 @@ def _with_predictions(
     profile = fit_equations(title, equations, rows, call._replace(predicted=None), names)._profile
     assert isinstance(profile.linearization, OfRows)
     profile.linearization.terms.overfit = overfit
+    profile.linearization.reweighted = refuse_shift  # type: ignore[method-assign]
     description = describe(title, sample, len(call.predicted.rows.matrix), design_of(sample))
     return Fit(profile, description.named(names).plus(facts))
 

@@ -116,6 +116,8 @@ def test_only_rows_without_a_prediction_are_dropped():
         (lambda: fitted("mean", clusters=DATA.y.isna()), "one cluster only"),
         (lambda: fitted("mean", blocks=5), "no blocks"),
         (lambda: fitted("share", support=(0, 1), calibration="bound"), "is estimated"),
+        (lambda: fitted("mean").worst_case(0.1), "cannot shift them"),
+        (lambda: fitted("glm").marginal_effects().worst_case(0.1), "cannot shift them"),
         (lambda: fitted("lm", select=True), "select=True takes no predicted"),
         (lambda: fitted("lm", controls=["c"]), "no controls"),
         (lambda: fitted("lm", weights="c"), "no weights"),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -175,6 +175,13 @@ class _Misfit(Profile):
         raise InputError("the margins are tested all at once")
 
 
+def refuse_shift() -> NoReturn:
+    raise InputError(
+        "a fit with predictions has only summed up the unlabelled rows, so it cannot shift them; "
+        "bound the fit of the labels alone"
+    )
+
+
 class _OfSupported(Linearization):
     objection = None
 
@@ -204,10 +211,7 @@ class _OfSupported(Linearization):
 
     def reweighted(self) -> Reweighted:
         if self._profile.is_estimated:
-            raise InputError(
-                "this fit keeps only the labelled rows, so it cannot shift them all; bound a share "
-                "as lm('y ~ 1', data, predicted=), and a quantile without its predictions"
-            )
+            refuse_shift()
         terms, mass = self._terms
         own = Terms(terms, mass, float(mass.sum()))
         return Reweighted(self._touch, mass, INDEPENDENT, own, np.eye(len(terms)))

@@ -188,8 +188,10 @@ class Path:
         if critical == math.inf:
             return self.end
         goal = math.sqrt(critical)
-        tilt = self._search(lambda at: math.sqrt(at.statistic) - goal, 1e-9, 1.1 * goal)[1]
-        return self.end - self.side * self.width * tilt.distance
+        pull, tilt = self._search(lambda at: math.sqrt(at.statistic) - goal, 1e-5, 1.1 * goal)
+        # The statistic's slope in the distance is −2·pull, which doubles the digits at no cost.
+        rest = (critical - tilt.statistic) / (2 * pull) if pull else 0.0
+        return self.end - self.side * self.width * (tilt.distance - rest)
 
     def weights(self, pull: float) -> Array:
         """Return the weight of each row of a single sample."""

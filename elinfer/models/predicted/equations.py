@@ -171,6 +171,9 @@ def _root(model: IndexModel, theta: Array, added: Array | float) -> tuple[Array 
         if size < least:
             theta, least = theta + step, size
             step = -np.linalg.lstsq((model.z * slopes) @ model.x.T, miss)[0]
+            if model.is_affine:
+                values -= step @ model.x
+                return theta + step, values
         else:
             step = step / 2
     return None, values

@@ -81,7 +81,7 @@ def labelled_column(x: Any, predicted: Any, call: Call) -> tuple[Sample, Call]:
     if matrix.shape[1] != 1:
         raise InputError(f"{WHAT} takes one column of labels, and x has {matrix.shape[1]}")
     check_aligned(predicted, "predicted", matrix.shape[0], labels.index)
-    rows = call.sample(predicted, "predicted")
+    rows = call.sample(predicted, "predicted", may_borrow=True)
     rows = replace(rows, matrix=np.asarray(rows.matrix, dtype=float), name="x")
     values, kept = np.asarray(to_dense(matrix), dtype=float)[:, 0], rows.kept
     if kept is not None:
