@@ -89,7 +89,7 @@ def first_stage(matrix: ModelMatrix, profile: Profile) -> FirstStage:
         columns = np.column_stack([residual, spare]) / sizes[:, None]
         strengths.append(_robust_f(matrix, both, columns, explained, profile))
         shares.append(explained @ explained / np.sum((root @ left) ** 2))
-    excluded = names[p:][is_outside(z, x)]
+    excluded = names[p:][is_outside(z, x[:, ~is_endogenous])]
     return FirstStage(
         list(names[:p][is_endogenous]), list(excluded), np.array(strengths), np.array(shares)
     )

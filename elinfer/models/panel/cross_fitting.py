@@ -154,12 +154,12 @@ def by_learners(
     if folds.has_effects:  # A curve needs the controls as they are, and a slope their changes.
         controls = np.hstack([to_dense(controls), folds.within(controls)])
     left = [_residuals(folds, controls, x, pair[int(k != response)]) for k, x in enumerate(targets)]
-    names = " and ".join(dict.fromkeys(type(each).__name__ for each in pair))
+    names = " and ".join(dict.fromkeys(map(_name, pair)))
     return folds.effects.within(np.array(left)), names
 
 
 def _residuals(folds: Folds, controls: Matrix, target: Array, learner: Any) -> Array:
-    name, has_chances = type(learner).__name__, hasattr(learner, "predict_proba")
+    name, has_chances = _name(learner), hasattr(learner, "predict_proba")
     is_classifier = has_chances or _is_classifier(learner)
     if is_classifier and not np.isin(target, (0, 1)).all():
         raise InputError(
@@ -185,6 +185,12 @@ def _residuals(folds: Folds, controls: Matrix, target: Array, learner: Any) -> A
     if not np.isfinite(left).all():
         raise InputError(f"the learner {name} predicts values that are not finite")
     return left
+
+
+def _name(learner: Any) -> str:
+    """A pipeline goes by its last step."""
+    steps = getattr(learner, "steps", None)
+    return _name(steps[-1][1]) if steps else type(learner).__name__
 
 
 def _is_classifier(learner: Any) -> bool:

@@ -65,8 +65,10 @@ def instrument(
     own = np.array([*map(pairs.others, x)])
     used = own if estimator == "jackknife" else fitted
     products = pairs.products(both := np.vstack([_residuals(y, x, used), x]))
-    stage, overlap = _strength(span, own, units, products[1:, 1:, 1:, 1:]), None
-    if estimator == "jackknife":
+    if estimator == "2sls":
+        stage, overlap = _effective_strength(span, fitted, units), None
+    else:
+        stage = _strength(span, own, units, products[1:, 1:, 1:, 1:])
         slopes = np.linalg.inv(np.vstack([own, known.axes]) @ columns[matrix.regressors].T)
         slopes = slopes[:, : len(x)]
         parts = [each.variance(slopes[span.places[0]] @ own * both[0]) for each in units]
@@ -98,4 +100,16 @@ def _strength(span: Span, z: Array, units: list[Units], pairs: Array) -> FirstSt
         # An instrument that is fitted to noise can come out with the wrong sign.
         is_upright = move @ z @ left > 0
         strengths[j], shares[j] = is_upright / variance, is_upright / (gram[j, j] * left @ left)
+    return FirstStage(span.endogenous, span.excluded, strengths, shares)
+
+
+def _effective_strength(span: Span, fitted: Array, units: list[Units]) -> FirstStage:
+    """Return Montiel Olea and Pflueger's F, which falls as the bias of two stages grows."""
+    factor, moves = span.factor, np.linalg.inv(fitted @ span.regressors.T)
+    left = moves / np.diagonal(moves)[:, None] @ span.regressors
+    explained, count = np.sum((left @ factor) ** 2, axis=1), factor.shape[1]
+    errors = left - left @ factor @ factor.T
+    parts = np.array([[sum(map(u.variance, factor.T * v)) for v in errors] for u in units])
+    noise = np.maximum(parts.sum(axis=0), parts[0]) * (count - len(left) + 1) / count
+    strengths, shares = explained / np.maximum(noise, 1e-300), explained / np.sum(left**2, axis=1)
     return FirstStage(span.endogenous, span.excluded, strengths, shares)

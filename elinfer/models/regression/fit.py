@@ -194,6 +194,7 @@ class RegressionFit(IndexFit):
         errors, and `partial_r2` the share that they explain of what the controls leave. Both
         allow for the other endogenous regressors, as Sanderson and Windmeijer do. Where the
         jackknife joins the instruments into one, both are for that one, and noise adds nothing.
+        Two-stage least squares has Montiel Olea and Pflueger's effective F.
         """
         import pandas as pd
 

@@ -191,6 +191,7 @@ def _read_and_fit(
     parts: Any,
     estimator: str = "auto",
 ) -> RegressionFit:
+    controls = None if isinstance(controls, list | tuple) and not controls else controls
     if is_selecting(select, Call.of(options)) and controls is not None:
         raise InputError("select=True takes no controls; list them among the regressors")
     if controls is not None:
@@ -206,6 +207,9 @@ def _read_and_fit(
             f"too few conditions: {d} instruments for {p} coefficients. List the exogenous "
             "regressors among the instruments too"
         )
+    response = matrix.names[RESPONSE]
+    if isinstance(parts.get("instruments"), str) and response in matrix.names[matrix.instruments]:
+        raise InputError(f"the response {response!r} cannot be its own instrument")
     if select:
         if estimator not in ("auto", "gel"):
             raise InputError("select=True has an estimator of its own")
