@@ -56,7 +56,7 @@ def add_parser(subparsers: Any) -> None:
     add("--offset", metavar="TERM", help='a column, or a term such as "log(years)", with slope 1')
     add("--weights", metavar="TERM", help="a column or a term, as in weighted least squares")
     add("--trials", metavar="TERM", help="for the binomial family: the trials in each row")
-    add("--controls", nargs="+", metavar="COLUMN", help="many of them, chosen by a lasso")
+    add("--controls", nargs="+", metavar="COLUMN", help="to adjust for; text is absorbed")
     add("--dispersion", type=number, help="of the negative binomial (default: estimated)")
     add("--power", type=number, help="of the mean, with which Tweedie's variance grows")
 

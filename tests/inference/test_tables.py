@@ -131,7 +131,7 @@ def test_only_least_squares_has_an_r2():
 
 
 def test_a_footer_of_your_own():
-    footer = {"Controls": ["no", "yes"], "Sample": "all", "F": {"(2)": 1.23456}}
+    footer = {"Controls": ["no", "yes"], "Sample": "all", "F": {"(1)": np.nan, "(2)": 1.23456}}
     rows = foot(elinfer.table(FITS, show=[], footer=footer))
     assert [rows[key] for key in footer] == [["no", "yes"], ["all", "all"], ["", "1.235"]]
     rows = foot(elinfer.table(FITS, layout="rows", params="x", show=[], footer=footer))

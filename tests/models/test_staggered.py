@@ -223,3 +223,8 @@ def test_leads_need_earlier_rows():
     assert fit.event_study().names == ["since[0]"]
     with pytest.raises(InputError, match="needs two untreated periods"):
         fit.pretrend_test()
+
+
+def test_a_table_has_the_mean_of_the_outcome():
+    table = elinfer.table(did(castle(), weights="popwt"), show=[], statistics="mean")
+    assert f"{np.average(castle().y, weights=castle().popwt):.3f}" in table.to_text()

@@ -277,7 +277,7 @@ def _number(value: float, places: int) -> str:
 
 def _cell(value: Any, digits: int) -> str:
     if isinstance(value, float | np.floating):
-        return _number(float(value), digits)
+        return "" if np.isnan(value) else _number(float(value), digits)
     return "" if value is None else format_value(value)
 
 
@@ -287,8 +287,7 @@ def _statistics(fits: list[Fit], wanted: str | Sequence[str], digits: int) -> Ro
         if name not in _STATISTICS:
             raise InputError(f"statistics takes {listed(_STATISTICS)}, got {name!r}")
         label, attribute = _STATISTICS[name]
-        values = [getattr(fit, attribute, np.nan) for fit in fits]
-        rows[label] = ["" if np.isnan(value) else _number(value, digits) for value in values]
+        rows[label] = [_cell(getattr(fit, attribute, None), digits) for fit in fits]
     return rows
 
 

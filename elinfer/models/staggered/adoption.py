@@ -100,11 +100,13 @@ def read_adoption(frame: Any, treated: Any, unit: Any, time: Any) -> tuple[Adopt
 
 
 def _ordered(time: Any) -> Any:
-    """Text has no order that can be trusted: "10" sorts before "9"."""
     if time.dtype.name == "category" and not time.cat.ordered:
         time = time.astype(object).infer_objects()
     if time.dtype.name != "category" and time.dtype.kind not in "fiub" and not holds_times(time):
-        raise InputError(f"time: {time.name!r} must hold numbers, dates or ordered categories")
+        raise InputError(
+            f"time: {time.name!r} must hold numbers, dates or ordered categories, because text has "
+            "no sure order; convert it, as with pd.to_numeric or pd.to_datetime"
+        )
     return time
 
 
@@ -112,6 +114,7 @@ def _status(treated: Any) -> Array:
     if len(others := treated[treated.notna() & ~treated.isin([0, 1, False, True])]):
         raise InputError(
             f"treated: {treated.name!r} must be 0 before a unit adopts and 1 from then on, but "
-            f"holds {listed(others.unique())}. From a column of dates, use data.year >= data.start"
+            f"holds {listed(others.unique())}. Make it by a comparison, as in data.year >= "
+            "data.start or data.law == 'yes'"
         )
     return np.asarray(treated.to_numpy(float, na_value=np.nan))

@@ -9,6 +9,7 @@ from elinfer import plots
 from elinfer.errors import InputError, check_count
 from elinfer.inference.fit import Fit
 from elinfer.inference.results import Test
+from elinfer.models.model_matrix import RESPONSE
 from elinfer.models.staggered.panel import Panel
 
 _USUAL_LEADS = 5
@@ -45,6 +46,11 @@ class DidFit(Fit):
     """
 
     _panel: Panel
+
+    @property
+    def _response_mean(self) -> float:
+        panel = self._panel
+        return float(np.average(panel.matrix.sample.matrix[:, RESPONSE], weights=panel.weights))
 
     def by_cohort(self) -> Fit:
         """Return a fit of the average effect in each cohort, which is named by its first period.

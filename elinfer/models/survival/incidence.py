@@ -193,6 +193,8 @@ def _check_causes(column: Any, of: Any, censored: Any) -> tuple[str, ...]:
     for role, value in absent.items():
         if is_category(column) or not isinstance(value, Real):
             raise InputError(f"{role}={value!r} is none of the causes, which are {listed(known)}")
-    if "censored" not in absent:
-        return ()
-    return (f"No row is censored, since none has the cause {censored!r}; see censored=.",)
+    said = {"of": "No event counts", "censored": "No row is censored"}
+    return tuple(
+        f"{said[role]}, since none has the cause {value!r}; see {role}=."
+        for role, value in absent.items()
+    )

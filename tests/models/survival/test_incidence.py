@@ -103,3 +103,7 @@ def test_the_plot_shows_the_table():
     assert ax.get_ylabel() == "incidence" and ax.get_ylim()[1] < 0.9
     with pytest.raises(elinfer.InputError, match="past the follow-up"):
         elinfer.incidence([1, 2, 3], [1, 2, 0]).at(4)
+
+
+def test_a_cause_that_no_row_has_is_named():
+    assert "none has the cause 4; see of=" in str(elinfer.incidence(TIME, CAUSE, of=4))
