@@ -125,7 +125,7 @@ def fit_with_controls(
         lasso = ByLasso(folds, controls)
         left, described = lasso.residuals(targets)
         others = np.delete(left, response, axis=0)
-        is_doubtful = learner is None and any(map(lasso.has_missed, others))
+        is_doubtful = learner is None and any(lasso.has_missed(x, left[response]) for x in others)
     else:
         left, described = by_learners(folds, controls, targets, learner, response)
     columns = np.zeros_like(raw)

@@ -21,8 +21,8 @@ from elinfer.sampling.absorbed import Absorbed
 _FOLDS, _FACTORS, _POWER_STEPS, _FLIPS = 10, 20, 4, 100
 #: Among independent controls, the first component varies up to twice as much as the last found.
 _STANDS_OUT = 3.0
-#: A normal score that about one sparse design in a hundred passes by chance.
-_MISSED = 2.5
+#: A normal score that one or two sparse designs in a hundred pass by chance.
+_MISSED = 2.7
 
 
 class Folds:
@@ -124,17 +124,21 @@ class ByLasso:
         said = f"lasso, which keeps {np.mean(sizes):.1f} controls on average"
         return folds.effects.within(left), said + f", and {len(always)} factors" * bool(len(always))
 
-    def has_missed(self, residuals: Array) -> bool:
-        """Whether the controls together fit residuals better than with random signs."""
-        units = self.folds.units
+    def has_missed(self, residuals: Array, response: Array) -> bool:
+        """Whether the controls still fit a regressor's residuals, alone or with the response's.
+
+        The yardstick is how well they fit them with random signs.
+        """
+        units, effects = self.folds.units, self.folds.effects
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (_FLIPS + 1, units.max() + 1))
         signs[0] = 1.0
-        flipped = self.folds.effects.within(signs[:, units] * residuals)
-        products = self._products(flipped)
-        # The factors would hide all the rest.
-        fits = np.sum(products**2, axis=1) - np.sum((products @ self.axes) ** 2, axis=1)
-        fits /= np.maximum(flipped**2 @ self.whole.masses, 1e-300)
-        return bool(fits[0] > fits[1:].mean() + _MISSED * fits[1:].std())
+        flipped = np.array([effects.within(signs[:, units] * x) for x in (residuals, response)])
+        products = np.array([*map(self._products, flipped)])
+        products -= products @ self.axes @ self.axes.T  # The factors would hide all the rest.
+        sizes = np.sqrt(flipped**2 @ self.whole.masses) + 1e-150
+        fits = np.sum(products[0] * products, axis=2) / (sizes[0] * sizes)
+        own, shared = fits[:, 0] - fits[:, 1:].mean(axis=1)
+        return bool(np.any([own, abs(shared)] > _MISSED * fits[:, 1:].std(axis=1)))
 
 
 def by_learners(
