@@ -149,7 +149,7 @@ def draw(task, rng, unlabelled):
         rows, clusters = np.concatenate(chosen), np.arange(len(chosen)).repeat([*map(len, chosen)])
     else:
         rows = rng.integers(len(data), size=task.n + unlabelled)
-    y, guess, x = data.to_numpy()[rows, :3].T
+    y, guess, x = (data[label].to_numpy(float)[rows] for label in ("y", "guess", "x"))
     y = np.where((np.arange(len(y)) if clusters is None else clusters) < task.n, y, np.nan)
     return y, guess, np.column_stack([np.ones(len(x)), x]), clusters
 

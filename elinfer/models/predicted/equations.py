@@ -13,7 +13,7 @@ import numpy as np
 from elinfer.arrays import Array
 from elinfer.data.sample import Sample
 from elinfer.data.sources import InMemory
-from elinfer.errors import InputError
+from elinfer.errors import ConvergenceError, InputError
 from elinfer.inference.equations.assembly import Equations
 from elinfer.inference.equations.model import Derivatives, Model, Optimum, Stencil
 from elinfer.models.predicted.labels import UNSEEN, WHAT, Predicted
@@ -98,7 +98,8 @@ def corrected(equations: Equations, sample: Sample, predicted: Predicted) -> Cor
     weight = np.sum(alone * (inverse @ moves)) / length
     # A correction that takes the fitted means out of their range is too strong.
     while (start := _root(own, theta, -weight * on_labelled.sum(axis=1))[0]) is None:
-        weight = weight / 2 if abs(weight) > 1e-6 else 0.0
+        if not abs(weight := weight / 2) > 1e-12:
+            raise ConvergenceError("the estimate with the predictions was not found")
     left, outside = alone - weight * moves, weight**2 * outside
     outside += _unseen(own, start, sample.matrix[:, 0], left @ left.T + outside, alone @ alone.T)
 
@@ -161,9 +162,9 @@ def _root(model: IndexModel, theta: Array, added: Array | float) -> tuple[Array 
     """Return where the conditions' sum plus a constant is zero, and the residuals there."""
     step, least, tolerance = 0 * theta, np.inf, None
     for _ in range(_MAX_STEPS):
-        values, slopes = model.residual.value_and_slope(
-            model.y, (theta + step) @ model.x + model.offset
-        )
+        eta = np.dot(theta + step, model.x)
+        eta += model.offset
+        values, slopes = model.residual.value_and_slope(model.y, eta)
         miss = model.z @ values + added
         tolerance = tolerance or 1e-10 * len(values) * (_typical(values) + 1e-4 * _typical(model.y))
         if (size := float(np.linalg.norm(miss))) <= tolerance:
@@ -172,7 +173,7 @@ def _root(model: IndexModel, theta: Array, added: Array | float) -> tuple[Array 
             theta, least = theta + step, size
             step = -np.linalg.lstsq((model.z * slopes) @ model.x.T, miss)[0]
             if model.is_affine:
-                values -= step @ model.x
+                values -= np.dot(step, model.x, out=eta)
                 return theta + step, values
         else:
             step = step / 2
