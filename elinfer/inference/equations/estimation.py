@@ -59,9 +59,14 @@ class Estimate:
         return len(self.theta) > 1 and self.continuation.objective.n <= _FEW_UNITS * len(self.theta)
 
     @property
+    def confining(self) -> float:
+        """The statistic below which the instruments confine θ to bounded basins."""
+        return self.strength / 3
+
+    @property
     def trusted(self) -> float:
         """The statistic below which no other basin can undercut the estimate's own."""
-        return min(self.rivals.statistics.min(initial=np.inf) - self.minimum, self.strength / 2)
+        return min(self.rivals.statistics.min(initial=np.inf) - self.minimum, self.confining)
 
     def excess(self, statistics: Array, thetas: Array) -> Array:
         """Subtract the minimum. A statistic below it, beyond rounding, refutes the estimate."""

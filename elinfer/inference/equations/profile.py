@@ -88,12 +88,11 @@ class ModelProfile(Profile):
 
     def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         found = np.full(len(rows), np.nan)
-        if self.fitted.is_weak:
-            return found
         if isinstance(self.contrast, Linear) and self.setting.far_start is None:
             slopes = rows @ self.contrast.matrix
             if shortcut := self.setting.shortcut(slopes):
                 found = shortcut.statistics(slopes, values - rows @ self.estimate, ceilings)
+                found[~(found <= self.fitted.trusted)] = np.nan
         if (hard := np.flatnonzero(np.isnan(found))).size:
             hypotheses = self.hypotheses(values[hard, None], rows[hard, None])
             found[hard] = np.minimum(
@@ -103,7 +102,7 @@ class ModelProfile(Profile):
             if (is_steep := self._search.is_steep(found[hard], nearest)).any():
                 others = self._search.scattered(hypotheses.take(is_steep))[0]
                 found[hard[is_steep]] = np.fmin(found[hard[is_steep]], others)
-        return np.where(found <= self.fitted.trusted, found, np.nan)
+        return found
 
     def hypotheses(self, values: Array, rows: Array | None = None) -> Hypotheses:
         rows = np.tile(np.eye(self.size), (len(values), 1, 1)) if rows is None else rows
@@ -155,7 +154,7 @@ class ModelProfile(Profile):
 
     def accepted(self, rows: Array, criticals: Array) -> list[AcceptedSet]:
         ends = np.full((len(rows), 2), np.nan)
-        if isinstance(self.contrast, Linear) and not self._search.is_cold:
+        if isinstance(self.contrast, Linear):
             slopes = rows @ self.contrast.matrix
             if shortcut := self.setting.shortcut(slopes):
                 rises = shortcut.reach(np.vstack([-slopes, slopes]), np.tile(criticals, 2))

@@ -57,7 +57,8 @@ class Search:
             self._add_cold(minima, state, hypotheses, every)
         chosen = every[np.isnan(minima)] if self.is_cold else every
         limits = np.fmin(minima, fitted.minimum + ceilings)
-        starts = [(fitted.copies(len(chosen)), chosen), *self._other_basins(hypotheses, limits)]
+        starts = [(fitted.copies(len(chosen)), chosen)]
+        starts += [] if self.is_cold else self._other_basins(hypotheses, limits)
         found, other, owners = self._follow(starts, hypotheses, limits)
         # A search that fails reports how far the estimate's own path got.
         is_open = np.flatnonzero(np.isnan(minima[chosen]))
@@ -65,7 +66,7 @@ class Search:
         state.put(chosen[is_open], other.take(is_open))
         _improve(minima, state, found, other, owners)
         if not starts_cold:
-            chosen = every[~(np.minimum(minima, limits) - fitted.minimum < fitted.strength / 2)]
+            chosen = every[~(np.minimum(minima, limits) - fitted.minimum < fitted.confining)]
             self._add_cold(minima, state, hypotheses, chosen)
         return fitted.excess(minima, state.thetas), state
 
@@ -89,7 +90,7 @@ class Search:
     def _rivals(self, limits: Array) -> list[Starts]:
         """Return the other minima of the whole statistic, for each limit that they are below."""
         rivals = self.fitted.rivals
-        which, owners = np.nonzero((rivals.statistics[:, None] < limits) & (not self.is_cold))
+        which, owners = np.nonzero(rivals.statistics[:, None] < limits)
         return [(rivals.take(which), owners)]
 
     def _add_cold(self, minima: Array, state: State, hypotheses: Hypotheses, chosen: Array) -> None:
@@ -211,14 +212,16 @@ class Search:
         """Return each row's set, given those ends of the estimate's basin that are known."""
         fitted, is_finite = self.fitted, np.isfinite(criticals)
         can_scan = np.array(list(map(self.can_scan, rows)), dtype=bool)
-        is_open = np.isnan(ends).any(axis=1) & is_finite & (not self.is_cold)
+        has_paths = criticals < (fitted.confining if self.is_cold else np.inf)
+        ends[~has_paths] = np.nan
+        is_open = np.isnan(ends).any(axis=1) & has_paths
         if not self._is_linear and can_scan.any():
             # A path would creep up to a pole that the test accepts.
             own, centre = rows[can_scan], self.contrast.value(fitted.state.thetas)[0]
             far = _FAR_IF_NONLINEAR * self._errors(own)
             sides = [self._cold_statistics(own, own @ centre + each) for each in (-far, far)]
             is_open[can_scan] &= ~(np.maximum(*sides) < criticals[can_scan])
-        limits = np.where(is_finite, fitted.minimum + criticals, -np.inf)
+        limits = np.where(has_paths, fitted.minimum + criticals, -np.inf)
         starts = [(fitted.copies(count := is_open.sum()), np.flatnonzero(is_open))]
         starts += self._rivals(limits)
         known = sum(len(places) for _, places in starts)
@@ -230,14 +233,18 @@ class Search:
             spans, is_stalled = self._ends(rows[places], goals, state)
             is_stalled[known:] = False
             spans[:count][~is_missing] = ends[is_open][~is_missing]
-            scans = is_stalled[:count] & can_scan[is_open, None] & (not self._is_linear)
+            scans = (
+                is_stalled[:count] & can_scan[is_open, None] & (self.is_cold or not self._is_linear)
+            )
             spans[:count][scans], is_stalled[:count][scans] = np.nan, False
             ends[is_open] = self._opened(rows[places], spans, is_stalled)[:count]
         pieces = [np.vstack([own, spans[places == k]]) for k, own in enumerate(ends)]
         if len(fitted.theta) > 1 and (self._is_small or self.far_start):
             self._extend(pieces, rows, criticals)
-        is_odd = ~np.isfinite(ends).all(axis=1) | (criticals >= fitted.strength / 2)
-        odd = np.flatnonzero((is_odd | fitted.is_weak) & is_finite & can_scan)
+        is_odd = ~np.isfinite(ends).all(axis=1) | (criticals >= fitted.confining)
+        odd = np.flatnonzero(
+            (is_odd | fitted.is_weak & (not self._is_linear)) & is_finite & can_scan
+        )
         for place, own in zip(odd, self._scan(rows[odd], criticals[odd]), strict=True):
             pieces[place] = np.vstack([pieces[place], own])
         pairs = zip(pieces, is_finite, strict=True)
