@@ -15,25 +15,15 @@ BANDITS = ("digits", "jobs", "leaves")
 
 
 def run(report):
-    labels(report)
-    useless(report)
-    policies(report)
-    monitoring(report)
-    tagger(report)
-
-
-def quick(report):
-    """Use simulated rows, since the data sets are slow to load."""
-    rng, count = np.random.default_rng(0), 60
-    weights = 20.0 * (rng.random((count, 200)) < 0.01) + 0.8
-    ends = [policy_ends(1.0 * (w > 1), w, max_weight=21) for w in weights]
-    report.check_rate("policies", covered(ends, 0.208), count, low=0.94)
-    guesses = rng.exponential(size=(count, 500))
-    labels = np.where(np.arange(500) < 40, guesses * rng.uniform(0.5, 1.5, guesses.shape), np.nan)
-    ends = [
-        elinfer.mean(y, predicted=f).conf_int()[0] for y, f in zip(labels, guesses, strict=True)
-    ]
-    report.check_rate("few labels", covered(ends, 1.0), count, low=0.92)
+    chosen, bandits = [*tasks.TUNING, *tasks.HELD_OUT], BANDITS
+    if is_smoke := report.replications(400) <= 2:  # Training the models is then most of the work.
+        chosen, bandits = [x for x in chosen if "scores" in x.population], BANDITS[:1]
+    labels(report, chosen)
+    useless(report, [x for k in (0, 2, 4, 6, 7, 8) if (x := tasks.TUNING[k]) in chosen])
+    policies(report, bandits)
+    monitoring(report, bandits)
+    if not is_smoke:
+        tagger(report)
 
 
 def covered(ends, truth):
@@ -78,21 +68,21 @@ def peer(task, y, guess, x, clusters):
     return np.reshape(ends, (2, -1))[:, -1]
 
 
-def labels(report, chosen=(*tasks.TUNING, *tasks.HELD_OUT)):
+def labels(report, chosen):
     count, table, compared = report.replications(400), [], []
     has_peer = importlib.util.find_spec("ppi_py") is not None
     for task in chosen:
         rng, truth = np.random.default_rng(0), tasks.truth(task)
         samples = [tasks.draw(task, rng, 1000) for _ in range(count)]
         ends = [ours(task, *each) for each in samples]
-        alone = [ours(task, y, None, *rest) for y, _, *rest in samples[: count // 8]]
+        alone = [ours(task, y, None, *rest) for y, _, *rest in samples[: count // 8 or 1]]
         rate = covered(ends, truth)
         row = {
             "task, labels": task.name
             + " clusters" * (samples[0][-1] is not None)
             + " (held out)" * (task in tasks.HELD_OUT),
             "coverage": report.check_rate(f"coverage, {task.name}", rate, count, low=0.92),
-            "width over the labels'": width(ends[: count // 8]) / width(alone),
+            "width over the labels'": width(ends[: count // 8 or 1]) / width(alone),
         }
         if has_peer and samples[0][-1] is None:
             with warnings.catch_warnings(action="ignore"):
@@ -114,9 +104,9 @@ def labels(report, chosen=(*tasks.TUNING, *tasks.HELD_OUT)):
     report.table("labels", table, note, compared=others)
 
 
-def useless(report):
+def useless(report, chosen):
     count, table = report.replications(200), []
-    for task in (tasks.TUNING[k] for k in (0, 2, 4, 6, 7, 8)):
+    for task in chosen:
         rng, truth, ends, alone = np.random.default_rng(1), tasks.truth(task), [], []
         for _ in range(count):
             y, guess, *rest = tasks.draw(task, rng, 1000)
@@ -145,9 +135,9 @@ def importance_sampling(values):
     return values.mean() + np.array([-Z, Z]) * stats.sem(values)
 
 
-def policies(report):
+def policies(report, bandits):
     count, table = report.replications(300), []
-    for name in BANDITS:
+    for name in bandits:
         bandit = tasks.bandit(name)
         for n, exploration in ((200, 0.1), (1000, 0.1), (5000, 0.1), (5000, 0.02)):
             rng, found, accepted = np.random.default_rng(2), [], 0
@@ -183,9 +173,9 @@ def policies(report):
     report.table("policies", table, note, compared=["width", "importance sampling", "its width"])
 
 
-def monitoring(report):
+def monitoring(report, bandits):
     count, looks, table = report.replications(100), np.geomspace(20, 5000, 15).astype(int), []
-    for name in BANDITS:
+    for name in bandits:
         bandit, rng, erred = tasks.bandit(name), np.random.default_rng(3), np.zeros(2)
         for _ in range(count):
             rewards, weights, most = bandit.log(looks[-1], 0.3, rng)
