@@ -121,6 +121,12 @@ def test_clusters_of_subjects_add_up_their_influence():
     assert_allclose(homes.bse, np.linalg.norm(sums, axis=0))
 
 
+def test_visits_may_differ_in_scale():
+    y, scales = walks(60, 3), np.array([1, 1e2, 1e4])
+    y[y[:, 1] > 5, 2] = np.nan
+    assert_allclose(fitted(long(y * scales), CELLS).bse, fitted(long(y), CELLS).bse * scales, 1e-5)
+
+
 def test_a_level_with_one_subject_shows_no_error():
     y = walks(40, 3)
     y[y[:, 1] > 5, 2] = np.nan
@@ -155,7 +161,7 @@ def test_dropping_part_of_a_cluster_names_this_model():
         (lambda d: d.assign(visit=np.arange(len(d))), {}, "scheduled visit"),
         (lambda d: d.query("visit < 2 or id < 2"), {}, "fewest, 2, have visit 2"),
         (lambda d: d.assign(y=d.id**2 + d.visit), {}, "some visits determine another"),
-        (lambda d: d.assign(y=2.0), {}, "exactly"),
+        (lambda d: d.assign(y=d.y * d.visit), {}, "does not vary at visit 0"),
         (lambda d: d.assign(y=np.nan), {}, "no rows"),
         (lambda d: d, {"clusters": "visit"}, "whole subjects"),
         (lambda d: d, {"blocks": 2}, "takes no blocks"),

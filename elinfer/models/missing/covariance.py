@@ -10,7 +10,7 @@ import numpy as np
 
 from elinfer.arrays import Array
 
-_MOST_STEPS, _HALVINGS, _TOLERANCE = 100, 30, 1e-15
+_MOST_STEPS, _HALVINGS, _TOLERANCE = 300, 30, 1e-15
 
 
 class Gls:
@@ -60,6 +60,15 @@ class Gls:
         sums = np.tensordot((w @ self.residuals[..., None])[..., 0], w @ self.x, (0, 0))
         return self._axes @ sums.reshape(self.sigma.size, -1)
 
+    def _curvature(self) -> Array:
+        """Return the information on Σ that is left once the coefficients are fitted."""
+        left = self._information(self.excess) - self._cross @ self._inverse @ self._cross.T
+        if not self.is_reml:
+            return left
+        x = self.whitening.mT @ self.x @ np.linalg.cholesky(self._inverse)
+        moves = self._axes @ np.tensordot(x, x, (0, 0)).swapaxes(1, 2).reshape(self.sigma.size, -1)
+        return left - moves @ moves.T / 2
+
     def _as_matrices(self, entries: Array) -> Array:
         return (entries.T @ self._axes).reshape(*entries.shape[1:], *self.sigma.shape)
 
@@ -79,11 +88,10 @@ class Gls:
         for _ in range(_MOST_STEPS):
             w = fit.whitening
             score = fit._axes @ np.sum(w.mT @ fit.excess @ w, axis=0).ravel() / 2
-            observed = fit._information(fit.excess) - fit._cross @ fit._inverse @ fit._cross.T
             try:
-                step = cho_solve(cho_factor(observed), score)
+                step = cho_solve(cho_factor(fit._curvature()), score)
             except np.linalg.LinAlgError:
-                step = np.linalg.lstsq(fit._information(0 * fit.excess), score)[0]
+                step = np.linalg.solve(fit._information(0 * fit.excess), score)
             else:
                 if step @ score < _TOLERANCE * len(w):
                     return fit

@@ -1,5 +1,6 @@
 """Repeated measures with missed visits: the mixed model (MMRM), with subjects as the units."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
@@ -259,6 +260,8 @@ def _read(
     formula: str, frame: Any, subject: Any, time: Any, call: Call
 ) -> tuple[ModelMatrix, tuple[Array, Array], Any]:
     """Return the visits that took place, with each one's subject and visit, and their labels."""
+    if np.ndim(subject) or np.ndim(time) or np.ndim(call.clusters) or subject == time:
+        raise InputError("subject, time and any clusters must each name a column of its own")
     for column, role in ((subject, "subject"), (time, "time")):
         column_of(frame, column, role)
     keys = frame[[subject, time]].dropna()
@@ -268,8 +271,6 @@ def _read(
             f"a visit is repeated within a subject: {subject} {who} has several rows for {time} "
             f"{when}; keep one, or average them"
         )
-    if not isinstance(call.clusters, str | None):
-        raise InputError("repeated_measures takes clusters as the name of one column")
     for response in columns_of(parse_model(formula, list(frame.columns))[0]):
         frame = frame[column_of(frame, response, "data").notna().to_numpy()]
     frame, keyed = complete_rows(frame, [subject, time], Call(call.options, missing=call.missing))
@@ -277,6 +278,14 @@ def _read(
     sample = replace(matrix.sample, n_dropped=matrix.sample.n_dropped + keyed.n_dropped, notes=())
     frame = frame if sample.kept is None else frame[sample.kept]
     (subjects, _), (visits, labels) = (frame[x].factorize(sort=True) for x in (subject, time))
+    if len(labels) > MOST_VISITS:
+        raise TooLargeError(
+            f"time has {len(labels):,} different values, and a free covariance takes at most "
+            f"{MOST_VISITS}; name the scheduled visit, and keep exact times in the formula"
+        )
+    y = sample.matrix[:, RESPONSE]
+    if flat := [label for k, label in enumerate(labels) if not np.ptp(y[visits == k])]:
+        raise InputError(f"the response does not vary at {time} {listed(flat)}; leave that out")
     if call.clusters and frame.groupby(subjects)[call.clusters].nunique().max() > 1:
         raise InputError(f"clusters must hold whole subjects, but {call.clusters!r} varies in one")
     return matrix._replace(sample=sample), (subjects, visits), labels.rename(time)
@@ -285,21 +294,17 @@ def _read(
 def _fitted(x: Array, y: Array, places: tuple[Array, Array], labels: Any, is_reml: bool) -> Gls:
     """Lay the rows out by subject and visit, and estimate the covariance."""
     (n, size), p = (places[0].max() + 1, len(labels)), x.shape[1]
-    if size > MOST_VISITS:
-        raise TooLargeError(
-            f"time has {size:,} different values, and a free covariance takes at most "
-            f"{MOST_VISITS}; name the scheduled visit, and keep exact times in the formula"
-        )
-    require_memory(n, max(size, p) ** 2, "the subjects' scores", copies=8)
+    require_memory(n + size**2, max(size, p) ** 2, "the subjects' scores", copies=8)
     wide = np.zeros((n, size, p + 2))
     wide[places] = np.column_stack([x, y, np.ones(len(y))])
     is_seen = wide[..., -1] > 0
-    start = Gls(wide[..., :p], wide[..., p], is_seen, np.eye(size), is_reml)
-    if (gls := start.maximized()) is None:
-        counts = is_seen.sum(axis=0)
-        raise InputError(
-            "the covariance between visits cannot be estimated: too few subjects have some of them "
-            f"together, or some visits determine another. The fewest, {counts.min():,}, have "
-            f"{labels.name} {listed([labels[counts.argmin()]])}; leave it out, or merge visits"
-        )
-    return gls
+    counts = is_seen.sum(axis=0)
+    with suppress(np.linalg.LinAlgError):
+        start = np.diag(np.bincount(places[1], y**2) / counts)
+        if gls := Gls(wide[..., :p], wide[..., p], is_seen, start, is_reml).maximized():
+            return gls
+    raise InputError(
+        "the covariance between visits cannot be estimated: too few subjects have some of them "
+        f"together, or some visits determine another. The fewest, {counts.min():,}, have "
+        f"{labels.name} {listed([labels[counts.argmin()]])}; leave it out, or merge visits"
+    )
