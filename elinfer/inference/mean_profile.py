@@ -22,7 +22,9 @@ from elinfer.program.rows import Rows
 from elinfer.program.smooth import SMALL_CELLS
 from elinfer.program.status import Status
 from elinfer.sampling.design import INDEPENDENT, Design, Pooling
+from elinfer.sampling.grouping import Grouping
 from elinfer.sampling.order import Distinct, canonical_ranks
+from elinfer.sampling.spread import Spread, spread_of, spread_sums
 from elinfer.sampling.terms import MeanTerms
 
 _POINTS_DRAWN = 5000
@@ -51,7 +53,8 @@ class MeanProfile(Profile):
             self.source, self.sizes = InMemory(sums, design.mass), design.sizes
         self.n = self.source.total
         self._is_shift = self.sizes is None and options.augment is None
-        self._near = Quadrature(self.source, options).solve
+        self._quadrature = Quadrature(self.source, options)
+        self._near = self._quadrature.solve
         if options.augment and not data.is_local:
             raise InputError("augment needs the rows in memory; at this size it changes nothing")
 
@@ -266,6 +269,18 @@ class _OfMeans(OfRows):
 
     def builder(self) -> Builder:
         return partial(MeanTerms, mean=self._mean.estimate, n=self._mean.data.total)
+
+    def spread(self, rows: Array) -> Spread:
+        """A tall column's spread follows from the power sums that its statistic needs anyway."""
+        mean, (places, columns) = self._mean, np.nonzero(rows)
+        are_columns = mean.design is INDEPENDENT and np.array_equal(places, range(len(rows)))
+        parts = []
+        for row, column in zip(rows, columns.tolist(), strict=True) if are_columns else ():
+            if (found := mean._quadrature.stand_in(column)) is None:
+                break
+            terms = MeanTerms(found[0][:, None], found[1], np.zeros(1), mean.n)
+            parts.append(spread_of(spread_sums(terms, Grouping(found[1]), row[None, [column]])))
+        return Spread(*np.hstack(parts)) if len(parts) == len(rows) else super().spread(rows)
 
     def is_unknown(self, rows: Array | None = None) -> Array:
         mean = self._mean

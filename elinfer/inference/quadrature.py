@@ -57,6 +57,14 @@ class Quadrature:
             map(_radau_rules, np.vstack([np.ones(len(means)), sums / total]).T, lows, highs)
         )
 
+    def stand_in(self, column: int) -> tuple[Array, Array] | None:
+        """Return a few centred values, and masses, with a column's first four power sums."""
+        if not self._applies or (rules := self._rules[column]) is None:
+            return None
+        nodes, masses = rules[0] * self._scales[1][column], rules[1] * self._source.total
+        is_exact = np.isclose(*np.sum(rules[1] * rules[0] ** 4, axis=1), rtol=1e-9, atol=0)
+        return (nodes[0], masses[0]) if is_exact else None
+
     def solve(self, rows: Rows, column: int = 0) -> Solution | None:
         """Solve on one column less a value, or return None if the bounds do not meet."""
         if not self._applies or rows.n_columns > 1 or rows.shift is None:

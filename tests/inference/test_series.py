@@ -37,6 +37,11 @@ def test_all_intervals_of_a_mean_take_two_passes(options, passes):
     np.testing.assert_allclose(np.asarray(test.weights), other.weights, rtol=1e-6)
 
 
+def test_the_defaults_intervals_take_no_further_pass(passes):
+    assert_same_ends(elinfer.mean(chunked(COLUMNS[:, :4])), elinfer.mean(COLUMNS[:, :4]))
+    assert len(passes) == 2
+
+
 def test_a_mean_that_one_row_carries_is_left_to_newtons_method(passes):
     x = np.random.default_rng(1).pareto(0.9, size=(N, 1))
     assert_same_ends(elinfer.mean(chunked(x), **CHI2), elinfer.mean(x, **CHI2))
@@ -53,5 +58,5 @@ def test_a_regressions_series_agrees_with_the_search(has_tails, passes):
     assert str(found.summary()) == str(expected.summary())
     for alpha in (0.05, 0.01):
         assert_same_ends(found, expected, alpha)
-    assert (len(passes) - before == 2) != has_tails
+    assert (len(passes) - before == 1) != has_tails
     assert found.tidy(params=[2]).pvalue.item() == pytest.approx(expected.pvalues[2], rel=1e-7)

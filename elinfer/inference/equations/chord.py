@@ -13,7 +13,8 @@ from elinfer.arrays import Array
 from elinfer.inference.equations.estimation import Estimate
 from elinfer.inference.equations.objective import first_order_sums, solve_each
 
-# Lengths are in standard errors. The answer's error is about the square of the last step.
+# Lengths are in standard errors. An answer's error is the square of the last step, times the share
+# by which the second derivatives have changed.
 _TOLERANCE, _MARGIN = 1e-4, 0.1
 _MAX_STEPS = 25
 # Steps must shrink at this rate. They may start long where many cells make the continuation dear.
@@ -27,7 +28,6 @@ _MEMORY = 8
 _DRIFT = 0.25
 # By what factor the root of the statistic may differ from the way gone.
 _BEND = 2.0
-_SHORT_WAY = 0.1
 
 
 class Chord:
@@ -68,19 +68,11 @@ class Chord:
         goals = np.column_stack([np.sqrt(ceilings), np.abs(rises) / lengths])
         return self._solve(normals, goals)[:, 0] ** 2
 
-    @np.errstate(all="ignore")
     def roots(self, normals: Array, distances: Array) -> Array:
         """Return the statistic's signed root at the same signed distances along each normal."""
-        # One short step shows how each path bends, and then the starts are right to second order.
-        goals = np.tile([np.inf, _SHORT_WAY], (len(normals), 1))
-        bends = self._step(self._straight(_SHORT_WAY * normals), normals, goals)[0] / _SHORT_WAY**2
         rays = np.kron(normals, np.sign(distances)[:, None])
         goals = np.column_stack([np.full(len(rays), np.inf), np.tile(abs(distances), len(normals))])
-        found = self._solve(rays, goals, np.kron(bends, distances[:, None] ** 2))
-        return found[:, 0].reshape(len(normals), -1) * np.sign(distances)
-
-    def _straight(self, moves: Array) -> Array:
-        return np.hstack([moves, moves @ self._coupling.T])
+        return self._solve(rays, goals)[:, 0].reshape(len(normals), -1) * np.sign(distances)
 
     def normals(self, slopes: Array) -> tuple[Array, Array]:
         normals = slopes @ self._theta_axes
@@ -89,7 +81,7 @@ class Chord:
         return normals / lengths[:, None], lengths
 
     @np.errstate(all="ignore")
-    def _solve(self, normals: Array, goals: Array, bends: Array | None = None) -> Array:
+    def _solve(self, normals: Array, goals: Array) -> Array:
         """Go until the statistic's root or the distance meets its goal.
 
         Return both, as columns. They are NaN unless near enough to their prediction to be trusted.
@@ -97,33 +89,36 @@ class Chord:
         found, size, first = np.full(goals.shape, np.nan), normals.shape[1], goals.min(axis=1)
         active = np.flatnonzero(np.isfinite(first) & (first > 0) & np.isfinite(normals[:, 0]))
         drifts, tolerances = np.full(len(goals), np.nan), _TOLERANCE * np.minimum(first, 1)
-        points = self._straight(first[active, None] * normals[active])
-        points += 0.0 if bends is None else bends[active]
-        history, cells = _History(points), self.objective.n_cells
-        for longest in max(_LONGEST_START, cells / _CELLS_PER_ERROR) * _RATE ** np.arange(
-            _MAX_STEPS
-        ):
+        moves = first[active, None] * normals[active]
+        points, ways = np.hstack([moves, moves @ self._coupling.T]), np.maximum(first, 1)
+        history, longest = (
+            _History(points),
+            max(_LONGEST_START, self.objective.n_cells / _CELLS_PER_ERROR),
+        )
+        for turn in range(_MAX_STEPS):
             if not active.size:
                 break
             own = normals[active]
             steps, reached = self._step(points, own, goals[active])
-            # That a hypothesis lies beyond its ceiling can be seen with few digits.
             margins, lengths = goals[active, 1] - reached[:, 1], np.linalg.norm(steps, axis=1)
-            allowed = np.maximum(
-                tolerances[active], _MARGIN * np.where(margins < np.inf, margins, 0).clip(max=2)
-            )
+            if not turn:  # The first step shows that share, because it starts from a straight line.
+                tolerances[active] /= np.sqrt(np.fmin(4 * lengths / ways[active], 1).clip(1e-4))
+            # That a hypothesis lies beyond its ceiling can be seen with few digits.
+            margins = np.where(margins < np.inf, margins, 0).clip(max=2)
+            allowed = np.maximum(tolerances[active], _MARGIN * margins)
             if (is_done := lengths <= allowed).any():
                 offsets_across = points[:, :size] - reached[:, 1:] * own
                 drifts[active[is_done]] = np.linalg.norm(offsets_across[is_done], axis=1)
                 found[active[is_done]] = reached[is_done]
-            is_open = ~is_done & (np.where(lengths < np.inf, lengths, _LOST) <= longest)
+            is_open = ~is_done & (
+                np.where(lengths < np.inf, lengths, _LOST) <= longest * _RATE**turn
+            )
             if not is_open.all():
                 active, points, steps = active[is_open], points[is_open], steps[is_open]
                 history.keep(is_open)
             points = history.advance(points, steps)
-        is_near = (found.max(axis=1) <= _BEND * found.min(axis=1)) & (
-            drifts <= _DRIFT * found[:, 1]
-        )
+        is_near = drifts <= _DRIFT * found[:, 1]
+        is_near &= found.max(axis=1) <= _BEND * found.min(axis=1)
         return np.where(is_near[:, None], found, np.nan)
 
     def _step(self, points: Array, normals: Array, goals: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""All intervals and p-values of a tall model from two passes, where each pass is dear.
+"""All intervals and p-values of a tall model from a pass or two, where each pass is dear.
 
 At t standard errors from the estimate, the signed root of the statistic is t + a₂t² + a₃t³ + …,
 and each term is about t/√n times the one before. Four exact values give the terms up to t⁵. Where
