@@ -62,8 +62,8 @@ class Quadrature:
         if not self._applies or (rules := self._rules[column]) is None:
             return None
         nodes, masses = rules[0] * self._scales[1][column], rules[1] * self._source.total
-        is_exact = np.isclose(*np.sum(rules[1] * rules[0] ** 4, axis=1), rtol=1e-9, atol=0)
-        return (nodes[0], masses[0]) if is_exact else None
+        low, high = np.sum(rules[1] * rules[0] ** 4, axis=1)
+        return (nodes[0], masses[0]) if abs(high - low) <= 1e-9 * high else None
 
     def solve(self, rows: Rows, column: int = 0) -> Solution | None:
         """Solve on one column less a value, or return None if the bounds do not meet."""

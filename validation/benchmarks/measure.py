@@ -12,7 +12,11 @@ from typing import Any
 
 import psutil
 
+from elinfer.program import smooth
 from elinfer.resources import thread_count
+
+# Times are those of a process that has warmed up, and so has loaded the kernel.
+smooth.interpreted_left = 0
 
 Task = Callable[[], Any]
 
