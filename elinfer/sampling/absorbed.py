@@ -59,7 +59,7 @@ class Absorbed:
 
     def within(self, columns: Array) -> Array:
         """Return what the effects alone leave of some rows of values, or 0 if that is rounding."""
-        left = np.array([Absorbed.residuals(self, each) for each in columns])
+        left = np.array([Absorbed.residuals(self, each) for each in columns]).reshape(columns.shape)
         centred = columns - (means := columns @ self.weights / self.weights.sum())[:, None]
         noise = 1e-18 * (centred**2 @ self.weights + 1e-10 * self.weights.sum() * means**2)
         return left * (left**2 @ self.weights > noise)[:, None]

@@ -31,10 +31,10 @@ def _confounded(rng, x, index):
     return EFFECT * treatment + index + rng.normal(size=len(x)), treatment, x
 
 
-def dense(rng, rows, count):
-    """Independent controls, which explain half of the treatment with equal coefficients."""
+def dense(rng, rows, count, active=None):
+    """Independent controls, of which the first explain half of the treatment in equal parts."""
     x = rng.normal(size=(rows, count))
-    return _confounded(rng, x, x.sum(axis=1) / np.sqrt(count))
+    return _confounded(rng, x, x[:, :active].sum(axis=1) / np.sqrt(active or count))
 
 
 def factors(rng):
@@ -90,6 +90,7 @@ def run(report):
         "20 modest controls, 1,000 rows": partial(dense, rows=1000, count=20),
         "150 modest controls": partial(dense, rows=ROWS, count=150),
         "wealth on 27 traits of 500 real households": households,
+        "ten modest controls among 400": partial(dense, rows=ROWS, count=400, active=10),
         "300 modest controls, which no method can learn": partial(dense, rows=ROWS, count=300),
     }
     replications = report.replications(400)

@@ -1,4 +1,4 @@
-"""Many controls: absorbed, by least squares, or by cross-fitting where that cannot hold them."""
+"""Many controls: absorbed, by least squares on all or on some, or by a learner."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,7 @@ from elinfer.errors import InputError
 from elinfer.models.calls import Call
 from elinfer.models.model_matrix import OFFSET, RESPONSE, ModelMatrix, model_matrix
 from elinfer.models.model_matrix.effects import effect_codes
-from elinfer.models.panel.cross_fitting import ByLasso, Folds, by_learners
+from elinfer.models.panel.cross_fitting import Folds, by_learners
 from elinfer.models.panel.effects import (
     checked_block,
     effect_facts,
@@ -25,6 +25,7 @@ from elinfer.models.panel.effects import (
 )
 from elinfer.models.panel.fit import PanelFit, panel_fit
 from elinfer.models.panel.partialling import fit_partialled, row_weights, solve
+from elinfer.models.panel.screening import Screening
 from elinfer.resources import require_memory
 from elinfer.sampling.absorbed import Absorbed
 from elinfer.sampling.controlled import Controlled
@@ -104,39 +105,36 @@ def fit_with_controls(
     weights, used = row_weights(matrix, block), model_places(matrix)
     codes = [each.codes for each in matrix.effects] or [np.zeros(len(block), dtype=int)]
     if learner is None and _suits_least_squares(matrix, controls, codes):
-        require_memory(
-            len(block),
-            controls.shape[1],
-            "least squares on the controls (or pass learner='lasso')",
-            5,
-        )
+        purpose = "least squares on the controls (or pass learner='lasso')"
+        require_memory(len(block), controls.shape[1], purpose, copies=5)
         held = Controlled(codes, weights, to_dense(controls).T)
-        fit = fit_linear(title, matrix, estimator, held)
-        facts = {"controls": f"{len(held.axes):,}, by least squares"} if len(held.axes) else {}
-        return replace(fit, _description=fit._description.plus(facts))
+        said = f"{len(held.axes):,}, by least squares" * bool(len(held.axes))
+        return _with_controls(fit_linear(title, matrix, estimator, held), said)
     effects, raw = Absorbed(codes, weights), block.T[: matrix.instruments.stop].copy()
     raw[RESPONSE] -= block[:, OFFSET]
-    sizes = np.array([length(each, weights) for each in raw])
     # An exogenous regressor is among the instruments too, and must lose the same in both.
-    targets, places = np.unique(raw[used], axis=0, return_inverse=True)
-    folds, response = Folds(matrix, raw[used], controls, effects), places.ravel()[0]
-    is_doubtful = False
+    others, places = np.unique(raw[used[1:]], axis=0, return_inverse=True)
+    targets, folds = np.vstack([raw[RESPONSE], others]), Folds(matrix, raw[used], controls, effects)
     if learner is None or (isinstance(learner, str) and learner == "lasso"):
-        lasso = ByLasso(folds, controls)
-        left, described = lasso.residuals(targets)
-        others = np.delete(left, response, axis=0)
-        is_doubtful = learner is None and any(lasso.has_missed(x, left[response]) for x in others)
-    else:
-        left, described = by_learners(folds, controls, targets, learner, response)
-    columns = np.zeros_like(raw)
-    columns[used] = left[places.ravel()]
+        screening = Screening(folds, controls, targets)
+        held, count = screening.held(), len(screening.factors)
+        said = f"{controls.shape[1]:,}, of which the lasso keeps {len(held.controls) - count}"
+        said += f" beside {count} factors" * bool(count)
+        fit = _with_controls(fit_linear(title, matrix, estimator, held), said)
+        return replace(fit, _doubt=_DOUBT) if learner is None and screening.has_missed() else fit
+    left, described = by_learners(folds, controls, targets, learner)
+    columns, sizes = np.zeros_like(raw), np.array([length(each, weights) for each in raw])
+    columns[used] = left[np.append(0, 1 + places)]
     absorbed = effects if matrix.effects else None
     solved = solve(matrix, columns * np.sqrt(weights), sizes, "the controls", absorbed, estimator)
     fitted = block[:, RESPONSE] - columns[RESPONSE] + solved.estimate @ columns[matrix.regressors]
     facts = {"controls": f"{controls.shape[1]:,}, in {folds.count} folds", "learner": described}
     own = fit_partialled(title, matrix, solved, sizes[RESPONSE], absorbed)
-    fit = panel_fit(own, matrix, fitted, effect_facts(matrix) | facts, lone_notes(matrix))
-    return replace(fit, _doubt=_DOUBT) if is_doubtful else fit
+    return panel_fit(own, matrix, fitted, effect_facts(matrix) | facts, lone_notes(matrix))
+
+
+def _with_controls(fit: PanelFit, said: str) -> PanelFit:
+    return replace(fit, _description=fit._description.plus({"controls": said} if said else {}))
 
 
 def _suits_least_squares(matrix: ModelMatrix, controls: Matrix, codes: list[Array]) -> bool:

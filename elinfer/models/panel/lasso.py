@@ -31,46 +31,49 @@ class PostLasso:
         raw = masses @ self.squares - 2 * self.means * (masses @ self.controls)
         return np.maximum(raw + masses.sum() * self.means**2, 0.0)
 
-    def columns(self, controls: Matrix, chosen: Array) -> Array:
-        """Return some columns of any rows, centred and scaled as on these."""
-        return (to_dense(controls[:, chosen]) - self.means[chosen]) / np.sqrt(self.spreads[chosen])
+    def columns(self, chosen: Array) -> Array:
+        """Return some columns, centred and scaled."""
+        return (to_dense(self.controls[:, chosen]) - self.means[chosen]) / np.sqrt(
+            self.spreads[chosen]
+        )
 
     def least_squares(self, chosen: Array, centred: Array) -> Array:
-        own = self.columns(self.controls, chosen)
+        own = self.columns(chosen)
         weighted = own.T * self.masses
         return np.linalg.lstsq(weighted @ own, weighted @ centred, rcond=1e-12)[0]
 
+    def scores(self, centred: Array) -> Array:
+        """Return the products of centred values with each standardized column."""
+        return (self.masses * centred) @ self.controls / np.sqrt(self.spreads)
+
     def select(self, centred: Array) -> Array:
         """Return the positions of the columns that predict a centred target."""
-        strengths = np.abs((self.masses * centred) @ self.controls) / np.sqrt(self.spreads)
-        chosen = np.argsort(-strengths)[: min(_FIRST_GUESS, len(centred) // 4)]
-        # An exact fit must not take the penalty to zero.
-        floor = 1e-12 * np.average(centred**2, weights=self.masses)
+        chosen = np.argsort(-np.abs(self.scores(centred)))[: min(_FIRST_GUESS, len(centred) // 4)]
         for _ in range(_ROUNDS):
-            fitted = self.columns(self.controls, chosen) @ self.least_squares(chosen, centred)
-            noise = self._centred_squares(
-                self.masses * self.weights * ((centred - fitted) ** 2 + floor)
-            )
-            last, chosen = (
-                chosen,
-                self._support(centred, self.level * np.sqrt(noise / self.spreads)),
-            )
+            fitted = self.columns(chosen) @ self.least_squares(chosen, centred)
+            last, chosen = chosen, self.support(centred, centred - fitted, self.level)
             if np.array_equal(last, chosen):
                 break
         return chosen
+
+    def support(self, centred: Array, residuals: Array, level: float) -> Array:
+        """Penalize each column by so many standard errors of its score."""
+        # An exact fit must not take the penalty to zero.
+        floor = 1e-12 * np.average(centred**2, weights=self.masses)
+        noise = self._centred_squares(self.masses * self.weights * (residuals**2 + floor))
+        return self._support(centred, level * np.sqrt(noise / self.spreads))
 
     def _support(self, centred: Array, penalties: Array) -> Array:
         """Solve on a working set, which grows until no column outside it would enter."""
         working, slopes, residuals = np.empty(0, dtype=int), np.empty(0), centred
         while True:
-            scores = np.abs((self.masses * residuals) @ self.controls) / np.sqrt(self.spreads)
-            excess = scores - penalties
+            excess = np.abs(self.scores(residuals)) - penalties
             excess[working] = 0.0
             entering = np.argsort(-excess)[: min(np.count_nonzero(excess > 0), _ADDED_AT_ONCE)]
             if not entering.size:
                 return np.sort(working[slopes != 0])
             working, slopes = np.append(working, entering), np.append(slopes, 0.0 * entering)
-            own = self.columns(self.controls, working)
+            own = self.columns(working)
             weighted = own.T * self.masses
             products = weighted @ centred
             tolerance = 1e-7 * np.abs(products).max()

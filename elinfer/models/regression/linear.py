@@ -76,10 +76,10 @@ def lm(
     controls : list of str, data frame or matrix, optional
         Columns to adjust for, which may outnumber the rows. They and the intercept get no
         coefficients. Text and categories are absorbed, and the others are fitted by least squares
-        if it can hold them, and else by a cross-fitted lasso on them and their main factors.
+        if it can hold them, and else their main factors and those that a lasso selects.
     learner : "lasso", estimator or pair of estimators, optional
-        What predicts from the controls instead, in ten folds, with scikit-learn's ``fit`` and
-        ``predict``. A pair is for the response and for the regressors.
+        "lasso" selects at any size. An estimator, with scikit-learn's ``fit`` and ``predict``, is
+        cross-fitted in ten folds. A pair is for the response and for the regressors.
     select : bool
         Choose a few of the coefficients, which may outnumber the rows. The result is a
         `SelectedFit`. An intercept is always kept.
