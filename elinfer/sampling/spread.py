@@ -14,6 +14,8 @@ from elinfer.sampling.terms import Form, Terms
 
 #: The square of the normal quantile for 95%.
 _Z2 = 3.84
+#: A cluster that keeps less of its variance than this is left out exactly, by degrees.
+_LITTLE_KEPT = 0.1
 
 
 class Spread(NamedTuple):
@@ -81,6 +83,7 @@ def spread_sums(terms: Terms, grouping: Grouping, rows: Array) -> tuple[Array, .
         rest = grouping.add(rows @ terms.unfitted)
         restored = total((values * np.sqrt(inverse) + rest) ** 2)
         jackknife, squares = total((values * inverse + rest) ** 2), (values + rest) ** 2
+    jackknife = jackknife + _hidden_moves(terms, grouping, rows, values * inverse, kept)
     first, noise = 2 - kept, shares * shares
     shapes = [each for form in forms for each in _shape_sums(form, kept, grouping)]
     return (
@@ -90,6 +93,20 @@ def spread_sums(terms: Terms, grouping: Grouping, rows: Array) -> tuple[Array, .
         total(noise), total(noise, (inverse - 1) ** 2), *_event_sums(forms[0], grouping),
         *sides, *shapes,
     )  # fmt: skip
+
+
+def _hidden_moves(
+    terms: Terms, grouping: Grouping, rows: Array, moves: Array, kept: Array
+) -> Array:
+    """Return what leaving out the clusters of most leverage adds to the jackknife's variance.
+
+    A cluster's one leverage is an average, in which its other rows can hide its far ones.
+    """
+    found, weights = np.zeros(len(rows)), np.maximum(1 - kept / _LITTLE_KEPT, 0.0)
+    for unit in np.flatnonzero(weights.any(axis=0)) if grouping.codes is not None else ():
+        if (move := terms.left_out(np.flatnonzero(grouping.codes == unit))) is not None:
+            found += weights[:, unit] * np.maximum((rows @ move) ** 2 - moves[:, unit] ** 2, 0.0)
+    return found
 
 
 def _event_sums(form: Form, grouping: Grouping) -> tuple[Array, ...]:

@@ -85,6 +85,10 @@ class Terms:
         """Return rows along which the estimates move with one unit alone."""
         return None
 
+    def left_out(self, members: Array) -> Array | None:
+        """Return how far the estimates move without some rows, if that is known."""
+        return None
+
     def least_variance(self, rows: Array) -> Array:
         """Return this block's part in a variance that a family knows, whatever its residuals."""
         return np.zeros(len(rows))
@@ -234,6 +238,17 @@ class RegressionTerms(Terms):
         weights = self.mass if grouping.weights is None else grouping.weights**2
         return (self.loadings if weights is None else self.loadings * weights) @ self.loadings.T
 
+    def left_out(self, members: Array) -> Array:
+        mass = np.ones(self.n_rows) if self.mass is None else self.mass.copy()
+        columns = np.vstack([self.regressors, self.form.residuals])
+        if self.absorbed is not None:
+            roots = np.sqrt(self.absorbed.weights / np.where(mass > 0, mass, 1.0))
+            rest, plain = self.absorbed.without(members), columns / np.where(roots > 0, roots, 1.0)
+            columns = np.array([*map(rest.residuals, plain)]) * roots
+        mass[members], sizes = 0.0, np.linalg.norm(self.loadings, axis=1) + 1e-300
+        sums = self.loadings * mass @ columns.T / sizes[:, None]
+        return np.linalg.lstsq(sums[:, :-1] * sizes, sums[:, -1], LONE)[0] * sizes
+
     def lone(self, grouping: Grouping) -> Array:
         if grouping.codes is None:
             own = self._own if grouping.is_pooled else grouping.add(self._own)
@@ -272,6 +287,10 @@ class BorrowedTerms(Terms):
     def lone(self, grouping: Grouping) -> Array | None:
         lone = self.model.lone(grouping)
         return None if lone is None else lone @ self.slopes.T
+
+    def left_out(self, members: Array) -> Array | None:
+        move = self.model.left_out(members)
+        return None if move is None else self.slopes @ move
 
     def least_variance(self, rows: Array) -> Array:
         return self.model.least_variance(rows @ self.slopes)

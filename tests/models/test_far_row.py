@@ -88,3 +88,13 @@ def test_a_huge_code_has_the_estimate_of_least_squares_and_an_honest_interval(co
     fit = elinfer.lm("y ~ x", {"x": x, "y": y})
     assert_allclose(fit.params, np.polyfit(x, y, 1)[::-1], rtol=1e-5)
     assert 0.5 < fit.conf_int().upper["x"] < 1.1
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + C(visit)", "y ~ x | visit"])
+@pytest.mark.parametrize("size", [3, 12])
+def test_a_code_on_all_rows_of_one_subject_decides_nothing(formula, size):
+    rng, rows = np.random.default_rng(4), np.arange(360)
+    x = rng.normal(size=120).repeat(3)
+    data = pd.DataFrame({"y": 0.5 * x + rng.normal(size=360), "visit": rows % 3})
+    data = data.assign(x=np.where(rows // 3 == 50, 9999, x), g=rows // size).iloc[rows % 12 != 2]
+    assert elinfer.lm(formula, data, clusters="g").test({"x": 0.5}).pvalue > 0.05
