@@ -112,8 +112,6 @@ class Linearization:
     #: The profile of a parametric likelihood, if the true variance cannot be less than it assumes.
     likelihood: Any = None
     curve: Curve | None = None
-    #: Whether the loadings come from instruments, and not from the regressors themselves.
-    is_instrumented = False
     #: Whether the terms' leverage is more than that of a mean.
     has_leverage = False
 
@@ -300,16 +298,21 @@ class OfRows(Linearization):
         return joint_spread_of(sums[:7]), self._with_rows(spread_of(sums[7:]), directions)
 
     def drift(self, row: Array) -> tuple[float, float] | None:
-        if not self.is_instrumented or (gram := self._gram) is None:
+        if not np.ndim(getattr(self._some_terms, "endogenous", 0)) or (gram := self._gram) is None:
             return None
         plain, crossed, square = self.fold(partial(_drift_sums, self.in_terms(row), gram))
         return float(crossed[0] / np.sqrt(plain[0])), float(square[0])
 
     @cached_property
+    def _some_terms(self) -> Terms:
+        """Terms that show their kind, at no cost of a pass."""
+        return self.terms if self._is_whole else self.builder()(*self.source.subsample(2).whole())
+
+    @cached_property
     def _gram(self) -> Array | None:
         if self._is_whole:
             return self.terms.gram(self.grouping)
-        if self.builder()(*self.source.subsample(2).whole()).gram(Grouping(None)) is None:
+        if self._some_terms.gram(Grouping(None)) is None:
             return None
         task = partial(_on_block, self.builder(), lambda terms, grouping: (terms.gram(grouping),))
         return self.source.fold(task)[0]

@@ -224,9 +224,7 @@ class PartialledProfile(CoefficientProfile):
 
     @cached_property
     def linearization(self) -> Linearization:
-        own = RegressionLinearization(self, self.regression.terms, self.design)
-        own.is_instrumented = self.regression.is_instrumented
-        return own
+        return RegressionLinearization(self, self.regression.terms, self.design)
 
     def _combined(self, rows: Array) -> Array:
         """Turn one row for each coefficient into one for each of the function's values."""

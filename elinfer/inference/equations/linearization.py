@@ -44,7 +44,6 @@ class ModelLinearization(OfRows):
         super().__init__(owner, setting.source, setting.design, is_whole)
         self.slopes = None if terms else self.contrast.jacobian(self.theta[None])[0]
         extra, wald = setting.n_overidentifying, fitted.strength + fitted.minimum
-        self.is_instrumented = fitted.form is not None
         if fitted.form is not None and extra and wald <= 100 * extra:
             self.weakness = extra, wald * fitted.form.peak_over_limit()
 
