@@ -11,7 +11,7 @@ import numpy as np
 from validation.benchmarks.bench import Bench
 from validation.benchmarks.measure import Task
 
-HEAVY = ("cvxpy", "statsmodels", "nltk", "matplotlib", "scipy.stats")
+HEAVY = ("numba", "cvxpy", "statsmodels", "nltk", "matplotlib", "scipy.stats")
 FIRST_CALL_SECONDS = 3
 DATA = "import numpy as np; x = np.random.default_rng(0).standard_normal((100, 2))"
 OUR_TEST = (
@@ -65,14 +65,13 @@ def check_imports(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     check_imports(bench)
-
-    def compare_default(task: str, ours: str, theirs: str, peer: str) -> None:
-        tasks = python("-c", ours), python("-c", theirs)
-        bench.compare(f"default, a new process, to {task}", *tasks, peer, tolerance=None)
-
-    compare_default("a mean's interval", OUR_INTERVAL, THEIR_INTERVAL, "SciPy's t interval")
+    tasks = python("-c", OUR_INTERVAL), python("-c", THEIR_INTERVAL)
+    name = "default, a new process, to a mean's interval"
+    bench.compare(name, *tasks, "SciPy's t interval", tolerance=None)
     if bench.has("statsmodels"):
-        compare_default("a regression's summary", OUR_SUMMARY, THEIR_SUMMARY, "statsmodels, HC3")
+        tasks = with_empty_cache("-c", OUR_SUMMARY), python("-c", THEIR_SUMMARY)
+        name = "default, a new process with nothing compiled, to a regression's summary"
+        bench.compare(name, *tasks, "statsmodels, HC3", target=1 / 1.5, tolerance=None)
         bench.compare(
             "a new process, to its first test",
             python("-c", OUR_TEST),
@@ -94,4 +93,4 @@ def run(bench: Bench) -> None:
             first = with_empty_cache("-c", OUR_TEST)
             bench.time("first test after installing", first, limit=FIRST_CALL_SECONDS)
             bench.time("first elinfer mean after installing", with_empty_cache(*mean))
-            bench.note("After installing, Numba compiles each kernel once and keeps it on disk.")
+            bench.note("A process needs no compiled kernel for its first 1,500 small programs.")

@@ -90,23 +90,3 @@ def dips(
     padded = np.pad(heights.reshape(points.shape[:2]), ((0, 0), (1, 1)), constant_values=np.inf)
     is_dip = (padded[:, 1:-1] < padded[:, :-2]) & (padded[:, 1:-1] <= padded[:, 2:])
     return points[is_dip], np.nonzero(is_dip)[0]
-
-
-def descend_from(
-    continuation: Continuation, hypotheses: Hypotheses, starts: Array, owners: Array
-) -> tuple[Array, State, Array]:
-    """Return the lowest minimum of each owner's starts (NaN if none), its state, and the owners."""
-    own = hypotheses.take(owners)
-    thetas, is_there = continuation.restore(starts, own)
-    state = continuation.objective.evaluate(thetas)
-    state.statistics[~is_there] = np.inf
-    minima = follow(continuation, state, own, steps=_FIRST_STEPS)
-    # Only the leader goes on, because the others may be on a long way to infinity.
-    order = np.lexsort((np.where(np.isnan(minima), state.statistics + 1e-6, minima), owners))
-    best = order[np.unique(owners[order], return_index=True)[1]]
-    minima, state, own = minima[best], state.take(best), own.take(best)
-    is_open = np.isnan(minima)
-    rest = state.take(is_open)
-    minima[is_open] = follow(continuation, rest, own.take(is_open))
-    state.put(is_open, rest)
-    return np.where(np.isinf(minima), np.nan, minima), state, owners[best]

@@ -15,7 +15,7 @@ from elinfer.inference.equations.objective import State, take_masses
 _SAFE_STRIDE, _SHORTEST_STRIDE = 0.05, 1e-7
 #: How far a minimum may lie from its prediction, as a share of the stride.
 _DRIFT = 0.25
-_MAX_ROUNDS, _MAX_DESCENTS, _LEAST_DAMPING = 400, 100, 1e-7
+_MAX_ROUNDS, _MAX_DESCENTS, _LONG_DESCENT, _LEAST_DAMPING = 400, 100, 8, 1e-7
 # The predicted fall is subtracted, and a last stride is added, so errors are far below these.
 _TOLERANCE, _WAYPOINT_TOLERANCE, _CEILING_TOLERANCE = 1e-8, 1e-4, 1e-5
 
@@ -57,10 +57,11 @@ def follow(
         is_done = is_level & paths.is_there
         if floor is None:
             is_past = paths.is_rising & paths.is_striding & (gaps + falls < 0)
+            # A long descent that still lags behind may be on its way to infinity.
+            is_past |= paths.is_there & (paths.descents >= _LONG_DESCENT) & (gaps + 4 * falls < 0)
         else:
-            is_past = is_level & (
-                abs(gaps) <= _CEILING_TOLERANCE * (limits - floor) + 1e-13 * scale
-            )
+            slack = _CEILING_TOLERANCE * (limits - floor) + 1e-13 * scale
+            is_past = is_level & (abs(gaps) <= slack)
             is_done |= here.statistics < floor - 1e-4 * (1 + floor)
             here.thetas[is_past] += changes[is_past]
         is_over = is_done | is_past | is_lost
@@ -119,29 +120,23 @@ class _Paths:
         is_near = (offsets <= _DRIFT * self.strides) & (moves.falls <= _most_fall(here))
         is_near |= moves.falls <= _WAYPOINT_TOLERANCE * (1 + here.statistics)
         self.is_striding = is_near & ~self.is_there
-        shares = np.where(self.is_striding, shares, 0.0)[:, None]
+        shares = np.where(self.is_striding, shares, 0.0)
         self._dampings = np.where(self.is_striding, 1.0, np.fmin(self.radii / offsets, 1.0))
-        self._is_last = self.is_there | (shares[:, 0] == 1)
-        self._shifts = shares * misses
+        self._is_last = self.is_there | (shares == 1)
+        self._shifts = shares[:, None] * misses
         self._values = np.where(self._is_last[:, None], self.goal.values, values + self._shifts)
-        self._lengths = np.where(
-            self.is_striding, abs(shares[:, 0]) * whole, self._dampings * offsets
-        )
-        return self._dampings[:, None] * moves.corrections + shares * ways
+        self._lengths = np.where(self.is_striding, abs(shares) * whole, self._dampings * offsets)
+        return self._dampings[:, None] * moves.corrections + shares[:, None] * ways
 
     def advance(self, changes: Array, masses: Array | None) -> None:
         """Try the plan, and go where it has held."""
         here, moves, continuation, lengths = self.here, self.moves, self.continuation, self._lengths
         trial = continuation.moved(here, changes, self.goal._replace(values=self._values), masses)
         onward, scale = continuation.moves(trial, self.goal), 1 + here.statistics
-        errors, distances = (
-            self._errors(changes, trial, onward),
-            continuation.distances(here.thetas),
-        )
-        safe = _SAFE_STRIDE * np.maximum(distances, 1.0)
-        is_strode = self.is_striding & (
-            (errors <= 1) | (lengths <= 1.01 * safe) & (errors < np.inf)
-        )
+        errors = self._errors(changes, trial, onward)
+        safe = _SAFE_STRIDE * np.maximum(distances := continuation.distances(here.thetas), 1.0)
+        is_strode = np.where(lengths <= 1.01 * safe, errors < np.inf, errors <= 1)
+        is_strode &= self.is_striding
         rounding = np.where(self._dampings == 1, -1e-12, 1e-14) * scale
         least = 1e-4 * self._dampings * moves.falls + rounding
         is_lowered = ~self.is_striding & (trial.statistics <= here.statistics - least)
@@ -171,9 +166,8 @@ class _Paths:
             moved = trial.thetas + onward.corrections - here.thetas
             back = self.moves.corrections + (self._shifts[:, None] @ onward.tangents)[:, 0]
             drift = np.maximum(lengths(moved - changes), lengths(moved - back))
-            errors = np.fmax(
-                drift / (_DRIFT * self._lengths), (onward.falls / _most_fall(trial)) ** 0.25
-            )
+            steepness = (onward.falls / _most_fall(trial)) ** 0.25
+            errors = np.fmax(drift / (_DRIFT * self._lengths), steepness)
         return np.where(trial.statistics <= 2 * predicted + 4, np.fmin(errors, 1e9), np.inf)
 
 

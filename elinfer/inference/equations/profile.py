@@ -95,9 +95,8 @@ class ModelProfile(Profile):
                 found[~(found <= self.fitted.trusted)] = np.nan
         if (hard := np.flatnonzero(np.isnan(found))).size:
             hypotheses = self.hypotheses(values[hard, None], rows[hard, None])
-            found[hard] = np.minimum(
-                self._search.minima(hypotheses, ceilings[hard])[0], ceilings[hard]
-            )
+            minima = self._search.minima(hypotheses, ceilings[hard])[0]
+            found[hard] = np.minimum(minima, ceilings[hard])
             nearest = self.continuation.restore(self.fitted.copies(len(hard)).thetas, hypotheses)[0]
             if (is_steep := self._search.is_steep(found[hard], nearest)).any():
                 others = self._search.scattered(hypotheses.take(is_steep))[0]

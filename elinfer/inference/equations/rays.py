@@ -44,19 +44,15 @@ def ray_ends(
         ends[is_trivial], is_stalled = criticals[is_trivial], np.isnan(minima)
         if continuation.has_bounds and is_stalled.any():
             last, is_allowed = continuation.restore(state.thetas, ahead(ends + _LAST_STEP))
-            is_cut = is_stalled & ~is_allowed
-            ends[is_cut], is_stalled[is_cut] = (
-                gone(last).clip(ends, ends + _LAST_STEP)[is_cut],
-                False,
-            )
+            at_bound = gone(last).clip(ends, ends + _LAST_STEP)
+            ends = np.where(is_stalled & ~is_allowed, at_bound, ends)
+            is_stalled &= is_allowed
     if directions.shape[1] == 1 and not isinstance(origins.contrast, Linear):
         for k in np.flatnonzero(is_stalled):
             own = origins.take([k]), starts.thetas[[k]], state.thetas[[k]]
             is_at_pole, is_at_extreme = _obstacles(fitted, *own, criticals[k])
-            ends[k], is_stalled[k] = (
-                np.inf if is_at_pole else ends[k],
-                not (is_at_pole or is_at_extreme),
-            )
+            ends[k] = np.inf if is_at_pole else ends[k]
+            is_stalled[k] = not (is_at_pole or is_at_extreme)
     return ends, is_stalled
 
 

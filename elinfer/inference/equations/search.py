@@ -1,5 +1,7 @@
 """The lowest statistic on a hypothesis, and the accepted set, over all known basins."""
 
+from typing import Any
+
 import numpy as np
 
 from elinfer.arrays import Array
@@ -10,7 +12,7 @@ from elinfer.inference.equations.cold_starts import Rings
 from elinfer.inference.equations.continuation import Hypotheses
 from elinfer.inference.equations.estimation import Estimate
 from elinfer.inference.equations.far_start import FarStart
-from elinfer.inference.equations.minima import descend_from, dips
+from elinfer.inference.equations.minima import dips
 from elinfer.inference.equations.objective import MemoryObjective, State
 from elinfer.inference.equations.paths import follow
 from elinfer.inference.equations.rays import ray_ends
@@ -25,6 +27,34 @@ _STEEP, _HARMLESS = 1.5, 2.0
 
 #: States to follow, and the number of the hypothesis that each is for.
 Starts = tuple[State, Array]
+
+
+class _Lowest:
+    """The lowest minimum so far on each of some hypotheses, or NaN."""
+
+    def __init__(self, fitted: Estimate, hypotheses: Hypotheses, ceilings: Any = np.inf) -> None:
+        self.fitted, self.hypotheses, self.ceilings = fitted, hypotheses, ceilings
+        self.state = fitted.copies(len(hypotheses.values))
+        self.minima = np.full(len(hypotheses.values), np.nan)
+
+    @property
+    def limits(self) -> Array:
+        return np.fmin(self.minima, self.ceilings)
+
+    @property
+    def statistics(self) -> Array:
+        return self.fitted.excess(self.minima, self.state.thetas)
+
+    def add(self, starts: list[Starts]) -> tuple[Array, State]:
+        """Follow some starts in one batch. Return what each has found."""
+        state, owners = _joined([*starts, (self.fitted.copies(0), np.arange(0))])
+        own, limits = self.hypotheses.take(owners), self.limits[owners]
+        found = follow(self.fitted.continuation, state, own, limits, owners=owners)
+        lower = np.flatnonzero(np.isfinite(found) & ~(self.minima[owners] <= found))
+        lower = lower[np.argsort(-found[lower])]  # Of several for one hypothesis, the last stays.
+        self.minima[owners[lower]] = found[lower]
+        self.state.put(owners[lower], state.take(lower))
+        return found, state
 
 
 class Search:
@@ -44,39 +74,26 @@ class Search:
     def __reduce__(self) -> tuple[type["Search"], tuple[Estimate, Contrast, FarStart | None]]:
         return Search, (self.fitted, self.contrast, self.far_start)
 
-    def minima(
-        self, hypotheses: Hypotheses, ceilings: Array | float = np.inf
-    ) -> tuple[Array, State]:
+    def minima(self, hypotheses: Hypotheses, ceilings: Any = np.inf) -> tuple[Array, State]:
         """Return each statistic, and the state that the search left.
 
         It is NaN where the search failed, and infinite where it rose past its ceiling.
         """
         fitted, every = self.fitted, np.arange(len(hypotheses.values))
-        state, minima = fitted.copies(len(every)), np.full(len(every), np.nan)
+        found = _Lowest(fitted, hypotheses, fitted.minimum + ceilings)
         if starts_cold := self.is_cold or not self._is_linear:
-            self._add_cold(minima, state, hypotheses, every)
-        chosen = every[np.isnan(minima)] if self.is_cold else every
-        limits = np.fmin(minima, fitted.minimum + ceilings)
-        starts = [(fitted.copies(len(chosen)), chosen)]
-        starts += [] if self.is_cold else self._other_basins(hypotheses, limits)
-        found, other, owners = self._follow(starts, hypotheses, limits)
+            found.add(self._cold(hypotheses, every))
+        chosen = every[np.isnan(found.minima)] if self.is_cold else every
+        others = [] if self.is_cold else self._other_basins(hypotheses, found.limits)
+        minima, state = found.add([(fitted.copies(len(chosen)), chosen), *others])
         # A search that fails reports how far the estimate's own path got.
-        is_open = np.flatnonzero(np.isnan(minima[chosen]))
-        minima[chosen[is_open]] = found[is_open]
-        state.put(chosen[is_open], other.take(is_open))
-        _improve(minima, state, found, other, owners)
+        failed = np.flatnonzero(np.isnan(found.minima[chosen]))
+        found.minima[chosen[failed]] = minima[failed]
+        found.state.put(chosen[failed], state.take(failed))
         if not starts_cold:
-            chosen = every[~(np.minimum(minima, limits) - fitted.minimum < fitted.confining)]
-            self._add_cold(minima, state, hypotheses, chosen)
-        return fitted.excess(minima, state.thetas), state
-
-    def _follow(
-        self, starts: list[Starts], hypotheses: Hypotheses, limits: Array
-    ) -> tuple[Array, State, Array]:
-        """Follow all starts in one batch. Return their minima, states and hypotheses' numbers."""
-        state, owners = _joined(starts)
-        own = hypotheses.take(owners)
-        return follow(self.continuation, state, own, limits[owners], owners=owners), state, owners
+            is_loose = ~(found.limits - fitted.minimum < fitted.confining)
+            found.add(self._cold(hypotheses, every[is_loose]))
+        return found.statistics, found.state
 
     def _other_basins(self, hypotheses: Hypotheses, limits: Array) -> list[Starts]:
         starts = self._rivals(limits)
@@ -84,7 +101,7 @@ class Search:
         if far is not None and hypotheses.values.shape[1] < len(self.fitted.theta):
             starts.append((far.state.take(0 * every), every))
             if self._is_linear:  # That path is lost where a far unit's residual changes its sign.
-                starts.append((self.continuation.objective.evaluate(far.starts(hypotheses)), every))
+                starts.append(self._on(hypotheses, far.starts(hypotheses), every))
         return starts
 
     def _rivals(self, limits: Array) -> list[Starts]:
@@ -93,21 +110,24 @@ class Search:
         which, owners = np.nonzero(rivals.statistics[:, None] < limits)
         return [(rivals.take(which), owners)]
 
-    def _add_cold(self, minima: Array, state: State, hypotheses: Hypotheses, chosen: Array) -> None:
-        own = hypotheses.take(chosen)
-        if len(chosen) and len((starts := self._starts(own))[0]):
-            found, other, owners = descend_from(self.continuation, own, *starts)
-            _improve(minima, state, found, other, chosen[owners])
+    def _cold(self, hypotheses: Hypotheses, chosen: Array) -> list[Starts]:
+        """Return the starts that instruments or a function's bend give for some hypotheses."""
+        own, form = hypotheses.take(chosen), self.fitted.form
+        if len(chosen) and self._is_linear and form is not None:
+            thetas, owners = dips(form, self.continuation, own)
+        elif len(chosen) and not self._is_linear and own.values.shape[1] == 1:
+            pairs = zip(own.rows[:, 0], own.values[:, 0], strict=True)
+            each = [self._rings_of(row).crossings(value) for row, value in pairs]
+            thetas, owners = np.vstack(each), np.repeat(np.arange(len(each)), [*map(len, each)])
+        else:
+            return []
+        return [self._on(hypotheses, thetas, chosen[owners])] if len(owners) else []
 
-    def _starts(self, hypotheses: Hypotheses) -> tuple[Array, Array]:
-        """Return starts, and the number of the hypothesis that each is for."""
-        if self._is_linear and self.fitted.form is not None:
-            return dips(self.fitted.form, self.continuation, hypotheses)
-        if self._is_linear or hypotheses.values.shape[1] > 1:
-            return np.empty(0), np.empty(0)
-        pairs = zip(hypotheses.rows[:, 0], hypotheses.values[:, 0], strict=True)
-        starts = [self._rings_of(row).crossings(value) for row, value in pairs]
-        return np.vstack(starts), np.repeat(np.arange(len(starts)), list(map(len, starts)))
+    def _on(self, hypotheses: Hypotheses, thetas: Array, owners: Array) -> Starts:
+        thetas, is_there = self.continuation.restore(thetas, hypotheses.take(owners))
+        state = self.continuation.objective.evaluate(thetas)
+        state.statistics[~is_there] = np.inf
+        return state, owners
 
     def _rings_of(self, row: Array) -> Rings:
         if (key := row.tobytes()) not in self._rings:
@@ -122,12 +142,9 @@ class Search:
 
     def scattered(self, hypotheses: Hypotheses) -> tuple[Array, State, list[Status]]:
         """Descend from starts that need no path. Return the statistics, or NaN and the reason."""
-        count = len(hypotheses.values)
-        starts = [self._scatter(hypotheses, k) for k in range(count)]
-        reasons = [_why_none(own) for own, _ in starts]
-        minima, state = np.full(count, np.nan), self.fitted.copies(count)
-        _improve(minima, state, *self._follow(starts, hypotheses, np.full(count, np.inf)))
-        return self.fitted.excess(minima, state.thetas), state, reasons
+        starts = [self._scatter(hypotheses, k) for k in range(len(hypotheses.values))]
+        (found := _Lowest(self.fitted, hypotheses)).add(starts)
+        return found.statistics, found.state, [_why_none(own) for own, _ in starts]
 
     def _scatter(self, hypotheses: Hypotheses, place: int) -> Starts:
         """Return the best of many points on one hypothesis; none if it is proved impossible."""
@@ -144,9 +161,7 @@ class Search:
             return self.fitted.copies(0), np.empty(0, dtype=int)
         thetas, is_there = continuation.restore(starts, hypothesis.take([0] * len(starts)))
         best = np.argsort(np.where(is_there, objective.statistics(thetas), np.inf))[:_DESCENTS]
-        state = objective.evaluate(thetas[best])
-        state.statistics[~is_there[best]] = np.inf
-        return state, np.full(len(best), place)
+        return self._on(hypotheses, thetas[best], np.full(len(best), place))
 
     def detour(self, hypothesis: Hypotheses, reached: State) -> tuple[float, State]:
         """Go on in another basin, from where a path has met a dead end."""
@@ -198,10 +213,8 @@ class Search:
         both = np.repeat(np.arange(len(rows)), 2)
         origins, starts = Hypotheses(self.contrast, rows[both, None], directions), starts.take(both)
         origins = origins._replace(values=origins.at(starts.thetas))
-        distances, is_stalled = ray_ends(
-            self.fitted, starts, origins, directions, criticals.ravel()
-        )
-        ends = origins.values + distances[:, None] * directions
+        gone, is_stalled = ray_ends(self.fitted, starts, origins, directions, criticals.ravel())
+        ends = origins.values + gone[:, None] * directions
         return ends.reshape(-1, 2), is_stalled.reshape(-1, 2)
 
     def _errors(self, rows: Array) -> Array:
@@ -222,73 +235,64 @@ class Search:
             sides = [self._cold_statistics(own, own @ centre + each) for each in (-far, far)]
             is_open[can_scan] &= ~(np.maximum(*sides) < criticals[can_scan])
         limits = np.where(has_paths, fitted.minimum + criticals, -np.inf)
-        starts = [(fitted.copies(count := is_open.sum()), np.flatnonzero(is_open))]
-        starts += self._rivals(limits)
-        known = sum(len(places) for _, places in starts)
-        state, places = _joined([*starts, *self._far_minima(rows, limits)])
-        spans = np.empty((0, 2))
-        if len(places):
-            goals = criticals[places, None].repeat(2, axis=1)
-            goals[:count] *= (is_missing := np.isnan(ends[is_open]))
-            spans, is_stalled = self._ends(rows[places], goals, state)
-            is_stalled[known:] = False
-            spans[:count][~is_missing] = ends[is_open][~is_missing]
-            scans = (
-                is_stalled[:count] & can_scan[is_open, None] & (self.is_cold or not self._is_linear)
-            )
-            spans[:count][scans], is_stalled[:count][scans] = np.nan, False
-            ends[is_open] = self._opened(rows[places], spans, is_stalled)[:count]
-        pieces = [np.vstack([own, spans[places == k]]) for k, own in enumerate(ends)]
+        may_scan = can_scan & (self.is_cold or not self._is_linear)
+        pieces = self._basins(rows, criticals, limits, ends, np.flatnonzero(is_open), may_scan)
         if len(fitted.theta) > 1 and (self._is_small or self.far_start):
             self._extend(pieces, rows, criticals)
         is_odd = ~np.isfinite(ends).all(axis=1) | (criticals >= fitted.confining)
-        odd = np.flatnonzero(
-            (is_odd | fitted.is_weak & (not self._is_linear)) & is_finite & can_scan
-        )
+        is_odd |= fitted.is_weak and not self._is_linear
+        odd = np.flatnonzero(is_odd & is_finite & can_scan)
         for place, own in zip(odd, self._scan(rows[odd], criticals[odd]), strict=True):
             pieces[place] = np.vstack([pieces[place], own])
         pairs = zip(pieces, is_finite, strict=True)
         return [AcceptedSet(own if is_cut else [-np.inf, np.inf]) for own, is_cut in pairs]
 
-    def _far_minima(self, rows: Array, limits: Array) -> list[Starts]:
-        """Return the minima beside the far start, for the rows whose limits they are below."""
-        if self.far_start is None or len(self.fitted.theta) == 1:
-            return []
-        state = self.far_start.state.take([0] * len(rows))
-        own = Hypotheses(self.contrast, rows[:, None], limits[:, None])
-        is_below = (
-            follow(self.continuation, state, own._replace(values=own.at(state.thetas))) < limits
-        )
-        return [(state.take(is_below), np.flatnonzero(is_below))]
+    def _basins(
+        self, rows: Array, criticals: Array, limits: Array, ends: Array, own: Array, may_scan: Array
+    ) -> list[Array]:
+        """Return each row's pieces in the known basins, and fill in the `own` rows' ends."""
+        starts, count = [(self.fitted.copies(len(own)), own), *self._rivals(limits)], len(own)
+        known = sum(len(places) for _, places in starts)
+        if self.far_start is not None and len(self.fitted.theta) > 1:
+            state = self.far_start.state.take([0] * len(rows))
+            there = Hypotheses(self.contrast, rows[:, None], limits[:, None])
+            minima = follow(self.continuation, state, there._replace(values=there.at(state.thetas)))
+            starts.append((state.take(minima < limits), np.flatnonzero(minima < limits)))
+        state, places = _joined(starts)
+        if not len(places):
+            return list(ends[:, None])
+        goals = criticals[places, None].repeat(2, axis=1)
+        goals[:count] *= np.isnan(ends[own])
+        spans, is_stalled = self._ends(rows[places], goals, state)
+        is_left = is_stalled[:count] & may_scan[own, None]
+        spans[:count] = np.where(is_left | ~np.isnan(ends[own]), ends[own], spans[:count])
+        is_stalled[:count][is_left] = is_stalled[known:] = False
+        ends[own] = self._opened(rows[places], spans, is_stalled)[:count]
+        return [np.vstack([each, spans[places == k]]) for k, each in enumerate(ends)]
 
     def _extend(self, pieces: list[Array], rows: Array, criticals: Array) -> None:
         """Add the pieces of other basins that go on where the known ones end."""
-        centres, probed = (
-            rows @ self.contrast.value(self.fitted.state.thetas)[0],
-            np.full(1, np.nan),
-        )
+        probed = np.full(1, np.nan)
         for _ in range(_MOST_BASINS):
             ends = np.array([AcceptedSet(own).span for own in pieces])
             is_new = np.isfinite(ends + criticals[:, None]) & (ends != probed)
             (places, sides), probed = np.nonzero(is_new), ends
             if not len(places):
                 break
-            state, chosen = self._beyond(
-                rows[places], ends[is_new], centres[places], criticals[places]
-            )
+            state, chosen = self._beyond(rows[places], ends[is_new], criticals[places])
             if not len(chosen):
                 break
             places, sides = places[chosen], sides[chosen]
             spans, is_stalled = self._ends(rows[places], criticals[places].repeat(2), state)
             is_stalled &= sides[:, None] == [0, 1]  # The other path led back among known pieces.
-            for place, own in zip(
-                places, self._opened(rows[places], spans, is_stalled), strict=True
-            ):
+            spans = self._opened(rows[places], spans, is_stalled)
+            for place, own in zip(places, spans, strict=True):
                 pieces[place] = np.vstack([pieces[place], own])
 
-    def _beyond(self, rows: Array, ends: Array, centres: Array, criticals: Array) -> Starts:
+    def _beyond(self, rows: Array, ends: Array, criticals: Array) -> Starts:
         """Return the accepted minima of other basins at some ends, and which end each is for."""
         fitted, count = self.fitted, len(ends)
+        centres = rows @ self.contrast.value(fitted.state.thetas)[0]
         # Right at an end, the other basin may not have parted from this one yet.
         values, both = np.append(ends, ends + (ends - centres) / 2), np.tile(np.arange(count), 2)
         hypotheses = Hypotheses(self.contrast, rows[both, None], values[:, None])
@@ -299,21 +303,19 @@ class Search:
         if self.far_start is not None and self._is_linear:
             starts += [(fitted.copies(count), count + both[:count])]
             starts += self._other_basins(hypotheses, limits)
-        minima, state = np.full(count, np.nan), fitted.copies(count)
-        if starts:
-            found, other, owners = self._follow(starts, hypotheses, limits)
-            _improve(minima, state, found, other, both[owners])
-        is_lower = fitted.excess(minima, state.thetas) < 0.999 * criticals
-        return state.take(is_lower), np.flatnonzero(is_lower)
+        (found := _Lowest(fitted, hypotheses, limits)).add(starts)
+        is_lower = found.statistics < 0.999 * criticals[both]
+        return found.state.take(is_lower), both[is_lower]
 
     def can_scan(self, row: Array) -> bool:
         return self.fitted.form is not None if self._is_linear else self._rings_of(row).is_bent
 
     def _cold_statistics(self, rows: Array, values: Array) -> Array:
         hypotheses = Hypotheses(self.contrast, rows[:, None], values[:, None])
-        state, minima = self.fitted.copies(len(rows)), np.full(len(rows), np.nan)
-        self._add_cold(minima, state, hypotheses, np.arange(len(rows)))
-        return self.fitted.excess(minima, state.thetas)
+        (found := _Lowest(self.fitted, hypotheses)).add(
+            self._cold(hypotheses, np.arange(len(rows)))
+        )
+        return found.statistics
 
     def _scan(self, rows: Array, criticals: Array) -> list[Array]:
         fitted = self.fitted
@@ -365,10 +367,3 @@ def _why_none(starts: State) -> Status:
         return Status.OUTSIDE_HULL
     was_found = np.isfinite(starts.statistics).any()
     return Status.NOT_CONVERGED if was_found else Status.NO_FEASIBLE_POINT_FOUND
-
-
-def _improve(minima: Array, state: State, found: Array, other: State, places: Array) -> None:
-    lower = np.flatnonzero(np.isfinite(found) & ~(minima[places] <= found))
-    lower = lower[np.argsort(-found[lower])]  # Of several for one place, the last one stays.
-    minima[places[lower]] = found[lower]
-    state.put(places[lower], other.take(lower))
