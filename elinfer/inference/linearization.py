@@ -27,7 +27,7 @@ from elinfer.sampling.spread import (
 )
 from elinfer.sampling.terms import Terms
 
-_CELLS_AT_ONCE = 2**21
+_CELLS_AT_ONCE = 2**18
 #: Takes a block's terms and its units, and returns a tuple of sums.
 TermsTask = Callable[[Terms, Grouping], tuple[Any, ...]]
 #: Takes a block of rows and their masses, and returns their terms. It may be sent to a worker.
@@ -279,7 +279,7 @@ class OfRows(Linearization):
         return rows if self.slopes is None else rows @ self.slopes
 
     def spread(self, rows: Array) -> Spread:
-        count = _CELLS_AT_ONCE // self.source.n_rows if self._is_whole else len(rows)
+        count = max(_CELLS_AT_ONCE // self.source.n_rows, 2) if self._is_whole else len(rows)
         tasks = (partial(spread_sums, rows=self.in_terms(rows[x])) for x in spans(len(rows), count))
         parts = [spread_of(self.fold(task)) for task in tasks]
         return self._with_rows(Spread(*np.concatenate(parts, axis=1)), rows)
