@@ -164,17 +164,17 @@ def nonresponse(
     everyone, respondents = frame[is_sampled], frame.iloc[seen]
     terms, places = _parsed(response, frame, "response"), np.cumsum(is_sampled)[seen] - 1
     shared = tuple(x for x in terms if not first_missing(everyone, columns_of([x]), "data"))
-    # The shared terms take their knots from all rows, as the instruments do.
-    names, values = _encoded(shared, everyone, "response")
-    others, rest = _encoded(terms, respondents, "a respondent needs every term", shared)
-    names, values = names + others, np.hstack([values[places], rest])
-    shared = shared if instruments is None else _parsed(instruments, frame, "instruments")
-    labels, sampled = _encoded(shared, everyone, "an instrument must be known for every row")
+    balanced = shared if instruments is None else _parsed(instruments, frame, "instruments")
+    labels, sampled = _encoded(balanced, everyone, "an instrument must be known for every row")
     known, targets = sampled[places], np.zeros((len(frame), len(labels)))
     targets[is_sampled] = sampled
     if lost := sorted({*_independent(sampled)} - {*_independent(known)}):
         rare = listed(labels[j] for j in lost)
         raise InputError(f"no respondent can stand for the rows with {rare}; merge levels")
+    # The shared terms take their knots from all rows, as the instruments do.
+    names, values = _encoded(shared, everyone, "response")
+    others, rest = _encoded(terms, respondents, "a respondent needs every term", shared)
+    names, values = names + others, np.hstack([values[places], rest])
     if margins is not None:  # They come first, and so replace the sample's own means.
         deviations, used = known_conditions(respondents, margins)
         _check_complete(respondents, used, "a respondent needs all columns of margins")

@@ -102,6 +102,11 @@ def test_the_order_of_the_rows_and_the_units_do_not_matter():
     assert_allclose(moved.conf_int(), 1000 * own.conf_int() + 1e6, atol=0.01)
 
 
+def test_the_mean_of_a_margin_is_that_margin():
+    found = weighted(response="y", margins={"z": 0.1}).mean("z").tidy()
+    assert_allclose(found[["estimate", "lower", "upper"]], 0.1)
+
+
 def test_a_spline_of_a_known_column_is_its_own_instrument():
     design = elinfer.nonresponse(table(), "y", "bs(x, df=4)")
     assert_allclose(design.mean("x").params, table().x.mean())
@@ -118,6 +123,7 @@ def test_a_spline_of_a_known_column_is_its_own_instrument():
         ({"response": "y ~ x"}, "must be terms"),
         ({"data": table().dropna()}, "use reweight"),
         ({"data": table().assign(z=table().y.isna())}, "no respondent can stand for"),
+        ({"data": table().assign(x=np.where(table().y.isna(), "a", "b"))}, "no respondent can"),
         ({"data": table().assign(z=table().z + 9 * table().y.isna())}, "balance|agree"),
         ({"data": table()[1:], "design": elinfer.survey_design(table())}, "599 rows"),
     ],

@@ -188,8 +188,10 @@ class SurveyProfile(Profile):
 
     def statistics(self, rows: Array, values: Array, ceilings: Array) -> Array:
         own, working = self._variances(rows)
-        factors = working / np.where(own > 0, own, np.nan)
-        return factors * self.working.statistics(rows, values, ceilings / factors)
+        found, k = np.full(len(rows), np.nan), np.flatnonzero(own > 0)
+        factors = working[k] / own[k]
+        found[k] = factors * self.working.statistics(rows[k], values[k], ceilings[k] / factors)
+        return found
 
     def _variances(self, rows: Array) -> list[Array]:
         # The working covariance of many domains would cost far more than their variances.
