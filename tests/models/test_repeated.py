@@ -95,6 +95,16 @@ def test_adjusted_means_count_every_subject_once_and_follow_the_schedule():
     assert np.ptp(fitted(data, "y ~ treated").contrast("treated").params) == 0
 
 
+def test_at_picks_a_visit_and_sets_covariates():
+    fit = fitted(blues(), "y ~ C(visit) + treated * before")
+    effect = fit.contrast("treated", at={"visit": 6, "before": 10})
+    assert effect.names == ["1 - 0, visit 6"]
+    assert_allclose(effect.params, fit.params["treated"] + 10 * fit.params["treated:before"])
+    assert_allclose(np.diff(fit.adjusted_means("visit").params)[0], fit.params["C(visit)[T.4]"])
+    with pytest.raises(elinfer.InputError, match="visits are 2, 4, 6, 8, not 5"):
+        fit.contrast("treated", at={"visit": 5})
+
+
 @pytest.mark.parametrize("kind", ["rare events", "a tiny group", "a far row"])
 def test_the_truth_is_accepted_where_few_subjects_speak_of_it(kind):
     rng, row = np.random.default_rng(4), np.arange(120)

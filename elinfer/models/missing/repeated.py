@@ -1,5 +1,6 @@
 """Repeated measures with missed visits: the mixed model (MMRM), with subjects as the units."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -91,7 +92,7 @@ class RepeatedFit(IndexFit):
         """Return the fit of the mean at each of some rows, by default the fit's own."""
         return predict(self, new_rows, None, "response")
 
-    def adjusted_means(self, column: Any, values: Any = None) -> Fit:
+    def adjusted_means(self, column: Any, values: Any = None, *, at: Any = None) -> Fit:
         """Return the fit of the mean at each visit, had all subjects one value of a column.
 
         These are least-squares means. Every subject counts once, dropouts too, with the covariates
@@ -100,23 +101,30 @@ class RepeatedFit(IndexFit):
         Parameters
         ----------
         column : str
-            A column of the table that the regressors use, such as the arm.
+            A column of the table that the regressors use, such as the arm. The time gives the
+            means by visit alone.
         values : list, optional
             The values to set it to; by default its levels.
+        at : mapping, optional
+            One visit, or values of other columns for all subjects, as in ``{"month": 6}``.
 
         Returns
         -------
         Fit
         """
-        means = {f"{column}[{x}]": self._means(column, x) for x in self._values(column, values)}
-        return self._by_visit(f"Adjusted means by {column}", means)
+        if column == self.covariance.index.name and values is None:
+            return self._by_visit("Adjusted means", {"mean": {}}, at)
+        settings = {f"{column}[{x}]": {column: x} for x in self._values(column, values)}
+        return self._by_visit(f"Adjusted means by {column}", settings, at)
 
-    def contrast(self, column: Any, values: Any = None, *, control: Any = None) -> Fit:
+    def contrast(
+        self, column: Any, values: Any = None, *, control: Any = None, at: Any = None
+    ) -> Fit:
         """Return the fit of each level's adjusted mean less that of a control, at each visit.
 
         Parameters
         ----------
-        column, values
+        column, values, at
             As for `adjusted_means`.
         control : optional
             The value to compare with; by default the base level, or the first of `values`.
@@ -126,11 +134,10 @@ class RepeatedFit(IndexFit):
         Fit
         """
         values = self._values(column, values)
-        base = self._means(column, control := values[0] if control is None else control)
-        rows = {f"{x} - {control}": self._means(column, x) - base for x in values if x != control}
-        if not rows:
+        control = values[0] if control is None else control
+        if not (settings := {f"{x} - {control}": {column: x} for x in values if x != control}):
             raise InputError(f"a contrast needs a value of {column!r} beside {control!r}")
-        return self._by_visit(f"Adjusted differences by {column}", rows)
+        return self._by_visit(f"Adjusted differences by {column}", settings, at, {column: control})
 
     def _values(self, column: Any, values: Any) -> list[Any]:
         encoder, table = self._matrix.encoding.regressors, self._matrix.encoding.table
@@ -154,18 +161,28 @@ class RepeatedFit(IndexFit):
         by_visit = self._matrix.encoding.table.groupby(self._places[1])
         return by_visit.first().loc[:, by_visit.nunique().max() == 1]
 
-    def _means(self, column: Any, value: Any) -> Array:
+    def _means(self, setting: dict[Any, Any]) -> Array:
         """Return the subjects' average regressors, as a row for each visit."""
         encoding, (subjects, visits) = self._matrix.encoding, self._places
         order = np.lexsort((visits, subjects))
         first = encoding.table.iloc[order[np.unique(subjects[order], return_index=True)[1]]]
-        settings = (each | {column: value} for each in self._schedule.to_dict("index").values())
+        settings = (each | setting for each in self._schedule.to_dict("index").values())
         return np.array([encoding.regressors_of(first.assign(**x)).mean() for x in settings])
 
-    def _by_visit(self, title: str, rows: dict[str, Array]) -> Fit:
-        visits = self.covariance.index
-        names = [f"{name}, {visits.name} {visit}" for name in rows for visit in visits]
-        combinations = Combinations(np.vstack([*rows.values()]), np.zeros(len(names)), IDENTITY)
+    def _by_visit(self, title: str, settings: dict[str, Any], at: Any, base: Any = None) -> Fit:
+        """Return the fit of the means under each setting, less those under any `base`."""
+        visits, at = self.covariance.index, {} if at is None else at
+        if not isinstance(at, Mapping) or any(map(np.ndim, at.values())):
+            raise TypeError("at must map each column to one value, as in at={'age': 40}")
+        is_kept = visits.isin([at[visits.name]] if visits.name in at else visits)
+        if not is_kept.any():
+            raise InputError(f"at: the visits are {listed(visits)}, not {at[visits.name]!r}")
+        title += "".join(f", at {x} = {value}" for x, value in at.items())
+        fixed = {x: self._values(x, [value])[0] for x, value in at.items() if x != visits.name}
+        less = self._means(fixed | base) if base else 0.0
+        rows = np.vstack([(self._means(fixed | x) - less)[is_kept] for x in settings.values()])
+        names = [f"{name}, {visits.name} {visit}" for name in settings for visit in visits[is_kept]]
+        combinations = Combinations(rows, np.zeros(len(names)), IDENTITY)
         return combined(self, combinations, description=self._description.about(title, names))
 
 
@@ -304,7 +321,8 @@ def _fitted(x: Array, y: Array, places: tuple[Array, Array], labels: Any, is_rem
         if gls := Gls(wide[..., :p], wide[..., p], is_seen, start, is_reml).maximized():
             return gls
     raise InputError(
-        "the covariance between visits cannot be estimated: too few subjects have some of them "
-        f"together, or some visits determine another. The fewest, {counts.min():,}, have "
-        f"{labels.name} {listed([labels[counts.argmin()]])}; leave it out, or merge visits"
+        "the covariance between visits cannot be estimated. If a regressor is the baseline, leave "
+        "out that visit's rows. Otherwise some visits determine another, or too few subjects have "
+        f"them together: the fewest, {counts.min():,}, have {labels.name} "
+        f"{listed([labels[counts.argmin()]])}; leave it out, or merge visits"
     )
