@@ -90,6 +90,13 @@ def test_terms_and_tables():
     assert "Group: b" in str(elinfer.table(fit, labels={"g": "Group"}))
 
 
+def test_imputations_that_are_all_alike_or_of_other_responses_get_a_note():
+    assert "random draws" in str(elinfer.pool(regressions()[:1] * 2))
+    other = elinfer.lm("I(-y) ~ x + z", completed()[0])
+    assert "responses differ" in str(elinfer.pool([other, *regressions()]))
+    assert "Note" not in str(elinfer.pool(regressions()))
+
+
 def test_bad_input_names_its_cause():
     first, data = regressions()[0], completed()[0]
     for fits, cause in [

@@ -141,9 +141,19 @@ def _described(fits: list[Fit]) -> Description:
     """Keep what holds for all of the imputations."""
     own, *others = (fit._description for fit in fits)
     facts = {k: v for k, v in own.facts.items() if all(x.facts.get(k) == v for x in others)}
+    notes = [note for note in own.notes if all(note in x.notes for x in others)]
+    if not np.ptp([fit._profile.estimate for fit in fits], axis=0).any():
+        notes.append(
+            "All imputations give the same estimates, so the errors allow nothing for the gaps. "
+            "Imputations must be random draws, each with a seed of its own."
+        )
+    parts = (fit._matrix.encoding.parts for fit in fits if isinstance(fit, FormulaFit))
+    if len(responses := sorted({" + ".join(x[0].names) for x in parts if x})) > 1:
+        notes.append(
+            f"The responses differ, which suits only plausible values: {listed(responses)}."
+        )
     return own._replace(
         title=f"{own.title}, pooled", nobs=float(np.mean([fit.nobs for fit in fits])),
-        facts=facts | {"imputations": len(fits)},
-        notes=tuple(note for note in own.notes if all(note in x.notes for x in others)),
+        facts=facts | {"imputations": len(fits)}, notes=tuple(notes),
         regression=fits[0] if isinstance(fits[0], FormulaFit) else own.regression,
     )  # fmt: skip
