@@ -174,7 +174,7 @@ def test_bounds_stop_at_the_rows_and_at_limits():
     worst = elinfer.auc(D.y, positive=D.t == 1).worst_case(0.6)
     assert worst.params["highest"] == pytest.approx(1) and np.isnan(worst.bse["highest"])
     assert elinfer.mean(D.b).fragility(1).radius == pytest.approx(-np.log(D.b.mean()))
-    assert elinfer.mean(D.y).fragility(99).radius == np.inf
+    assert (least := elinfer.mean(D.y).fragility(99)).radius == np.inf and "No shift" in str(least)
 
 
 def test_a_pole_within_the_radius_is_refused():

@@ -117,7 +117,8 @@ class Fragility(Shift):
     def report(self) -> Report:
         facts = {"estimate": self._parameter.estimate, "moved to": self.value}
         about = self._parameter.described("Fragility", None, {})
-        return Report(about.title, facts | {"radius": self.radius}, [], about.notes)
+        notes = ("No shift among these rows reaches that value.",) * (self._found is None)
+        return Report(about.title, facts | {"radius": self.radius}, [], about.notes + notes)
 
     def summary(self, alpha: float = 0.05) -> Report:
         """Return the radius and its interval, the covariates that shift most, and the groups'."""
