@@ -80,3 +80,8 @@ def test_refusals(options, words):
         elinfer.policy_value(
             **{"rewards": REWARDS, "importance_weights": WEIGHTS} | LIMITS | options
         )
+
+
+def test_a_weight_may_pass_its_limit_by_rounding():
+    fits = [elinfer.policy_value(REWARDS > 2, WEIGHTS * k, max_weight=4) for k in (1, 1 + 1e-15)]
+    np.testing.assert_allclose(fits[0].conf_int(), fits[1].conf_int())

@@ -87,6 +87,17 @@ def test_a_judge_that_has_never_erred_may_yet(scale):
     assert 0.3 < low / scale < 0.365 and 0.435 < high / scale < 0.5
 
 
+def test_exact_predictions_of_measurements_may_hide_gross_errors():
+    fit = elinfer.mean(WHOLE.y.where(WHOLE.index < 30), predicted=WHOLE.y)
+    assert fit.bse["y"] == pytest.approx((3 * 2 * WHOLE.y[:30].var(ddof=0)) ** 0.5 / 30, rel=0.1)
+
+
+@pytest.mark.parametrize("kind", ["mean", "lm", "glm"])
+def test_one_unlabelled_row_changes_little(kind):
+    fit, alone = fitted(kind, DATA[: LABELS + 1]), FITS[kind](DATA[:LABELS])
+    assert_allclose(ends(fit), ends(alone), atol=0.05 * np.ptp(ends(alone)))
+
+
 def test_what_follows_a_regression_uses_the_predictions():
     fit = elinfer.lm("y ~ .", DATA[["y", "x", "guess"]], predicted="guess")
     arrays = elinfer.lm(DATA.y, np.column_stack([np.ones(N), DATA.x]), predicted=DATA.guess)
@@ -116,6 +127,8 @@ def test_only_rows_without_a_prediction_are_dropped():
         (lambda: fitted("mean", clusters=DATA.y.isna()), "one cluster only"),
         (lambda: fitted("mean", blocks=5), "no blocks"),
         (lambda: fitted("share", support=(0, 1), calibration="bound"), "is estimated"),
+        (lambda: fitted("mean", calibration="bound"), "is estimated"),
+        (lambda: elinfer.lm("y ~ C(c)", DATA[:208], predicted="guess"), "in the labelled rows"),
         (lambda: fitted("mean").worst_case(0.1), "cannot shift them"),
         (lambda: fitted("glm").marginal_effects().worst_case(0.1), "cannot shift them"),
         (lambda: fitted("lm", select=True), "select=True takes no predicted"),

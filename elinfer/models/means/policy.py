@@ -47,7 +47,7 @@ def policy_value(
     importance_weights : array_like or data frame
         The new policy's chance of that action, over the logging policy's. Give a column for each
         policy; `pairwise` and `test` then compare them. The logging policy's own column is all 1.
-    max_weight : float
+    max_weight : float, optional
         The largest weight that could have been logged. The smaller it is, the shorter the interval.
     support : (low, high), optional
         The limits of a reward. Rewards of 0 and 1 need none.
@@ -87,7 +87,9 @@ def policy_value(
     inside(columns[:1], limits, sample)
     policies = replace(sample, labels=sample.labels._replace(columns=sample.labels.columns[1:]))
     allowed = np.tile([0.0, max_weight], (count, 1))
-    factors = inside(columns[1:], allowed, policies, "the range that max_weight allows,")
+    factors = columns[1:].copy()  # A quotient of chances may pass its limit by rounding.
+    factors[(factors > max_weight) & (factors < max_weight * (1 + 1e-6))] = max_weight
+    inside(factors, allowed, policies, "the range that max_weight allows,")
     if not (is_logged := factors.any(axis=1)).all():
         where = policies.labels.column(int(is_logged.argmin()))
         raise InputError(f"{where} is 0 in every row, so the log holds no reward of that policy")

@@ -165,6 +165,7 @@ class ModelMatrix(NamedTuple):
         if not is_tied.any():
             return whitening
         tied = ", ".join(repr(self.names[columns][j]) for j in np.flatnonzero(is_tied))
+        problem += " in the labelled rows" * (self.call.predicted is not None)
         raise InputError(f"the {role} {tied} are collinear {problem}; drop one")
 
     def lost_in_rounding(self, root: Array, columns: slice) -> Array:

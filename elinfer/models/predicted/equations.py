@@ -89,8 +89,10 @@ def corrected(equations: Equations, sample: Sample, predicted: Predicted) -> Cor
     others, codes = predicted.unit_sums(controls), predicted.rows.clusters
     shared = places if codes is None else np.unique(codes[places])
     beside, others[:, shared], count = others[:, shared], 0.0, others.shape[1] - len(shared)
-    total = others.sum(axis=1)
-    outside = share**2 * (others @ others.T - np.outer(total, total) / max(count, 1))
+    total, inside = others.sum(axis=1), labelled.unit_sums(on_labelled) + beside
+    # Centring costs the others one unit's variance, which is all that a lone one has.
+    lost = inside @ inside.T / len(shared) - np.outer(total, total) / count if count else 0.0
+    outside = share**2 * (others @ others.T + lost)
 
     moves = (1 - share) * labelled.unit_sums(refitted) - share * beside
     lengths = np.sum(moves * (inverse @ moves), axis=0)
@@ -101,7 +103,8 @@ def corrected(equations: Equations, sample: Sample, predicted: Predicted) -> Cor
         if not abs(weight := weight / 2) > 1e-12:
             raise ConvergenceError("the estimate with the predictions was not found")
     left, outside = alone - weight * moves, weight**2 * outside
-    outside += _unseen(own, start, sample.matrix[:, 0], left @ left.T + outside, alone @ alone.T)
+    labels, guesses = sample.matrix[:, 0], predicted.rows.matrix[places, 0]
+    outside += _unseen(own, start, labels, guesses, left @ left.T + outside, alone @ alone.T)
 
     sizes, axes = np.linalg.eigh(outside)
     pairs = int(np.clip(count / (2 * len(theta)), 2, _PAIRS))
@@ -160,10 +163,14 @@ def _typical(values: Array) -> float:
 @np.errstate(all="ignore")
 def _root(model: IndexModel, theta: Array, added: Array | float) -> tuple[Array | None, Array]:
     """Return where the conditions' sum plus a constant is zero, and the residuals there."""
+    if model.is_affine:
+        values = model.y - model.offset
+        theta = np.linalg.lstsq(model.z @ model.x.T, model.z @ values + added)[0]
+        values -= np.dot(theta, model.x)
+        return theta, values
     step, least, tolerance = 0 * theta, np.inf, None
     for _ in range(_MAX_STEPS):
-        eta = np.dot(theta + step, model.x)
-        eta += model.offset
+        eta = np.dot(theta + step, model.x) + model.offset
         values, slopes = model.residual.value_and_slope(model.y, eta)
         miss = model.z @ values + added
         tolerance = tolerance or 1e-10 * len(values) * (_typical(values) + 1e-4 * _typical(model.y))
@@ -172,19 +179,19 @@ def _root(model: IndexModel, theta: Array, added: Array | float) -> tuple[Array 
         if size < least:
             theta, least = theta + step, size
             step = -np.linalg.lstsq((model.z * slopes) @ model.x.T, miss)[0]
-            if model.is_affine:
-                values -= np.dot(step, model.x, out=eta)
-                return theta + step, values
         else:
             step = step / 2
     return None, values
 
 
-def _unseen(model: IndexModel, theta: Array, labels: Array, seen: Array, alone: Array) -> Array:
+def _unseen(
+    model: IndexModel, theta: Array, labels: Array, guesses: Array, seen: Array, alone: Array
+) -> Array:
     """Return the variance that brings every direction up to `UNSEEN` disagreements.
 
     A disagreement is the least step between two labels: 1 for events, counts and ratings, and next
-    to nothing for a measurement. No direction gets more variance than the labels alone have.
+    to nothing for a measurement. But exact agreements show nothing of an error's size, so for their
+    share it is the gap between two rows. No direction gets more variance than the labels have.
     """
     from scipy.linalg import eigh
 
@@ -195,6 +202,8 @@ def _unseen(model: IndexModel, theta: Array, labels: Array, seen: Array, alone: 
     x = model.regressors(theta, np.ones(len(eta)))
     one = (jumps * np.sum(x * np.linalg.solve(x @ x.T, x), axis=0)) @ jumps.T / len(x)
     counts, axes = eigh(seen, one)
-    least = UNSEEN * (np.diff(levels).min() / np.ptp(levels)) ** 2
+    gap = 2 * (_typical(model.residual.value(model.y, eta)) / _typical(high - low)) ** 2
+    exact = np.isclose(labels, guesses, rtol=0, atol=1e-6 * np.ptp(levels)).mean()
+    least = UNSEEN * max((np.diff(levels).min() / np.ptp(levels)) ** 2, exact * gap)
     lacking = np.minimum(least, np.sum(axes * (alone @ axes), axis=0)) - counts
     return (one @ axes * np.maximum(lacking, 0.0)) @ axes.T @ one

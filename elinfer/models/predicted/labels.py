@@ -38,6 +38,8 @@ def check_call(call: Call) -> None:
     reason = "the labels must be a simple random sample of the rows or clusters"
     call.refuse(WHAT, reason, "design", "blocks", "freq_weights", "subsample")
     call.refuse(WHAT, "the predictions take their place", "margins", "augment", "penalty")
+    if call.options.calibration_name == "bound":
+        raise InputError(f"{WHAT} has no calibration='bound': the predictions' mean is estimated")
 
 
 def split(rows: Sample, labels: Array, name: Any, call: Call) -> tuple[Sample, Call]:
@@ -46,14 +48,12 @@ def split(rows: Sample, labels: Array, name: Any, call: Call) -> tuple[Sample, C
         raise InputError(f"{WHAT} takes one column of clusters")
     places = np.flatnonzero(~np.isnan(labels))
     if len(places) < 2 or np.isinf(labels[places]).any():
-        found = (
-            "an infinite value"
-            if len(places) > 1
-            else ("no labelled rows", "one label")[len(places)]
-        )
+        found = ("no labelled rows", "one label", "an infinite value")[min(len(places), 2)]
         raise InputError(f"{name} has {found}; predictions need finite labels to be corrected by")
     if len(places) == len(labels):
-        raise InputError(f"{name} has a label in every row, so there is nothing to predict")
+        raise InputError(
+            f"{name} has a label in every row; drop predicted, or mark unchecked rows with NaN"
+        )
     matrix = np.column_stack([labels[places], to_dense(rows.matrix[places])[:, 1:]])
     kept = np.zeros(len(labels if rows.kept is None else rows.kept), dtype=bool)
     kept[places if rows.kept is None else np.flatnonzero(rows.kept)[places]] = True
@@ -85,8 +85,6 @@ def labelled_column(x: Any, predicted: Any, call: Call) -> tuple[Sample, Call]:
     rows = replace(rows, matrix=np.asarray(rows.matrix, dtype=float), name="x")
     values, kept = np.asarray(to_dense(matrix), dtype=float)[:, 0], rows.kept
     if kept is not None:
-        values, labels = (
-            values[kept],
-            labels._replace(index=None if labels.index is None else labels.index[kept]),
-        )
+        values = values[kept]
+        labels = labels._replace(index=None if labels.index is None else labels.index[kept])
     return split(replace(rows, labels=labels), values, "x", call)

@@ -5,30 +5,21 @@ from scipy import special
 
 from elinfer.arrays import Array
 from elinfer.data.sample import Sample
-from elinfer.errors import InputError
 from elinfer.inference.options import Options
 from elinfer.inference.proportions.shares import carrying_df
 from elinfer.inference.support.profile import Supported, SupportProfile
 from elinfer.inference.support.tilting import Slacks
 from elinfer.models.means.support import between
-from elinfer.models.predicted.labels import UNSEEN, WHAT, Predicted
+from elinfer.models.predicted.labels import UNSEEN, Predicted
 
 
 class Control:
     """A column that every row has. Its mean and its limits are those of all rows."""
 
     def __init__(self, values: Array, sample: Sample, predicted: Predicted, options: Options):
-        if options.calibration_name == "bound":
-            raise InputError(
-                f"{WHAT} has no calibration='bound': the predictions' mean is estimated"
-            )
         self.sample, self.predicted, self.options = sample, predicted, options
-        mean, low, high, self._own = (
-            values.mean(),
-            values.min(),
-            values.max(),
-            values[predicted.labelled],
-        )
+        mean, low, high = values.mean(), values.min(), values.max()
+        self._own = values[predicted.labelled]
         self._slacks = between(self._own, mean, low, high) if low < mean < high else ()
         #: Each unit's term in the error of the mean, and their variance.
         self._terms = predicted.unit_sums((values - mean)[None] / len(values))[0]
@@ -47,10 +38,8 @@ class Control:
         if (codes := self.sample.clusters) is None:
             return 1.0
         (slope, residuals), sizes, n = self._regress(labels), np.bincount(codes), len(codes)
-        if (
-            residuals @ residuals < 1e-12 * np.ptp(labels) ** 2
-        ):  # Errors would cluster as labels do.
-            slope, residuals = 0.0, labels - labels.mean()
+        if residuals @ residuals < 1e-12 * np.ptp(labels) ** 2:
+            slope, residuals = 0.0, labels - labels.mean()  # Errors would cluster as labels do.
         sums, df = np.bincount(codes, residuals), carrying_df(sizes.sum(), sizes @ sizes)
         shared = self._terms[np.unique(self.predicted.rows.clusters[self.predicted.labelled])]  # type: ignore[index]
         variance = sums @ sums * (1 + 1 / df) + 2 * n * slope * (sums @ shared)
@@ -59,15 +48,9 @@ class Control:
 
     def profile(self, labels: Array, limits: Array, design_effect: float) -> SupportProfile:
         """Return that of the labels' mean. A second sample stands for the margin's error."""
-        slacks, count = (
-            Slacks(np.full(len(labels), 1 / design_effect), *self._slacks),
-            len(self.predicted.rows.matrix),
-        )
-        ends = (
-            np.array([[-1.0, 1.0]])
-            * abs(self._regress(labels)[0])
-            * np.sqrt(count * self._variance)
-        )
+        slacks = Slacks(np.full(len(labels), 1 / design_effect), *self._slacks)
+        slope, count = self._regress(labels)[0], len(self.predicted.rows.matrix)
+        ends = np.array([[-1.0, 1.0]]) * abs(slope) * np.sqrt(count * self._variance)
         own = Supported(labels[None], slacks, limits, np.eye(1))
         margin = Supported(ends, Slacks(np.full(2, count / 2)), ends, np.eye(1))
         return SupportProfile([own, margin], self.options, is_estimated=True)
