@@ -29,6 +29,10 @@ class Grouping:
         """Return each unit's sums of some n×p columns times one factor."""
         return self.add(columns.T * factor, power).T
 
+    def rows_of(self, unit: int) -> Array | None:
+        """Return the positions of a cluster's rows, if they are at hand."""
+        return None if self.codes is None else np.flatnonzero(self.codes == unit)
+
     def total(self, values: Array, factors: Array | None = None) -> Array:
         """Sum each row of values over the units, times factors that have one row or as many."""
         if factors is None:
@@ -81,6 +85,10 @@ class Pools(Grouping):
 
     def add(self, values: Array, power: int = 1) -> Array:
         return self._scale * self.design.pool(values)
+
+    def rows_of(self, unit: int) -> Array:
+        shares = np.abs(self.design.spread(np.eye(1, self.design.count, unit))[0])
+        return np.flatnonzero(shares > 1e-6 * shares.max())
 
 
 def grouping_of(design: Design, mass: Array | None, n_rows: int) -> Grouping:

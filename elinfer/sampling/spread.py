@@ -102,9 +102,14 @@ def _hidden_moves(
 
     A cluster's one leverage is an average, in which its other rows can hide its far ones.
     """
-    found, weights = np.zeros(len(rows)), np.maximum(1 - kept / _LITTLE_KEPT, 0.0)
-    for unit in np.flatnonzero(weights.any(axis=0)) if grouping.codes is not None else ():
-        if (move := terms.left_out(np.flatnonzero(grouping.codes == unit))) is not None:
+    found = np.zeros(len(rows))
+    if not grouping.is_pooled:
+        return found
+    weights = np.maximum(1 - kept / _LITTLE_KEPT, 0.0)
+    weights = weights * (1.0 if grouping.mass is None else grouping.mass)
+    for unit in np.flatnonzero(weights.any(axis=0)):
+        members = grouping.rows_of(unit)
+        if members is not None and (move := terms.left_out(members)) is not None:
             found += weights[:, unit] * np.maximum((rows @ move) ** 2 - moves[:, unit] ** 2, 0.0)
     return found
 
