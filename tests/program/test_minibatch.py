@@ -8,6 +8,7 @@ from scipy import sparse
 import elinfer
 from elinfer.program import minibatch
 from elinfer.program.rows import Rows
+from elinfer.reweighting import problem
 
 RNG = np.random.default_rng(0)
 N = 20_000
@@ -33,10 +34,10 @@ def _small_rows_count_as_wide(monkeypatch):
     ],
     ids=str,
 )
-def test_one_newton_step_finishes_with_newtons_answer(G, options):
+def test_two_newton_steps_finish_with_newtons_answer(G, options):
     options = options | {"freq_weights": np.arange(G.shape[0]) % 3}
     found, alone = elinfer.solve(G, **options), elinfer.solve(G, **options, start=np.zeros(12))
-    assert found.iterations == 1 < alone.iterations
+    assert found.iterations == 2 < alone.iterations  # The second shows that the Hessian settled.
     assert_allclose(found.multiplier, alone.multiplier, atol=1e-9)
 
 
@@ -55,13 +56,17 @@ def test_statuses_and_ranks_are_unchanged():
     assert repeated.statistic == pytest.approx(elinfer.solve(DENSE).statistic)
 
 
-def test_raking_finds_hidden_weights_in_memory_and_in_chunks():
+def test_raking_finds_hidden_weights_in_memory_and_in_chunks(monkeypatch):
     data = pd.DataFrame(RNG.integers(14, size=(N, 2)), columns=["a", "b"])
     hidden = pd.Series(np.exp(np.sin(data.a) + np.cos(data.b)))
     totals = {name: hidden.groupby(data[name]).sum() for name in data}
+    solutions, solve = [], problem.solve_program
+    monkeypatch.setattr(
+        problem, "solve_program", lambda *x: solutions.append(solve(*x)) or solutions[-1]
+    )
     for table in data, dd.from_pandas(data, npartitions=2):
         result = elinfer.reweight(table, totals)
-        assert result._weighting.solution.iterations == 1
+        assert solutions[-1].iterations == 2
         assert_allclose(np.asarray(result.weights), hidden, rtol=1e-8)
 
 
