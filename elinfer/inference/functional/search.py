@@ -29,6 +29,8 @@ _SLOW, _FEW, _VERY_FEW = 12, 100, 30
 _PAST = 1.5
 # A step with the functional's curvature costs a tangent for each unit, of at most so many.
 _MOST_CURVED = 40
+# A test whose statistic has passed this is not worth such steps.
+_REJECTED = 100.0
 # In standard errors.
 _INVISIBLE = 1e-4
 
@@ -185,7 +187,7 @@ class TangentSearch:
         from scipy.optimize import root
 
         divergence, n = self.options.divergence, len(self.mass)
-        if n > _MOST_CURVED:
+        if n > _MOST_CURVED or (start.statistic > _REJECTED and not self.seeks_end):
             return None
 
         def tangent_at(tilts: Array) -> Tangent | None:
