@@ -6,8 +6,7 @@ project = "elinfer"
 release = elinfer.__version__
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "numpydoc"]
-# The tables in results/ are included by other pages.
-exclude_patterns = ["_build", "results/*.md"]
+exclude_patterns = ["_build"]
 myst_heading_anchors = 3
 
 autodoc_typehints = "none"

@@ -58,13 +58,13 @@ class Check:
 
     @property
     def footnote(self) -> tuple[str, str]:
-        """The mark of its cell in a table, and what that means; both empty for a plain pass."""
+        """The mark of its cell in a table, and any legend; both empty for a plain pass."""
         if not self:
             return "✗", "Fails its check."
         if self.reason:
             return "‡", f"Known failure. {self.reason}"
         if self.is_near_miss:
-            return "†", "Misses its claim, by no more than Monte Carlo error allows."
+            return "†", ""  # The page says once what this means.
         return "", ""
 
     def showing(self, figure: float | str) -> "Check":

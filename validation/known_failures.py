@@ -7,7 +7,7 @@ and fails the run if the figure meets that claim or moves away from the one reco
 from typing import NamedTuple
 
 from validation.output import Output
-from validation.suite import RESULTS
+from validation.pages import RESULTS
 
 
 class KnownFailure(NamedTuple):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pandas as pd
 
 from elinfer.files import atomic_path
+from validation import pages
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,7 +41,7 @@ class Output:
         return quick if self.quick else full
 
     def table(self, label: str, rows: Rows, note: str = "", digits: int = 3) -> None:
-        """Print a Markdown table and write it to NAME-label.md. A named index is kept."""
+        """Print a Markdown table and write it as NAME-label. A named index is kept."""
         self._publish(label, markdown(rows, digits) + (f"\n{note}\n" if note else ""))
 
     def figure(self, label: str, figure: "Figure | Axes") -> None:
@@ -57,6 +58,9 @@ class Output:
         self._write(label, text)
 
     def _write(self, label: str, text: str) -> None:
+        name = f"{self.name}-{label}"
+        if self.folder == pages.RESULTS and pages.rewrite(self.folder.parent, name, text):
+            return
         with atomic_path(self._path(label, ".md")) as path:
             path.write_text(text, encoding="utf-8")
 

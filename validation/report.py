@@ -150,7 +150,7 @@ class Report(Output):
             return Marked(cell.value if cell.shown is None else cell.shown, cell.footnote[0])
 
         frame = frame.map(marked)
-        legend = [" ".join(footnote) for footnote in sorted(footnotes - {("", "")})]
+        legend = [" ".join(footnote) for footnote in sorted(footnotes) if footnote[1]]
         if self.most_samples:
             note = f"{note} Run with `--samples {self.most_samples}`.".strip()
         super().table(label, frame, "\n\n".join(filter(None, [note, *legend])), digits)

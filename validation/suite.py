@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-RESULTS = Path(__file__).parents[1] / "docs" / "results"
+from validation.pages import RESULTS
 
 
 class Form(NamedTuple):
@@ -69,7 +69,7 @@ def run_suite(
         found = _run_module(f"{package.__name__}.{name}", form.entry, record)
         problems += [f"{name}: {problem}" for problem in found]
         print(f"== {name}: {len(found)} failed, {time.perf_counter() - started:.0f} s", flush=True)
-    print(f"\nTables and figures are in {folder}")
+    print(f"\nTables and figures are in {folder.parent if folder == RESULTS else folder}")
     print("\n".join(f"FAILED {problem}" for problem in problems) or "Nothing failed.")
     return 1 if problems else 0
 
@@ -102,6 +102,6 @@ def _parser(
         "--output",
         type=Path,
         metavar="FOLDER",
-        help="write here (default: docs/results, or scratch)",
+        help="write here (default: the manual, or scratch)",
     )
     return parser

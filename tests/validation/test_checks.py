@@ -137,7 +137,7 @@ def test_a_table_marks_each_miss(knowing):
     knowing.table("sizes", [row], "A note.", compared=["peer"])
     lines = (knowing.folder / "demo-sizes.md").read_text(encoding="utf-8").splitlines()
     assert lines[2] == "| 0.050 | 0.080† | 0.120‡ | 0.300✗ | 0.080† (0.2) | 0.200 |"
-    assert [line[0] for line in lines[4::2]] == ["A", "†", "‡", "✗"]
+    assert [line[0] for line in lines[4::2]] == ["A", "‡", "✗"]
     assert "‡ Known failure. The tail is missed." in lines
 
 

@@ -134,11 +134,11 @@ class Bench(Output):
         return peak
 
     def finish(self) -> list[str]:
-        """Write NAME-speed.md, -times.md, -growth.md and -memory.md, and return the problems."""
+        """Write the tables of speed, times, growth and memory, and return the problems."""
         command = f"python -m validation.benchmarks {'--quick ' * self.quick}{self.name}"
         source = f"`{command}` on {hardware(self.packages)}."
         for place, (label, rows) in enumerate(self.rows.items()):
-            self.table(label, rows, " ".join([source, *(self.notes if place == 0 else [])]))
+            self.table(label, rows, " ".join([source, *self.notes] * (place == 0)))
         return self.problems
 
     @property
