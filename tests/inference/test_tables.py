@@ -100,6 +100,13 @@ def test_fits_stand_in_rows_beside_their_arms():
         elinfer.table(FITS, layout="row")
 
 
+def test_a_domain_shows_its_own_rows():
+    fit = elinfer.survey_design(DATA.assign(w=2), "w").mean("y", by=["few"] * 7 + ["many"] * 53)
+    rows = foot(elinfer.table({"y": fit, "lm": FITS[0]}, layout="rows", show=[]))
+    assert [rows[key][-1] for key in ("y: few", "y: many", "lm: x")] == ["7", "53", "60"]
+    assert foot(elinfer.table({"y": fit}, layout="rows", footer={"rows": 9}))["y: few"][-1] == "9"
+
+
 def test_a_path_in_place_of_a_table_says_to_read_it():
     with pytest.raises(TypeError, match="read a file first"):
         elinfer.lm("y ~ x", "data.dta")

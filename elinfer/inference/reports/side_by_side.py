@@ -198,9 +198,13 @@ def _stacked(
 ) -> tuple[list[str], list[list[str]]]:  # fmt: skip
     """Return the first headings, and one row for each parameter of each fit."""
     groups, body = list(dict.fromkeys(x for own in arms.values() for x in own)), []
-    for key, own, *last in zip(fits, cells, *extras.values(), strict=True):
+    for key, own, *others in zip(fits, cells, *extras.values(), strict=True):
         before = [_cell(arms.get(key, {}).get(group), digits) for group in groups]
+        # Each of a survey's estimates shows its domain's rows, unless the footer gives others.
+        is_ours = format_value((fit := fits[key])._facts().get("rows")) in others[:1]
+        sizes = dict(zip(fit.names, getattr(fit, "rows", []) if is_ours else [], strict=False))
         for name in filter(own.__contains__, names):
+            last = [f"{sizes[name]:,.0f}", *others[1:]] if name in sizes else others
             title = [key, labels.get(name, name)] if len(own) > 1 else [key]
             after = [line.removeprefix("p = ").removeprefix("p ") for line in own[name]]
             body.append([": ".join(map(format_value, title)), *before, *after, *last])
