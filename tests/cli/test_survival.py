@@ -80,6 +80,7 @@ def test_fit_gives_cox_and_aft(run, event):
         ("--event died --horizon 50", "needs --aft"),
         ("--event died --aft --horizon 1", "after the first event"),
         ("--event status", "I(status == 2)"),
+        ("--event fate", "\"I(status == '"),
         ("--event died --strata site", "--baselines"),
         ("--event died --aft --entry start", "for Cox's model"),
         ("--event died --odds-ratios", "cannot be combined"),

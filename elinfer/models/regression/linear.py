@@ -163,7 +163,7 @@ def iv(
     (2.1, 1)
     """
     if instruments is None:
-        raise TypeError("iv needs instruments, such as instruments='b + z1 + z2'")
+        raise TypeError("iv needs instruments, as in iv('y ~ x + age', data, 'z + age')")
     if estimator not in ("auto", "gel", *ESTIMATORS):
         raise InputError(f"estimator must be auto, jackknife, gel or 2sls, got {estimator!r}")
     parts = {"instruments": instruments, "weights": weights}

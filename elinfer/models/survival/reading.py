@@ -124,8 +124,8 @@ def _numbers(values: Any, role: str) -> Array:
             found = column.dropna().unique()
             raise InputError(
                 f"event must be 0 and 1, or yes and no, but holds {listed(sorted(found, key=str))}"
-                f". Say which value is the event, as in status == {found[0]!r}, or inside I() by "
-                "a formula"
+                f". Say which value is the event, as in status == {found[0]!r}, or with a formula "
+                f'"I(status == {found[0]!r})"'
             ) from None
     matrix = to_dense(as_matrix(values, role)[0])
     if matrix.shape[1] != 1:
