@@ -108,7 +108,7 @@ def _hidden_moves(
     weights = np.maximum(1 - kept / _LITTLE_KEPT, 0.0)
     weights = weights * (1.0 if grouping.mass is None else grouping.mass)
     for unit in np.flatnonzero(weights.any(axis=0)):
-        members = grouping.rows_of(unit)
+        members = grouping.rows_of(int(unit))
         if members is not None and (move := terms.left_out(members)) is not None:
             found += weights[:, unit] * np.maximum((rows @ move) ** 2 - moves[:, unit] ** 2, 0.0)
     return found
