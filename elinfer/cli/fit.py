@@ -52,6 +52,7 @@ def add_parser(subparsers: Any) -> None:
     model.add_argument(
         "--quantile", nargs="+", type=level, metavar="PROB", help="one or several, such as 0.5 0.9"
     )
+    add("--estimator", metavar="NAME", help="with --instruments: jackknife, gel or 2sls")
     add("--link", metavar="NAME", help="the family's link, such as probit or log")
     add("--offset", metavar="TERM", help='a column, or a term such as "log(years)", with slope 1')
     add("--weights", metavar="TERM", help="a column or a term, as in weighted least squares")
@@ -133,7 +134,8 @@ def _fit(formula: str, data: Any, arguments: argparse.Namespace) -> Any:
     if arguments.event:
         return elinfer.cox(formula, data, arguments.event, strata=arguments.baselines, **options)
     if arguments.instruments is not None:
-        return elinfer.iv(formula, data, instruments=arguments.instruments, **options)
+        estimator = arguments.estimator or "auto"
+        return elinfer.iv(formula, data, arguments.instruments, estimator=estimator, **options)
     if arguments.family:
         return elinfer.glm(formula, data, family=arguments.family, **options)
     if arguments.quantile:

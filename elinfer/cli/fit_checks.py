@@ -25,6 +25,8 @@ def check_options(arguments: argparse.Namespace) -> None:
     derived = given("marginal_effects", "differences", "ratios", "odds_ratios", "rate_ratios")
     if derived and len(arguments.quantile or ()) > 1:
         raise InputError(f"{derived[0]} goes with one quantile")
+    if arguments.estimator and arguments.instruments is None:
+        raise InputError("--estimator goes with --instruments")
     if arguments.offset and arguments.instruments is not None:
         raise InputError("--offset cannot be combined with --instruments")
     if arguments.write_predictions and not arguments.predict:

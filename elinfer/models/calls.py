@@ -66,6 +66,7 @@ class Call(NamedTuple):
             raise InputError("only mean, quantile, lm and glm take predicted")
         if unknown := set(keywords) - set(Keywords.__annotations__):
             known = ", ".join(Keywords.__annotations__)
+            known += ". Errors are always robust; use clusters or blocks" * ("cov_type" in unknown)
             raise TypeError(f"there is no option {min(unknown)!r}; the options are {known}")
         own = {name: value for name, value in keywords.items() if name in cls._fields}
         shared = {name: value for name, value in keywords.items() if name not in own}

@@ -155,6 +155,11 @@ def test_instruments(data, run):
     fit = elinfer.iv("y ~ a", data, instruments="z1 + z2", calibration="chi2")
     assert result["params"] == pytest.approx(list(fit.params))
     assert result["overid_test"]["statistic"] == pytest.approx(fit.overid_test().statistic)
+    result = run("fit", "data.csv", "y ~ a", "--instruments", "z1 + z2", "--estimator", "2sls")
+    first = sm.OLS(data.a, sm.add_constant(data[["z1", "z2"]])).fit().fittedvalues
+    assert result["params"] == pytest.approx(
+        list(sm.OLS(data.y, sm.add_constant(first)).fit().params)
+    )
 
 
 @pytest.mark.parametrize(
