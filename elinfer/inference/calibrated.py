@@ -179,9 +179,7 @@ class Calibrated(Safeguard):
 
     def accepts_all(self, alpha: float) -> bool:
         """Whether the safeguards leave no possible value for the statistic to decide on."""
-        if not self.reference.safeguards:
-            return False
-        everything = self.safeguarded(AcceptedSet([-np.inf, np.inf]), alpha).pieces
+        everything = [[-np.inf, np.inf]] if self._limits is None else self._limits
         return np.array_equal(self.safeguarded(AcceptedSet(), alpha).pieces, everything)
 
     def safeguarded(self, own: AcceptedSet, alpha: float) -> AcceptedSet:

@@ -43,6 +43,8 @@ class Estimates(Frozen):
     #: The value of no effect, which p-values test: one, or one for each parameter. NaN if unknown.
     _null: Any = 0.0
     _parts: dict[bytes, Calibrated] = field(default_factory=dict)
+    _known_sets: dict[tuple[bytes, float], AcceptedSet] = field(default_factory=dict, init=False)
+    _known_pvalues: dict[int, float] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         requested(self._profile)  # A calibration that does not apply is refused at once.
@@ -85,13 +87,15 @@ class Estimates(Frozen):
 
     def _pvalues(self, chosen: list[int], floor: float = 0.0) -> Array:
         """Return p-values against zero. One below `floor` may come from a nearer value."""
-        found = np.full(len(chosen), np.nan)
+        found = self._known_pvalues.copy()
+        new = [j for j in chosen if j not in found]
         # A share without events reports no error, but it has a p-value.
         scales = np.where(self._lacks_error() | np.isnan(self._nulls), np.nan, self._profile.errors)
-        for span in spans(len(chosen), AT_ONCE):
-            rows, errors = selector(chosen[span], self._profile.size), scales[chosen[span]]
-            found[span] = self._pvalues_at(rows, self._nulls[chosen[span]], errors, floor)
-        return found
+        for some in (new[span] for span in spans(len(new), AT_ONCE)):
+            tests = selector(some, self._profile.size), self._nulls[some], scales[some]
+            found.update(zip(some, self._pvalues_at(*tests, floor), strict=True))
+        self._known_pvalues.update({j: found[j] for j in new if found[j] > floor})
+        return np.array([found[j] for j in chosen])
 
     @property
     def _nulls(self) -> Array:
@@ -392,10 +396,6 @@ class Estimates(Frozen):
         for some in (new[span] for span in spans(len(new), AT_ONCE)):
             known.update(zip((keys[k] for k in some), self._sets(rows[some], alpha), strict=True))
         return [known.get(key) or AcceptedSet() for key in keys]
-
-    @cached_property
-    def _known_sets(self) -> dict[tuple[bytes, float], AcceptedSet]:
-        return {}
 
     def _sets(self, rows: Array, alpha: float) -> list[AcceptedSet]:
         """Search at once for the functions that have a critical value, and singly for the rest."""

@@ -122,18 +122,18 @@ class Conditional(Law):
 
     def __init__(self, base: Law, n_extra: int, strength: float) -> None:
         extra = special.chdtri(n_extra, (np.arange(_NODES) + 0.5) / _NODES)
-        self.base, self.shares = base, np.maximum(1 - extra / strength, 0.0)
+        self.base, self.shares = base, np.maximum(1 - extra / strength, 0.0).tolist()
 
     def pvalue(self, statistic: float) -> float:
-        return float(np.mean([self.base.pvalue(statistic * s) if s else 1.0 for s in self.shares]))
+        return sum(self.base.pvalue(statistic * s) if s else 1.0 for s in self.shares) / _NODES
 
     def critical(self, alpha: float) -> float:
         from scipy.optimize import brentq
 
         low = self.base.critical(alpha)
-        if not self.pvalue(high := 1e6 * low) < alpha:
+        if not self.pvalue(1e6 * low) < alpha:
             return math.inf
-        return float(brentq(lambda statistic: self.pvalue(statistic) - alpha, low / 2, high))
+        return low / float(brentq(lambda u: self.pvalue(low / u) - alpha, 1e-6, 2, xtol=1e-14))
 
 
 class Discrete(Law):

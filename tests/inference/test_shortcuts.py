@@ -104,3 +104,11 @@ def test_comparisons_agree_with_single_tests(options):
         own = [fit.test(end, row[None]).pvalue for row, end in zip(rows, ends, strict=True)]
         assert_allclose(own, own[0], rtol=1e-5)
         assert 0.05 / len(rows) < own[0] < 0.05
+
+
+def test_a_summarys_rough_pvalues_are_not_kept_for_the_table():
+    x, errors = np.random.default_rng(0).normal(size=(2, 200))
+    fit, fresh = (elinfer.lm("y ~ x", {"x": x, "y": 0.5 * x + errors}) for _ in range(2))
+    fit.summary()
+    assert 1e-10 < fresh.pvalues["x"] < 1e-5 and fresh.pvalues["Intercept"] > 1e-3
+    np.testing.assert_allclose(fit.pvalues, fresh.pvalues, rtol=1e-6)

@@ -95,17 +95,19 @@ class Continuation:
     def restore(self, thetas: Array, hypotheses: Hypotheses) -> tuple[Array, Array]:
         """Move points onto their hypotheses, within the bounds. Also say which got there."""
         is_flat = isinstance(hypotheses.contrast, Linear) and not self.has_bounds
-        thetas = thetas.clip(self._lower, self._upper)
+        thetas, is_there = thetas.clip(self._lower, self._upper), np.zeros(len(thetas), dtype=bool)
+        left = np.arange(len(thetas))
         for _ in range(30):
-            move = self.split(thetas, hypotheses)[0]
+            move = self.split(own := thetas[left], hypotheses)[0]
             is_finite = np.isfinite(lengths := _norms(move))
             move[~is_finite] = 0.0
             if is_flat:
                 return thetas + move @ self.basis.T, is_finite
-            is_there = lengths <= self.noise * (1 + self.distances(thetas))
-            thetas = (thetas + move @ self.basis.T).clip(self._lower, self._upper)
-            if np.all(is_there | ~is_finite):
+            is_there[left] = lengths <= self.noise * (1 + self.distances(own))
+            thetas[left] = (own + move @ self.basis.T).clip(self._lower, self._upper)
+            if not (is_open := is_finite & ~is_there[left]).any():
                 break
+            left, hypotheses = left[is_open], hypotheses.take(is_open)
         return thetas, is_there
 
     def moves(self, state: State, hypotheses: Hypotheses) -> Moves:

@@ -163,19 +163,17 @@ class Objective(ABC):
         state.statistics[:], found = np.inf, np.flatnonzero(batch.has_weights)
         if not found.size:
             return
-        points = batch.points[found]
+        thetas, points = state.thetas[found], batch.points[found]
         task = partial(
-            _second_order_sums, thetas=state.thetas[found], multipliers=points,
+            _second_order_sums, thetas=thetas, multipliers=points,
             divergence=self.options.divergence, stencil=self.stencil,
         )  # fmt: skip
         inner, mixed, outer, gradients = self.fold(task, take_masses(masses, found))
         sensitivities = -solve_each(inner, mixed)
         hessians = -mixed.mT @ sensitivities - outer
         is_sound = np.isfinite(hessians).all(axis=(1, 2)) & np.isfinite(gradients).all(axis=1)
-        sound = State(
-            state.thetas[found], points, batch.statistics[found], gradients, hessians, sensitivities
-        )
-        state.put(found[is_sound], sound.take(is_sound))
+        sound = State(thetas, points, batch.statistics[found], gradients, hessians, sensitivities)
+        state.put(found[is_sound], sound if is_sound.all() else sound.take(is_sound))
 
 
 def take_masses(masses: Array | None, chosen: Any) -> Array | None:

@@ -1,7 +1,7 @@
 """The profile of a functional, or of any function of its values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -44,6 +44,8 @@ class Fitted:
     influence: Array
     #: Numbers that tell different rows apart.
     keys: Array
+    #: The searches that broke off. They are the slowest, and a table's test asks for them again.
+    failures: dict[tuple[object, ...], Reached] = field(default_factory=dict)
 
     @classmethod
     def of(cls, weighting: UnitWeights, keys: Array) -> "Fitted":
@@ -127,7 +129,7 @@ class FunctionalProfile(Profile):
                 rows = self.weighting.influence(mass, value, slopes) + position
         except FAILURES:
             return None
-        return Tangent(np.ascontiguousarray(rows), position, value) if _is_finite(rows) else None
+        return Tangent(rows.copy(), position, value) if np.isfinite(rows).all() else None
 
     @cached_property
     def _origin(self) -> Tangent:
@@ -151,7 +153,12 @@ class FunctionalProfile(Profile):
             self._touch, self._origin, self.mass, self.options, white / length, goal is not None,
             max(self._tolerance, rough),
         )  # fmt: skip
-        return search.run(length if goal is None else goal), length
+        lhs = self.contrast.lhs
+        key = self if lhs is None else lhs.tobytes(), offset.tobytes(), goal, rough
+        found = self.fitted.failures.get(key) or search.run(length if goal is None else goal)
+        if not found.is_reached:
+            self.fitted.failures[key] = found
+        return found, length
 
     @cached_property
     def _bounds(self) -> Array:
@@ -279,10 +286,6 @@ class FunctionalProfile(Profile):
 
 def _seen_from(position: Array, tangent: Tangent | None) -> Tangent | None:
     return tangent and Tangent(tangent.rows - position, tangent.position - position, tangent.value)
-
-
-def _is_finite(values: Array) -> bool:
-    return bool(np.isfinite(values).all())
 
 
 def _rounded(columns: Array, digits: int) -> Array:

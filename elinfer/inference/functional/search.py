@@ -96,7 +96,8 @@ class TangentSearch:
         if trial is None or not is_reached or is_easy:
             return outcome
         sign = 1 if self.seeks_end else -1
-        other, is_reached = replace(self, seeks_end=not self.seeks_end)._furthest(trial.answer)
+        check = replace(self, seeks_end=not self.seeks_end, tolerance=max(self.tolerance, 1e-6))
+        other, is_reached = check._furthest(trial.answer)
         if other is None or not is_reached or sign * (goal - other.answer) < 1e-4 * goal:
             return outcome
         better = self._settle(goal, other, self.tolerance)
