@@ -123,7 +123,7 @@ KNOWN_FAILURES = (
         "Random cases, of 1,000, in which a test contradicts its interval or a search raises",
         "none",
         "In tiny samples with outliers, a search can miss a minimum or break off.",
-        {"agreement": {"cases contradicted": 3, "cases raised": 3}},
+        {"agreement": {"cases contradicted": 2, "cases raised": 1}},
     ),
     KnownFailure(
         "Gini's index of very skewed data, in 30 or 100 rows",
