@@ -97,9 +97,7 @@ def test_each_pairing_works_or_is_refused_with_its_reason(model, design):
             continue
         fit = MODELS[model](**options)
         estimate, error = np.asarray(fit.params), np.asarray(fit.bse)
-        # A search far out is slow. These three treat its result as chi2, bootstrap and auto do.
-        way = 3 if name in ("doubled", "subsampling", "influence") else 12
-        near, far = (fit.test(estimate + k * error).pvalue for k in (0.1, way))
+        near, far = (fit.test(estimate + k * error).pvalue for k in (0.1, 12))
         assert near > 0.1, name
         assert not far > near, name
         if name == "f":
