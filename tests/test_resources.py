@@ -41,7 +41,10 @@ def test_the_memory_guard_obeys_a_container(files, tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 @pytest.mark.parametrize("divergence", [EL, Logit(0.1, 5)])
-def test_ctrl_c_ends_running_tasks_and_drops_the_rest(divergence, monkeypatch):
+def test_ctrl_c_ends_running_tasks_and_drops_the_rest(divergence, monkeypatch, request):
+    # A job that a shell put in the background ignores Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     rows = np.random.default_rng(0).normal(size=(1, 50, 1))
     started, finished = [], []
     both_run, is_heard = threading.Barrier(2), threading.Event()
