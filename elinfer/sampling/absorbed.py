@@ -50,6 +50,11 @@ class Absorbed:
                 found[k] = own
         return found
 
+    def effects_by_row(self, column: Array, weights: Array) -> Array:
+        """Return the sum of each row's `coefficients`."""
+        pairs = zip(self.coefficients(column, weights), self.codes, strict=True)
+        return np.sum([effects[codes] for effects, codes in pairs], axis=0)
+
     def residuals(self, column: Array) -> Array:
         """Return what the effects leave of a column."""
         left = column - self.weights @ column / self.weights.sum()  # A large mean costs digits.

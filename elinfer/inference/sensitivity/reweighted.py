@@ -136,8 +136,7 @@ def _regression(
         if absorbed is not None:
             effects = Absorbed(absorbed.codes, shares * own * (is_fitted := absorbed.weights > 0))
             within = np.array([effects.residuals(each) for each in columns])
-            parts = (zip(effects.coefficients(x, shares * own), effects.codes) for x in z)  # noqa: B905
-            free = z - is_fitted * np.array([sum(a[k] for a, k in each) for each in parts])
+            free = z - is_fitted * np.array([effects.effects_by_row(x, shares * own) for x in z])
         loadings = np.linalg.solve(free * (shares * own) @ within[:-1].T, free * own)
         left = within[-1] - (move := loadings @ (shares * within[-1])) @ within[:-1]
         step = (columns[-1] - left - change) * (weights > 0)

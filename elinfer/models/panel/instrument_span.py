@@ -104,7 +104,7 @@ def _factor(z: Array, exogenous: Array, n: float) -> tuple[Array, Array, bool]:
     z /= np.where(lengths > _ROUNDING * before, lengths, np.inf)[:, None]
     if len(z) > z.shape[1]:
         values, factor = np.linalg.eigh(z.T @ z)
-        kept, values = np.flatnonzero(z.any(axis=1)), np.maximum(values, 0)
+        kept = np.flatnonzero(z.any(axis=1))
         is_signal = values > 1e-10
         values, factor = values[is_signal], factor[:, is_signal]
     else:

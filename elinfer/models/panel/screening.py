@@ -4,8 +4,6 @@ It holds their factors, and all that a lasso selects for the response or for a r
 Chernozhukov and Hansen). The factors carry dense coefficients, and the lasso finds sparse ones.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import special
 
@@ -74,7 +72,7 @@ class Screening:
                 return True
         return False
 
-    def _scores(self, columns: Sequence[Array] | Array) -> Array:
+    def _scores(self, columns: Array) -> Array:
         left = np.array([*map(self.first.residuals, columns)])
         return self.whole.scores(left) / np.sqrt(left**2 @ self.whole.masses + 1e-300)[:, None]
 

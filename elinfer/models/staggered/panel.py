@@ -92,9 +92,7 @@ class Panel:
 
     def _comparison(self, group: Array) -> Array:
         """Return unit loadings for a group's sum, less that of the effects' predictions for it."""
-        untreated = self.untreated
-        effects = untreated.coefficients(1.0 * group, self.weights)
-        shares = sum(own[codes] for own, codes in zip(effects, untreated.codes, strict=True))
+        shares = self.untreated.effects_by_row(1.0 * group, self.weights)
         loadings = np.where(self.is_treated, group, -shares) * np.sqrt(self.weights)
         return loadings / np.linalg.norm(loadings)
 

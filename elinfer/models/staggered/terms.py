@@ -16,7 +16,7 @@ from elinfer.inference.partialled import Regression
 from elinfer.sampling.absorbed import Absorbed
 from elinfer.sampling.grouping import Grouping
 from elinfer.sampling.leverage import ROUGHLY_LONE
-from elinfer.sampling.terms import Form, RegressionTerms
+from elinfer.sampling.terms import Form, RegressionTerms, padded
 
 
 @dataclass(eq=False, kw_only=True)
@@ -57,9 +57,7 @@ class ImputedTerms(RegressionTerms):
         if grouping.codes is None:
             return super().leverage(rows, shares, grouping)
         hidden = np.array([self._hidden(a, grouping) for a in rows @ self.loadings])
-        squares = grouping.add(shares, 2)
-        # A cluster that a function does not use has loadings of mere rounding.
-        return hidden / np.maximum(squares, 1e-14 * squares.sum(axis=1, keepdims=True))
+        return hidden / padded(grouping.add(shares, 2))
 
     def _hidden(self, a: Array, grouping: Grouping) -> Array:
         """Return ‖a‖² − ‖(I − P − R′A)′a‖², for each cluster's part of some loadings."""
